@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from faust_ext.ordering.controls import Controls
 from faust_ext.ordering.lease import Lease
 from faust_ext.ordering.spill import SpillStore
 from faust_ext.sinks.base import SinkHost
+from faust_ext.waits import Waits
 
 if TYPE_CHECKING:
     from faust.types import TP
@@ -41,6 +42,9 @@ class Runtime:
         self.stages: list[Stage] = []
         #: Topics that must be read to their end before any record starts.
         self.logs: list[CompactedLog] = []
+        #: Also awaited before any record starts, at each assignment.
+        self.gates: list[Callable[[], Awaitable[None]]] = []
+        self.waits = Waits()
         #: The internal topics through which ``@ext.agent``s forward their records.
         self.repartition_topics: set[str] = set()
         #: Standing reasons for degraded health, by their source. Never a key or value.

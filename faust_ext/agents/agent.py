@@ -19,18 +19,12 @@ from faust_ext.agents.progress import ProgressTopic
 from faust_ext.agents.route import Hop, Route
 from faust_ext.agents.stage import Stage
 from faust_ext.agents.stream import KeyedStream
-from faust_ext.agents.tables import (
-    align_changelog,
-    follows_its_source,
-    suggest_partitions,
-    tables_named_in,
-)
+from faust_ext.agents.tables import prepare_tables
 from faust_ext.errors import ConfigurationError
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.sinks.base import BufferedSink
 from faust_ext.transport.agent_base import AgentBase
-from faust_ext.transport.expiry import delay_expiry
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +102,7 @@ class KeyParallelAgent(AgentBase):
             self.stages[:0] = [self._forwarder(route, hop) for hop in route.hops]
             try:
                 await self._prepare_topics(route)
-                await self._prepare_tables(route, last)
+                await prepare_tables(self, last, repartitioned=bool(route.hops))
             except ConfigurationError as error:
                 runtime.fail(Fault(str(error), error, self.name))
                 await self._wait_for_the_end()
@@ -170,25 +164,6 @@ class KeyParallelAgent(AgentBase):
             if hop.target.partitions not in (None, partitions):
                 wanted = hop.target.partitions
                 log.warning("%s exists with %d partitions, not %d", name, partitions, wanted)
-
-    async def _prepare_tables(self, route: Route, stage: Stage) -> None:
-        outbox, topic = self.runtime.app.producer.outbox, stage.topics[0]
-        for table in self.app.tables.values():
-            if table.use_partitioner:  # its writes cannot wait to learn the partitions
-                await outbox.prepare(table.changelog_topic)
-        for table in tables_named_in(self.fun):
-            delay_expiry(table, stage)
-            self.runtime.app.producer.changelogs.shorten(table)
-            if not follows_its_source(table):
-                continue
-            if route.hops:
-                await align_changelog(outbox, table, topic, await outbox.prepare(stage.source))
-            elif not self._shares(table):
-                await suggest_partitions(outbox, table, topic)
-
-    def _shares(self, table: Any) -> bool:
-        others: list[Any] = [agent for agent in self.app.agents.values() if agent is not self]
-        return any(table is each for agent in others for each in tables_named_in(agent.fun))
 
     async def on_stop(self) -> None:
         if any(stage.feeds and stage.topics for stage in self.stages) and not self.runtime.ending:

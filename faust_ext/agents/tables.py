@@ -7,11 +7,32 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from faust.types import CollectionT
+from faust.types import AgentT, CollectionT
 from faust.types.tables import WindowWrapperT
 
+from faust_ext.agents.stage import Stage
 from faust_ext.errors import ConfigurationError
+from faust_ext.transport.expiry import delay_expiry
 from faust_ext.transport.outbox import Outbox
+
+
+async def prepare_tables(agent: AgentT[object], stage: Stage, *, repartitioned: bool) -> None:
+    """``stage`` is the one that runs the agent's body."""
+    app = stage.runtime.app
+    outbox, topic = app.producer.outbox, stage.topics[0]
+    for table in app.tables.values():
+        if table.use_partitioner:  # its writes cannot wait to learn the partitions
+            await outbox.prepare(table.changelog_topic)
+    others = [other for other in app.agents.values() if other is not agent]
+    for table in tables_named_in(agent.fun):
+        delay_expiry(table, stage)
+        app.producer.changelogs.shorten(table)
+        if not follows_its_source(table):
+            continue
+        if repartitioned:
+            await align_changelog(outbox, table, topic, await outbox.prepare(stage.source))
+        elif not any(table is each for other in others for each in tables_named_in(other.fun)):
+            await suggest_partitions(outbox, table, topic)
 
 
 def tables_named_in(body: Callable[..., Any]) -> list[Any]:

@@ -18,7 +18,6 @@ from faust_ext.transport.heartbeats import rejoin, renew_by_heartbeats
 from faust_ext.transport.lookups import raise_failed_lookups
 from faust_ext.transport.ownership import Ownership
 from faust_ext.transport.plain import PlainWork
-from faust_ext.transport.resets import reset_to_start
 
 #: The part of the group's rebalance time-out that a drain may use.
 _REBALANCE_SHARE = 0.8
@@ -53,11 +52,8 @@ class Consumer(driver.Consumer):
         thread: Any = self._thread
         consumer = thread._ensure_consumer()
         raise_failed_lookups(consumer._client)
-        reset_to_start(consumer._fetcher, self._is_read_whole)
+        self.fetching.prepare()
         await super().subscribe(topics)
-
-    def _is_read_whole(self, topic: str) -> bool:
-        return topic in self.runtime.repartition_topics or topic in self.app.tables.changelog_topics
 
     async def _drain_messages(self, fetcher: Any) -> None:
         if self.app.client_only:

@@ -11,6 +11,8 @@ from faust_ext.runtime import Runtime
 from faust_ext.transport.group import GroupClient
 from faust_ext.transport.ownership import Ownership
 from faust_ext.transport.partition import Partition
+from faust_ext.transport.polling import Poller
+from faust_ext.transport.resets import reset_to_start
 from faust_ext.transport.unpacking import Batch, Want
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.1
@@ -30,6 +32,7 @@ class FetchLoop:
         self._runtime = runtime
         self._consumer = consumer
         self._group = group
+        self._poller = Poller(group)
         self._ownership = ownership
         self._on_pass = on_pass
         self._max_records: int = runtime.app.conf.ext_max_buffered_records
@@ -38,6 +41,14 @@ class FetchLoop:
         self._starts_at_end: bool = runtime.app.conf.consumer_auto_offset_reset == "latest"
         #: Partitions for which fetching is paused by the buffer limits.
         self.full: set[TP] = set()
+
+    def prepare(self) -> None:
+        """Set aiokafka's fetcher up. Call it before each subscription."""
+        reset_to_start(self._group.fetcher, self._is_read_whole)
+
+    def _is_read_whole(self, topic: str) -> bool:
+        runtime = self._runtime
+        return topic in runtime.repartition_topics or topic in runtime.app.tables.changelog_topics
 
     async def run(self, should_stop: Callable[[], bool]) -> None:
         ownership = self._ownership
@@ -48,7 +59,7 @@ class FetchLoop:
             wants, pool = self._wants()
             # Room does not announce itself, so look for it again soon while records are flowing.
             timeout = wait if self.full else _LONGEST_WAIT
-            batches = await self._group.fetch(ownership.membership, wants, pool, timeout)
+            batches = await self._poller.fetch(ownership.membership, wants, pool, timeout)
             wait = _SHORTEST_WAIT if batches else min(wait * 1.5, _LONGEST_WAIT)
             for batch in batches:
                 partition = ownership.partitions.get(batch.tp)

@@ -15,14 +15,10 @@ from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, serve
 from faust.types import TP
 
 from faust_ext.offsets.checkpoint import Commit
-from faust_ext.transport.unpacking import Batch, Want, take_fetched
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-# aiokafka has one request in flight for each broker, so a long wait on idle partitions would
-# hold up a busy one.
-_BROKER_WAIT_MS = 100
 _CANCELLATIONS = 100
 _REFRESH_SECONDS = 1.0
 _HOPELESS = (
@@ -53,6 +49,10 @@ class GroupClient:
         return self._thread._ensure_consumer()._coordinator
 
     @property
+    def fetcher(self) -> Any:
+        return self._thread._ensure_consumer()._fetcher
+
+    @property
     def membership(self) -> Membership:
         return Membership(self._coordinator.member_id, self._coordinator.generation)
 
@@ -68,49 +68,11 @@ class GroupClient:
             work.close()  # the thread has ended
             raise
 
-    async def _call(self, work: Coroutine[Any, Any, Result]) -> Result:
+    async def call(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Run it on the consumer thread's loop."""
         return await asyncio.wrap_future(self._submit(work))
 
-    async def fetch(
-        self, membership: Membership | None, wants: Mapping[TP, Want], pool: int, wait: float
-    ) -> list[Batch]:
-        """Seek, then take what is wanted. Partitions with records share ``pool`` more."""
-        return await self._call(self._fetch(membership, wants, pool, wait))
-
-    async def _fetch(
-        self, membership: Membership | None, wants: Mapping[TP, Want], pool: int, wait: float
-    ) -> list[Batch]:
-        fetcher = self._thread._ensure_consumer()._fetcher
-        fetcher._fetch_max_wait_ms = _BROKER_WAIT_MS
-        subscriptions = fetcher._subscriptions
-        self._check_background_tasks(fetcher)
-
-        def current_assignment() -> Any:
-            if subscriptions.reassignment_in_progress or self.membership != membership:
-                return None
-            return subscriptions.subscription.assignment
-
-        with subscriptions.fetch_context():
-            assignment = current_assignment()
-            if assignment is None or not wants:
-                await asyncio.sleep(wait)
-                return []
-            for tp, want in wants.items():
-                if want.seek is not None:
-                    state = assignment.state_value(tp)
-                    if not state.has_valid_position or state.position != want.seek:
-                        fetcher.seek_to(TopicPartition(*tp), want.seek)
-            if batches := take_fetched(fetcher, assignment, wants, pool):
-                return batches
-            arrival = fetcher._create_fetch_waiter()
-            await asyncio.wait([arrival], timeout=wait)
-            if not arrival.cancel():
-                arrival.exception()  # the next call raises it, if it matters
-            if current_assignment() is not assignment:
-                return []
-            return take_fetched(fetcher, assignment, wants, pool)
-
-    def _check_background_tasks(self, fetcher: Any) -> None:
+    def check_background_tasks(self, fetcher: Any) -> None:
         """aiokafka stops rejoining until someone has taken its last error."""
         if self._left:
             return
@@ -136,14 +98,14 @@ class GroupClient:
 
     async def committed(self, tps: Collection[TP]) -> dict[TP, Commit]:
         partitions = [TopicPartition(*tp) for tp in tps]
-        found = await self._call(self._coordinator.fetch_committed_offsets(partitions))
+        found = await self.call(self._coordinator.fetch_committed_offsets(partitions))
         return {TP(*tp): Commit(each.offset, each.metadata or "") for tp, each in found.items()}
 
     async def commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
         """One attempt. aiokafka's own retries could carry it into a later generation."""
         if self.fenced:
             raise errors.IllegalGenerationError("the worker has surrendered")
-        await self._call(self._commit(membership, commits))
+        await self.call(self._commit(membership, commits))
 
     async def _commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
         coordinator = self._coordinator

@@ -120,6 +120,8 @@ class Ownership:
     async def _resume(self) -> None:
         for followed in self._runtime.logs:
             await followed.catch_up()
+        for gate in self._runtime.gates:
+            await gate()
         if self._runtime.ending:
             return
         self.flowing = True

@@ -85,9 +85,9 @@ async def work(stream):
 
 def test_a_batch_fetched_before_a_rebalance_is_dropped_when_it_arrives_after(kafka, workers):
     delay_the_first_batch = """
-from faust_ext.transport.group import GroupClient
+from faust_ext.transport.polling import Poller
 
-fetch = GroupClient.fetch
+fetch = Poller.fetch
 
 async def fetch_late(group, membership, wants, *rest):
     batches = await fetch(group, membership, wants, *rest)
@@ -99,7 +99,7 @@ async def fetch_late(group, membership, wants, *rest):
         await until_flag("arrive")
     return batches
 
-GroupClient.fetch = fetch_late
+Poller.fetch = fetch_late
 """
     topic = kafka.create_topic(partitions=2)
     records = kafka.produce(topic, numbered(200, keys=20))
