@@ -53,6 +53,13 @@ class Setting:
 
 _ALL = [
     Setting(
+        "ext_isolation_level",
+        "read_committed",
+        partial(check_choice, choices=("read_committed", "read_uncommitted")),
+        "`read_committed` leaves out the records of aborted transactions, and waits for an open "
+        "one to end. `read_uncommitted` reads everything at once, as stock Faust does.",
+    ),
+    Setting(
         "ext_max_buffered_records",
         20_000,
         _count,
@@ -126,7 +133,8 @@ _ALL = [
         "ext_slow_record_timeout",
         30.0,
         _seconds,
-        "Seconds that a record may run, or wait for a causal position, before health names it.",
+        "Seconds that a record may run or wait, or a partition with records to do may stand still, "
+        "before health names it.",
     ),
     Setting(
         "ext_max_record_age",
