@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 import faust
+from faust.types import CollectionT
+from faust.types.tables import WindowWrapperT
 
 from faust_ext.agents.agent import KeyParallelAgent
-from faust_ext.agents.options import AgentOptions, Causal, DeadLetter, refuse_unknown
+from faust_ext.agents.options import AgentOptions, Causal, DeadLetter, check_tables, refuse_unknown
 from faust_ext.agents.progress import ProgressTopic
 from faust_ext.errors import ConfigurationError
 from faust_ext.lifecycle import Lifecycle
@@ -63,6 +65,7 @@ class Extension:
         retry: Retry | None = None,
         timeout: float | None = None,
         on_failure: Literal["park", "skip", "crash"] | DeadLetter = "park",
+        tables: Iterable[CollectionT | WindowWrapperT] = (),
         sink: Iterable[Any] | None = None,
         name: str | None = None,
         use_reply_headers: bool = True,
@@ -72,6 +75,7 @@ class Extension:
 
         ``key`` or ``keys`` take a record's lanes from its value instead of its Kafka key.
         ``timeout`` is seconds for one attempt; None sets no limit.
+        ``tables`` are those that the body reaches in ways that start-up cannot see.
         """
         refuse_unknown(topic_options, ("sink", "name", *_TOPIC_OPTIONS))
         if topic_options and not isinstance(channel, str | None):
@@ -93,6 +97,7 @@ class Extension:
             retry=Retry() if retry is None else retry,
             timeout=timeout,
             on_failure=on_failure,
+            tables=check_tables(tables),
         )
         sinks = [sink] if callable(sink) or isinstance(sink, str | faust.ChannelT) else sink
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from faust.types import TopicT
+from faust.types import CollectionT, TopicT
+from faust.types.tables import WindowWrapperT
 
 from faust_ext.checks import (
     check_choice,
@@ -80,6 +81,7 @@ class AgentOptions:
     retry: Retry = field(default_factory=Retry)
     timeout: float | None = None
     on_failure: str | DeadLetter = "park"
+    tables: tuple[CollectionT | WindowWrapperT, ...] = ()
 
     def __post_init__(self) -> None:
         check_count("concurrency", self.concurrency, most=MAX_CONCURRENCY)
@@ -107,6 +109,19 @@ class AgentOptions:
                 'causal= with ordering="partition" would wait for ever for a record that is later '
                 'in the log. Use ordering="key" or "none".'
             )
+
+
+def check_tables(tables: object) -> tuple[CollectionT | WindowWrapperT, ...]:
+    # A table is itself an iterable, of its keys.
+    single = isinstance(tables, CollectionT | WindowWrapperT | str)
+    given = tuple(tables) if isinstance(tables, Iterable) and not single else (tables,)
+    for table in given:
+        if not isinstance(table, CollectionT | WindowWrapperT):
+            raise ConfigurationError(
+                f"tables= has {table!r}, which is not a table. Give a list of what app.Table() "
+                "and its kin return."
+            )
+    return given
 
 
 def refuse_unknown(options: Iterable[str], also_known: Iterable[str]) -> None:
