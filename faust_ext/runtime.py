@@ -49,6 +49,8 @@ class Runtime:
         self.repartition_topics: set[str] = set()
         #: Standing reasons for degraded health, by their source. Never a key or value.
         self.notices: dict[str, str] = {}
+        #: Why writes to Kafka are held up. While there are any, a waiting body is no stall.
+        self.output_troubles: list[str] = []
         #: Set for good when a stop or surrender begins.
         self.ending = False
 
