@@ -237,6 +237,8 @@ class Delivery:
         refused = failure.verdict is Verdict.REFUSED
         if refused:
             self._refused_since = min(self._refused_since, now)
+        elif failure.verdict is Verdict.THROTTLED:
+            self._refused_since = math.inf  # the call got through, so the refusal has passed
         if failure.verdict is Verdict.FATAL or (
             refused and now - self._refused_since >= self._options.refusal_timeout
         ):
