@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
+from faust_ext.sensors.children import end_children, end_children_with_process
 from faust_ext.text import describe_traceback, printable
 from faust_ext.transport.actors import cancel_busy_agents
 from faust_ext.transport.consumer import Consumer
@@ -37,6 +38,8 @@ EXIT_CODE = 70
 _RECORDS_END, _COMMIT_END, _LEAVE_END, _LOG_END, _CALLBACK_END = 1 / 3, 0.5, 0.7, 0.8, 0.9
 #: How long a thread or loop that works takes to respond, at the very most.
 _RESPONSE_SECONDS = 2.0
+#: Twice this is less than the second by which the last-resort timer is late.
+_CHILDREN_SECONDS = 0.4
 
 
 class Patience(enum.Enum):
@@ -95,6 +98,7 @@ class Surrender:
                 # The only timer that needs no GIL. It cannot choose the exit code.
                 with contextlib.suppress(Exception):
                     faulthandler.dump_traceback_later(self._seconds + 1, exit=True, file=2)
+                _within(0, end_children_with_process)  # that timer runs no code of ours
             if (consumer := self._consumer) is not None:
                 with contextlib.suppress(Exception):
                     self._drain(consumer)
@@ -186,9 +190,10 @@ def say(level: int, compose: Callable[[], str], seconds: float) -> None:
 
 
 def end_process(code: int, seconds: float) -> NoReturn:
-    """``sys.exit`` would wait for threads and executors."""
+    """``sys.exit`` would wait for threads and executors. Its children end with it."""
     try:
         _within(min(seconds, _RESPONSE_SECONDS), _flush)
+        _within(2 * _CHILDREN_SECONDS, lambda: end_children(_CHILDREN_SECONDS))
     finally:
         os._exit(code)
 
