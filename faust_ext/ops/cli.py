@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import click
-from aiokafka.errors import KafkaError
+from aiokafka import errors
 from faust.cli.base import State, cli, find_app
 
 from faust_ext.errors import ConfigurationError
@@ -22,6 +22,7 @@ from faust_ext.ops.send import check_file, send_file
 from faust_ext.ops.stuck import describe_key
 from faust_ext.ops.target import CommandError, Target
 from faust_ext.text import printable
+from faust_ext.transport.admin import RecordTooLarge
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
@@ -46,11 +47,30 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (CommandError, ConfigurationError, InputError, LoadError) as error:
             raise click.ClickException(printable(str(error), 2000)) from None
-        except (KafkaError, asyncio.TimeoutError) as error:
+        except RecordTooLarge as error:
+            raise click.ClickException(f"Kafka did not do as asked: {error}.") from None
+        except (errors.KafkaError, asyncio.TimeoutError) as error:
+            cause = printable(str(error) or repr(error)).rstrip(".")
             raise click.ClickException(
-                f"Kafka did not do as asked: {printable(str(error) or repr(error))}. Check the "
-                "broker's address, the credentials and their rights."
+                f"Kafka did not do as asked: {cause}. {_remedy(error)}"
             ) from None
+
+
+def _remedy(error: Exception) -> str:
+    name = type(error).__name__
+    if "Authorization" in name:
+        return "Check the rights that the app's credentials have."
+    if "Authentication" in name or "Sasl" in name:
+        return "Check the app's credentials."
+    if isinstance(error, errors.KafkaConnectionError):
+        # A broker also hangs up on a client that uses the wrong security protocol.
+        return "Check the broker's address, that it runs, and the app's security settings."
+    if isinstance(error, errors.UnknownError | errors.CorruptRecordException):
+        # aiokafka has no name for INVALID_RECORD.
+        return "See the broker's log. For one, a compacted topic takes no record without a key."
+    if getattr(error, "retriable", False) or "Timeout" in name:
+        return "Check the health of the cluster and of the topic, and try again."
+    return "Look for the cause in the topic's settings and the broker's log."
 
 
 @click.group(cls=_Commands)
@@ -214,6 +234,8 @@ def redrive(topic: str, dry_run: bool, pass_over: bool, include_old: bool, as_js
     lines = [f"{verb} {n:,} records back to {name}." for name, n in result["records"].items()]
     if result["passed_over"]:
         lines.append(f"Passed over {result['passed_over']:,} records that cannot go back.")
+    if result.get("behind_transaction"):
+        lines.append("More wait behind an open transaction. Run this again once it has ended.")
     _report(result, lines or [f"{topic} has no dead letters left to send back."], as_json)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from aiokafka.errors import KafkaError
 
 from faust_ext.ops.jsonlines import Line
+from faust_ext.transport.admin import RecordTooLarge
 
 _MAX_UNCONFIRMED_RECORDS = 5_000
 _MAX_UNCONFIRMED_BYTES = 8 * 1024 * 1024
@@ -118,7 +119,7 @@ class _Sender:
             await self._pace.wait_and_take(size)
         try:
             receipt = await self._producer.send(self._topic, key=line.key, value=line.data)
-        except KafkaError as error:
+        except (KafkaError, RecordTooLarge) as error:
             await self.confirm_all()
             raise self._failure(line.number, error) from error
         self._unconfirmed.append((line.number, size, receipt))
@@ -138,7 +139,7 @@ class _Sender:
         self._unconfirmed_bytes -= size
         try:
             stored = await receipt
-        except KafkaError as error:
+        except (KafkaError, RecordTooLarge) as error:
             later = [entry[2] for entry in self._unconfirmed]
             self._unconfirmed.clear()
             await asyncio.gather(*later, return_exceptions=True)

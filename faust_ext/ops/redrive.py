@@ -13,7 +13,7 @@ from faust.types import TP
 
 from faust_ext.agents.dead_letters import HEADER_PREFIX, VERSION
 from faust_ext.ops.target import CommandError, Target, partitions_of
-from faust_ext.transport.admin import Admin, Outgoing, Span
+from faust_ext.transport.admin import Admin, Outgoing, RecordTooLarge, Span, size_of
 
 #: How long Kafka keeps the commit of a group with no members, by default.
 _PLACE_KEPT_DAYS = 7
@@ -64,6 +64,8 @@ class Redrive:
         self._group = f"{target.group}-ext-redrive"
         self._sent: Counter[str] = Counter()
         self._passed_over = 0
+        #: The size of the largest record that each topic has taken.
+        self._largest: dict[str, int] = {}
 
     async def run(self) -> dict[str, Any]:
         async with self._target.connect() as admin:
@@ -75,39 +77,45 @@ class Redrive:
             if not self._include_old:
                 for tp in sorted(spans.keys() - places.keys()):
                     await _refuse_old_letters(admin, tp, spans[tp])
+            held_back = False
             for tp, span in spans.items():
+                end = min(span.end, await admin.stable_end(tp))
+                held_back |= end < span.end
                 place = places[tp].offset if tp in places else 0
                 # A place past the end belongs to an earlier topic of the same name.
                 start = place if span.start <= place <= span.end else span.start
-                async for records in admin.read(tp, Span(start, span.end)):
+                async for records in admin.read(tp, Span(start, end)):
                     await self._send_back(admin, tp, records, topics)
         return {
             "topic": self._topic,
             "dry_run": self._dry_run,
             "records": dict(self._sent),
             "passed_over": self._passed_over,
+            **({"behind_transaction": True} if held_back else {}),
         }
 
     async def _send_back(
         self, admin: Admin, tp: TP, records: list[Any], topics: Mapping[str, list[TP]]
     ) -> None:
         batches: dict[TP, list[Outgoing]] = {}
-        place, problem = records[-1].offset + 1, None
+        place = records[-1].offset + 1
+        problem: Exception | None = None
         for record in records:
+            own = [header for header in record.headers if not header[0].startswith(HEADER_PREFIX)]
+            outgoing = record.key, record.value, own
             try:
                 source = _source(record, topics)
             except ValueError as reason:
-                if self._pass_over:
-                    self._passed_over += 1
-                    continue
-                place, problem = record.offset, reason
-                break
-            own = [header for header in record.headers if not header[0].startswith(HEADER_PREFIX)]
-            batches.setdefault(source, []).append((record.key, record.value, own))
-        for source, batch in batches.items():
-            if not self._dry_run:
-                await admin.write(source, batch)
-            self._sent[source.topic] += len(batch)
+                problem = reason
+            else:
+                problem = await self._add(admin, batches, source, outgoing)
+            if problem is not None:
+                if not self._pass_over:
+                    place = record.offset
+                    break
+                self._passed_over += 1
+                problem = None
+        await self._write(admin, batches)
         if not self._dry_run:
             await admin.commit(self._group, tp, place)
         if problem is not None:
@@ -116,3 +124,26 @@ class Redrive:
                 f"{self._sent.total():,} before it {'would be' if self._dry_run else 'were'} sent "
                 "back. Add --pass-over to leave such records behind and go on."
             )
+
+    async def _add(
+        self, admin: Admin, batches: dict[TP, list[Outgoing]], source: TP, record: Outgoing
+    ) -> RecordTooLarge | None:
+        """A record that may be too large goes alone, so that a run can stop exactly before it."""
+        size = size_of(record)
+        if size <= self._largest.get(source.topic, -1):
+            batches.setdefault(source, []).append(record)
+            return None
+        await self._write(admin, batches)
+        try:
+            await self._write(admin, {source: [record]})
+        except RecordTooLarge as refusal:
+            return refusal
+        self._largest[source.topic] = size
+        return None
+
+    async def _write(self, admin: Admin, batches: dict[TP, list[Outgoing]]) -> None:
+        for source, batch in batches.items():
+            if not self._dry_run:
+                await admin.write(source, batch)
+            self._sent[source.topic] += len(batch)
+        batches.clear()

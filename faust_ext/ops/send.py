@@ -8,7 +8,8 @@ import click
 
 from faust_ext.ops.jsonlines import InputError, read_lines
 from faust_ext.ops.load import Loaded, Pace, load
-from faust_ext.ops.target import CommandError, partitions_of
+from faust_ext.ops.ordered_producer import OrderedProducer
+from faust_ext.ops.target import CommandError
 from faust_ext.transport.admin import Admin
 
 _RECORDS_A_REDRAW = 500
@@ -35,8 +36,7 @@ async def send_file(
     total: int | None,
     pace: Pace | None = None,
 ) -> dict[str, Any]:
-    partitions_of(topic, await admin.topics())
-    producer = await admin.producer()
+    producer = await OrderedProducer.start(admin, topic)
     sent = keyless = 0
 
     def lines() -> Any:

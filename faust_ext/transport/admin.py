@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.structs import TopicPartition
 from faust.types import TP
 
@@ -16,6 +19,8 @@ from faust_ext.transport.lookups import raise_failed_lookups
 
 _REQUEST_MS = 20_000
 _BATCH_RECORDS = 500
+_BATCH_BYTES = 128 * 1024
+_RECORD_OVERHEAD = 10
 _EMPTY_POLLS = 30
 _RETRY_SECONDS = 0.2
 _COORDINATOR_AWAY = (
@@ -25,9 +30,25 @@ _COORDINATOR_AWAY = (
     errors.NodeNotReadyError,
     errors.KafkaConnectionError,
 )
+_TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 #: Key, value and headers.
 Outgoing = tuple[bytes | None, bytes | None, Sequence[tuple[str, bytes | None]]]
+
+
+def size_of(record: Outgoing) -> int:
+    key, value, headers = record
+    return len(key or b"") + len(value or b"") + sum(len(n) + len(v or b"") for n, v in headers)
+
+
+class RecordTooLarge(Exception):
+    """A topic refused one record, sent alone, for its size."""
+
+    def __init__(self, topic: str, size: int) -> None:
+        super().__init__(
+            f"a record of {size:,} bytes is larger than the topic {topic!r} allows. Raise that "
+            f"topic's max.message.bytes to {size + 1024}"
+        )
 
 
 class Span(NamedTuple):
@@ -47,11 +68,14 @@ class Admin:
         self._producer_options = producer_options or {}
         self._stack = contextlib.AsyncExitStack()
         self._clients: dict[object, Any] = {}
+        #: For each topic that has refused a batch, the size of batch to try next.
+        self._batch_bytes: dict[str, int] = {}
 
     async def __aenter__(self) -> "Admin":
         self._admin = AIOKafkaAdminClient(**self._options)
         raise_failed_lookups(self._admin._client)
         self._stack.push_async_callback(self._admin.close)
+        self._stack.push_async_callback(self._stop_producer)
         try:
             await self._admin.start()
         except BaseException:
@@ -62,24 +86,36 @@ class Admin:
     async def __aexit__(self, *exc_info: object) -> None:
         await self._stack.aclose()
 
-    async def _start(self, name: object, client: Any) -> None:
-        self._clients[name] = client
-        self._stack.push_async_callback(client.stop)
-        await client.start()
-
-    async def _consumer(self, group: str | None = None) -> Any:
-        if group not in self._clients:
-            options = {"group_id": group, "enable_auto_commit": False, "fetch_max_wait_ms": 100}
-            consumer = AIOKafkaConsumer(**self._options, **options, auto_offset_reset="earliest")
-            await self._start(group, consumer)
-        return self._clients[group]
+    async def _consumer(self, group: str | None = None, *, committed: bool = False) -> Any:
+        if (group, committed) not in self._clients:
+            consumer = self._clients[group, committed] = AIOKafkaConsumer(
+                **self._options,
+                group_id=group,
+                enable_auto_commit=False,
+                fetch_max_wait_ms=100,
+                auto_offset_reset="earliest",
+                isolation_level="read_committed" if committed else "read_uncommitted",
+            )
+            self._stack.push_async_callback(consumer.stop)
+            await consumer.start()
+        return self._clients[group, committed]
 
     async def producer(self) -> Any:
         if AIOKafkaProducer not in self._clients:
-            options = {"enable_idempotence": True, "linger_ms": 5, "max_batch_size": 128 * 1024}
+            options = {"enable_idempotence": True, "linger_ms": 5, "max_batch_size": _BATCH_BYTES}
             producer = AIOKafkaProducer(**self._options, **options, **self._producer_options)
-            await self._start(AIOKafkaProducer, producer)
+            self._clients[AIOKafkaProducer] = producer
+            await producer.start()
         return self._clients[AIOKafkaProducer]
+
+    async def _stop_producer(self) -> None:
+        if (producer := self._clients.pop(AIOKafkaProducer, None)) is not None:
+            await producer.stop()
+
+    def partition_for(self, key: bytes | None, partitions: list[int]) -> int:
+        """Where the app's producer would put this key."""
+        partitioner = self._producer_options.get("partitioner") or DefaultPartitioner()
+        return int(partitioner(key, partitions, partitions))
 
     async def topics(self) -> dict[str, list[TP]]:
         """Every topic's partitions. Asking for a topic by name could create it."""
@@ -137,11 +173,17 @@ class Admin:
             raise error(f"Cannot describe the group {group}")
         return len(described["members"])
 
+    async def stable_end(self, tp: TP) -> int:
+        """Where the first open transaction begins, or else the log's end."""
+        consumer, partition = await self._consumer(committed=True), TopicPartition(*tp)
+        return int((await consumer.end_offsets([partition]))[partition])
+
     async def read(self, tp: TP, span: Span) -> AsyncIterator[list[Any]]:
-        """The span's records in batches. One read at a time."""
+        """The span's committed records, in batches, up to any open transaction. One at a time."""
         if span.start >= span.end:
             return
-        consumer, partition = await self._consumer(), TopicPartition(*tp)
+        span = Span(span.start, min(span.end, await self.stable_end(tp)))
+        consumer, partition = await self._consumer(committed=True), TopicPartition(*tp)
         consumer.assign([partition])
         consumer.seek(partition, span.start)
         empty_polls = 0
@@ -155,13 +197,57 @@ class Admin:
 
     async def write(self, tp: TP, records: Sequence[Outgoing]) -> None:
         """Return once Kafka has them all, in order. Unlike ``send``, it takes an empty record."""
+        queue = deque(records)
+        while queue:
+            if isinstance(outcome := (await self.write_some({tp: queue}))[tp], Exception):
+                raise outcome
+
+    async def write_some(self, queues: Mapping[TP, deque[Outgoing]]) -> dict[TP, range | Exception]:
+        """Send one batch from the front of each queue, and take out what Kafka has stored.
+
+        Returns the offsets that those got, or an error. Reading a topic's size limit would need
+        another right, so a batch that it refuses stays queued, and later ones are half the size.
+        """
         producer = await self.producer()
-        written = 0
-        while written < len(records):
-            batch = producer.create_batch()
-            for key, value, headers in records[written:]:
-                if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
-                    break
-                written += 1
-            batch.close()
-            await (await producer.send_batch(batch, tp.topic, partition=tp.partition))
+        batches = {tp: self._fill(producer, tp, queue) for tp, queue in queues.items() if queue}
+
+        async def send(tp: TP, batch: Any) -> Any:
+            return await (await producer.send_batch(batch, tp.topic, partition=tp.partition))
+
+        sends = (send(tp, batch) for tp, (batch, _, _) in batches.items())
+        answers = await asyncio.gather(*sends, return_exceptions=True)
+        outcomes: dict[TP, range | Exception] = {}
+        for (tp, (_, count, size)), answer in zip(batches.items(), answers, strict=True):
+            if isinstance(answer, _TOO_LARGE) and count == 1:
+                outcomes[tp] = RecordTooLarge(tp.topic, size_of(queues[tp][0]))
+            elif isinstance(answer, _TOO_LARGE):
+                self._batch_bytes[tp.topic] = min(self._batch_bytes.get(tp.topic, size), size // 2)
+                outcomes[tp] = range(0)
+            elif isinstance(answer, Exception):
+                outcomes[tp] = answer
+            elif isinstance(answer, BaseException):
+                raise answer
+            else:
+                outcomes[tp] = range(answer.offset, answer.offset + count)
+                for _ in range(count):
+                    queues[tp].popleft()
+        if any(isinstance(answer, Exception) for answer in answers):
+            # A refused batch leaves a gap in the producer's sequence numbers, after which Kafka
+            # would refuse the next one too.
+            await self._stop_producer()
+        return outcomes
+
+    def _fill(self, producer: Any, tp: TP, queue: deque[Outgoing]) -> tuple[Any, int, int]:
+        """A batch, its number of records and their rough size."""
+        batch, count, size = producer.create_batch(), 0, 0
+        limit = self._batch_bytes.get(tp.topic, math.inf)
+        for record in queue:
+            key, value, headers = record
+            grown = size + size_of(record) + _RECORD_OVERHEAD
+            if count and grown > limit:
+                break
+            if batch.append(timestamp=None, key=key, value=value, headers=list(headers)) is None:
+                break
+            count, size = count + 1, grown
+        batch.close()
+        return batch, count, size
