@@ -10,6 +10,7 @@ import pytest
 
 import faust_ext
 from examples.demo.aws import LocalAws
+from tests.e2e.test_codecs import produce_in_every_codec
 from tests.support.paths import CHECKOUT, ROOT
 
 APP = """
@@ -68,7 +69,7 @@ def test_the_installed_package_runs_the_main_job(publish, broker, workers, tmp_p
     shutil.rmtree(source)
 
     topic = broker.create_topic(partitions=2)
-    broker.produce(topic, [(f"key{n % 9}", {"n": n}) for n in range(100)])
+    produce_in_every_codec(broker, topic)
     with LocalAws("installed") as aws:
         worker = workers.start(APP, topic=topic, env={**aws.env, "PYTHONPATH": "."}, python=python)
         workers.wait_committed(topic)
