@@ -1,11 +1,10 @@
-"""Notices writes that make a table silently wrong, above all one key's from two partitions."""
+"""Notices one key being written from two partitions, which makes a table silently wrong."""
 
 import logging
 from typing import Any
 
 from faust_ext.errors import TableMisuse
 from faust_ext.text import printable
-from faust_ext.transport.stores import why_it_loses_writes
 
 log = logging.getLogger(__name__)
 
@@ -17,16 +16,11 @@ class TableGuard:
     def __init__(self, mode: str, notices: dict[str, str]) -> None:
         self._mode = mode
         self._notices = notices
-        self._stores_checked: set[str] = set()
         #: For each table, the partitions of its recent keys and of those before, by key hash.
         self._seen: dict[str, tuple[dict[int, int], dict[int, int]]] = {}
 
     def check(self, table: Any, key: bytes | None, partition: int) -> None:
-        if self._mode == "off":
-            return
-        if table.name not in self._stores_checked:
-            self._check_store(table)
-        if table.is_global or table.use_partitioner:
+        if self._mode == "off" or table.is_global or table.use_partitioner:
             return
         recent, older = self._seen.get(table.name) or self._seen.setdefault(table.name, ({}, {}))
         name = hash(key)
@@ -37,17 +31,6 @@ class TableGuard:
             first = recent[name] = older.get(name, partition)
         if first != partition:
             self._report(table.name, key, first, partition)
-
-    def _check_store(self, table: Any) -> None:
-        if reason := why_it_loses_writes(table):
-            self._notices[f"store of {table.name}"] = message = (
-                f"the table {table.name!r} is not safe on RocksDB: {reason}. "
-                'Give it store="memory:///", with three slashes'
-            )
-            if self._mode == "raise":
-                raise TableMisuse(message)
-            log.error("%s", message)
-        self._stores_checked.add(table.name)
 
     def _report(self, table: str, key: bytes | None, first: int, second: int) -> None:
         source = f"table {table}"

@@ -12,50 +12,59 @@ from faust.types.tables import WindowWrapperT
 
 from faust_ext.agents.stage import Stage
 from faust_ext.errors import ConfigurationError
-from faust_ext.transport.expiry import delay_expiry
 from faust_ext.transport.outbox import Outbox
+from faust_ext.transport.tables import mend_tables, windows_of
 
 
 async def prepare_tables(agent: AgentT[object], stage: Stage, *, repartitioned: bool) -> None:
     """``stage`` is the one that runs the agent's body."""
     app = stage.runtime.app
     outbox, topic = app.producer.outbox, stage.topics[0]
+    mend_tables(stage.runtime)  # some may have been declared since the app began to start
     for table in app.tables.values():
         if table.use_partitioner:  # its writes cannot wait to learn the partitions
             await outbox.prepare(table.changelog_topic)
     others = [other for other in app.agents.values() if other is not agent]
-    for table in tables_named_in(agent.fun):
-        delay_expiry(table, stage)
+    for table in _tables_of(agent):
+        if (windows := windows_of(table)) is not None:
+            windows.clock.wait_for(stage)
         app.producer.changelogs.shorten(table)
         if not follows_its_source(table):
             continue
         if repartitioned:
             await align_changelog(outbox, table, topic, await outbox.prepare(stage.source))
-        elif not any(table is each for other in others for each in tables_named_in(other.fun)):
+        elif not any(table is each for other in others for each in _tables_of(other)):
             await suggest_partitions(outbox, table, topic)
 
 
-def tables_named_in(body: Callable[..., Any]) -> list[Any]:
-    """The tables that a function mentions, itself or through others of its package.
+def _tables_of(agent: AgentT[object]) -> list[Any]:
+    """Those in its ``tables=``, and those that its body mentions.
 
     Faust checks the partitions of any other table at its first write.
     """
+    declared = getattr(getattr(agent, "options", None), "tables", ())
+    tables: dict[int, Any] = {}
+    for value in (*declared, *_values_reached_from(agent.fun)):
+        if isinstance(value, WindowWrapperT):
+            wrapper: Any = value
+            both = wrapper.table, wrapper.key_index_table
+            tables.update((id(table), table) for table in both if table is not None)
+        elif isinstance(value, CollectionT):
+            tables[id(value)] = value
+    return list(tables.values())
+
+
+def _values_reached_from(body: Callable[..., Any]) -> Iterator[Any]:
+    """What a function mentions, itself or through others of its package."""
     body = inspect.unwrap(body)
     package = _package_of(body)
-    tables: dict[int, Any] = {}
     functions = [body]
     for function in functions:
         for value in _values_named_in(function, package):
-            if isinstance(value, WindowWrapperT):
-                wrapper: Any = value
-                both = wrapper.table, wrapper.key_index_table
-                tables.update((id(table), table) for table in both if table is not None)
-            elif isinstance(value, CollectionT):
-                tables[id(value)] = value
-            elif inspect.isfunction(value) and _package_of(value) == package:
+            yield value
+            if inspect.isfunction(value) and _package_of(value) == package:
                 inner = inspect.unwrap(value)
                 functions += [] if inner in functions else [inner]
-    return list(tables.values())
 
 
 def follows_its_source(table: Any) -> bool:

@@ -1,46 +1,79 @@
-"""Holds back the expiry of a table's windows while records that belong in them are unfinished.
+"""The time by which a table's windows expire: set back while their records are unfinished."""
 
-Faust expires windows by the clock, asking the table's window object which of them are stale.
-"""
-
+import asyncio
+import contextlib
+import math
 import time
-from typing import Any
+from collections.abc import Iterable
+
+from aiokafka.errors import KafkaError
+from faust.exceptions import ConsumerNotStarted
+from faust.types import TP
 
 from faust_ext.agents.stage import Stage
+from faust_ext.runtime import Runtime
+from faust_ext.scope import current_scope
+from faust_ext.transport.partition import Reader
 
-#: Faust asks once for every write that it remembers, so the answer is kept for a moment.
-_CACHE_SECONDS = 0.05
-
-
-class PatientWindow:
-    """Stands in for one table's window, and sets its clock back to the oldest unfinished record."""
-
-    def __init__(self, window: Any, longest_wait: float) -> None:
-        self._window = window
-        self._longest_wait = longest_wait
-        self._oldest = self._looked_at = float("-inf")
-        self.stages: dict[str, Stage] = {}
-        self.ranges, self.current, self.expires = window.ranges, window.current, window.expires
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._window, name)
-
-    def stale(self, timestamp: float, latest_timestamp: float) -> bool:
-        clock = max(self._oldest_unfinished(), latest_timestamp - self._longest_wait)
-        return bool(self._window.stale(timestamp, min(clock, latest_timestamp)))
-
-    def _oldest_unfinished(self) -> float:
-        if (now := time.monotonic()) - self._looked_at > _CACHE_SECONDS:
-            feeds = [feed for stage in self.stages.values() for feed in stage.feeds.values()]
-            stamps = [feed.timestamp_at(feed.ledger.low) for feed in feeds]
-            self._oldest = min((stamp / 1000 for stamp in stamps if stamp), default=float("inf"))
-            self._looked_at = now
-        return self._oldest
+_LOOKUP_SECONDS = 10.0
 
 
-def delay_expiry(table: Any, stage: Stage) -> None:
-    if table.window is None or table.window.expires is None:
-        return
-    if not isinstance(table.window, PatientWindow):
-        table.window = PatientWindow(table.window, table.app.conf.ext_max_record_age)
-    table.window.stages[stage.name] = stage
+class ExpiryClock:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        #: The stages that are known to use the table.
+        self._stages: dict[str, Stage] = {}
+        #: Where each source partition's log began and ended after the last rebalance.
+        self._backlogs: dict[TP, tuple[int, int]] | None = None
+
+    def wait_for(self, stage: Stage) -> None:
+        self._stages[stage.name] = stage
+
+    def note_use(self) -> None:
+        """The running code reads or writes the table."""
+        if (stage := getattr(current_scope.get(), "stage", None)) is not None:
+            self._stages[stage.name] = stage
+
+    def rebalanced(self) -> None:
+        self._backlogs = None
+
+    async def learn_backlogs(self) -> None:
+        """Records that waited in Kafka for a new owner may belong in the oldest windows."""
+        if self._backlogs is None:
+            with contextlib.suppress(KafkaError, ConsumerNotStarted, asyncio.TimeoutError):
+                await asyncio.wait_for(self._ask_kafka(), _LOOKUP_SECONDS)
+
+    async def _ask_kafka(self) -> None:
+        consumer = self._runtime.app.consumer
+        epoch, tps = consumer.ownership.epoch, list(consumer.ownership.partitions)
+        starts = await consumer.earliest_offsets(*tps) if tps else {}
+        ends = await consumer.highwaters(*tps) if tps else {}
+        if epoch == consumer.ownership.epoch:
+            self._backlogs = {tp: (starts.get(tp) or 0, ends.get(tp) or 0) for tp in tps}
+
+    def earliest(self) -> float:
+        """Nothing sets the clock back further than this."""
+        return time.time() - float(self._runtime.app.conf.ext_max_record_age)
+
+    def now(self, *, recovered: bool) -> float:
+        """A recovered window of a table that nobody has used yet waits for every agent."""
+        readers: Iterable[tuple[TP, Reader]] = ()
+        if self._stages:
+            readers = (item for stage in self._stages.values() for item in stage.feeds.items())
+        elif recovered:
+            partitions = self._runtime.app.consumer.ownership.partitions.values()
+            readers = ((each.tp, reader) for each in partitions for reader in each.readers.values())
+        stamps = [self._oldest_unfinished(tp, reader) for tp, reader in readers]
+        return max(min([time.time(), *stamps]), self.earliest())
+
+    def _oldest_unfinished(self, tp: TP, reader: Reader) -> float:
+        if stamp := reader.timestamp_at(reader.ledger.low):
+            return stamp / 1000
+        return -math.inf if self._has_unfetched_backlog(tp) else math.inf
+
+    def _has_unfetched_backlog(self, tp: TP) -> bool:
+        if self._backlogs is None:
+            return True
+        partition = self._runtime.app.consumer.ownership.partitions.get(tp)
+        start, end = self._backlogs.get(tp, (0, 0))
+        return partition is not None and max(partition.position or 0, start) < end

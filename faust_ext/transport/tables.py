@@ -1,9 +1,30 @@
 """Puts right, on each table of one app, what Faust's tables get wrong."""
 
+from typing import Any
+
 from faust_ext.runtime import Runtime
-from faust_ext.transport.stores import apply_only_last_values
+from faust_ext.transport.sets import mend_set_table
+from faust_ext.transport.stores import apply_only_last_values, logs_steps, store_by_partitioner
+from faust_ext.transport.windows import Windows
 
 
 def mend_tables(runtime: Runtime) -> None:
-    for table in runtime.app.tables.values():
-        apply_only_last_values(table)
+    """Call it before recovery starts. A table is mended once, however often it is called."""
+    app = runtime.app
+    if app.client_only or app.producer_only:
+        return  # they open no store
+    for table in app.tables.values():
+        if hasattr(table, "_ext_windows"):
+            continue
+        if logs_steps(table):
+            mend_set_table(table)
+        else:
+            apply_only_last_values(table)
+            store_by_partitioner(table)
+        expires = table.window is not None and table.window.expires
+        table._ext_windows = Windows(runtime, table) if expires else None
+
+
+def windows_of(table: Any) -> Windows | None:
+    """None for a table in which nothing expires."""
+    return getattr(table, "_ext_windows", None)

@@ -1,8 +1,5 @@
-"""Faults of Faust's stores in recovery are mended or reported."""
+"""Faults of Faust's stores in recovery are mended."""
 
-import pytest
-
-from tests.e2e.apps import REPORT
 from tests.stateful.rig import HEAD
 
 QUICK = {"stream_recovery_delay": 0}
@@ -54,33 +51,3 @@ async def change(stream):
     kafka.produce(topic, [("a", step) for step in steps])
     workers.start(app, topic=topic, settings=QUICK)
     assert workers.wait_events("read back", 4)[-1]["members"] == []
-
-
-@pytest.mark.parametrize(
-    ("table", "write"),
-    [
-        ("SetTable({}", "table['key'].add(1)"),
-        ("GlobalTable({}, use_partitioner=True", "table['key'] = 1"),
-    ],
-    ids=["set", "own partitioner"],
-)
-def test_the_guard_reports_what_rocksdb_cannot_keep(kafka, workers, table, write):
-    app = (
-        HEAD
-        + REPORT
-        + f"""
-mended = app.{table.format("'mended'")}, partitions=1, store="memory:///")
-unsafe = app.{table.format("'unsafe'")}, partitions=1)
-
-@ext.agent(app.topic(TOPIC))
-async def work(stream):
-    async for _ in stream:
-        for table in (mended, unsafe):
-            {write}
-"""
-    )
-    topic = kafka.create_topic()
-    kafka.produce(topic, [("key", 1)])
-    workers.start(app, topic=topic, settings=QUICK | {"store": "rocksdb://"})
-    (reason,) = workers.wait_events("report", status="degraded")[0]["reasons"]
-    assert reason.startswith("the table 'unsafe' is not safe on RocksDB")
