@@ -1,7 +1,9 @@
 """From a record's bytes to the value and event that Faust would have made."""
 
 import json
+import re
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 import faust
@@ -9,7 +11,7 @@ from faust.agents.models import ReqRepRequest
 from faust.serializers import codecs, registry
 from faust.streams import _current_event
 from faust.types import TP, EventT
-from faust.types.tuples import Message
+from faust.types.tuples import ConsumerMessage
 from faust.utils import json as faust_json
 
 from faust_ext.ordering.job import Record
@@ -17,6 +19,16 @@ from faust_ext.transport.relay import message_fields
 
 #: Makes ``faust.current_event()`` return the result of the callable given.
 set_current_event: Callable[[Any], object] = _current_event.set
+
+_TOPIC_NAME = re.compile(rb"(?!\.\.?$)[\w.-]{1,249}")
+
+
+class RecordMessage(ConsumerMessage):
+    """Sensors may keep attributes on it. An ack only marks it: its agent's loop decides."""
+
+    def on_final_ack(self, consumer: object) -> bool:
+        acked, self.acked = self.acked, True
+        return not acked
 
 
 class TopicDecoder:
@@ -86,12 +98,14 @@ class TopicDecoder:
         return self._schema.loads_key(self._app, self._message(record))
 
     def _message(self, record: Record) -> Any:
-        message = Message(*message_fields(self._tp, record))
+        message = RecordMessage(*message_fields(self._app, self._tp, record))
         message.generation_id = self._app.consumer_generation_id
         return message
 
     def event(self, record: Record, value: Any) -> Any:
         message = self._message(record)
+        # As Faust's conductor, stream and monitor would have left it.
+        message.refcount, message.tracked, message.time_in = 1, True, monotonic()
         return self._app.create_event(self._key(record), value, record.headers, message)
 
     def reply_address(self, record: Record) -> tuple[str, str] | None:
@@ -123,7 +137,7 @@ class ChannelDecoder:
     def event(self, record: Record, value: Any) -> Any:
         if isinstance(record.value, EventT):
             return record.value
-        message = Message(*message_fields(self._tp, record))
+        message = RecordMessage(*message_fields(self._app, self._tp, record))
         return self._app.create_event(None, value, None, message)
 
     @staticmethod
@@ -135,6 +149,8 @@ def _reply_address(value: Any, record: Record) -> tuple[str, str] | None:
     if isinstance(value, ReqRepRequest):
         return value.reply_to, value.correlation_id
     headers = dict(record.headers)
-    if reply_to := headers.get("Faust-Ag-ReplyTo"):
-        return reply_to.decode(), (headers.get("Faust-Ag-CorrelationId") or b"").decode()
+    # Nobody can be listening on a name that Kafka does not allow.
+    if (reply_to := headers.get("Faust-Ag-ReplyTo")) and _TOPIC_NAME.fullmatch(reply_to):
+        correlation_id = headers.get("Faust-Ag-CorrelationId") or b""
+        return reply_to.decode(), correlation_id.decode(errors="replace")
     return None

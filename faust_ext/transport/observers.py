@@ -11,6 +11,7 @@ from faust import Monitor, Sensor
 from faust.types import TP
 
 from faust_ext.text import describe_traceback
+from faust_ext.transport.shared_messages import shared_messages
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,10 @@ def watching(app: Any, *hooks: str) -> list[Any]:
     ]
 
 
+def has_record_sensors(app: Any) -> bool:
+    return bool(watching(app, *_RECORD_HOOKS))
+
+
 class Observers:
     def __init__(self, app: Any, name: str) -> None:
         self._app = app
@@ -48,11 +53,16 @@ class Observers:
 
     def record_started(self, stream: Any, event: Any, first_reader: bool) -> list[Watch]:
         message = event.message
+        shared = shared_messages(self._app, message.tp)
+        is_new = not shared.adopt(message, first_reader=first_reader) if shared else first_reader
+        for sensor in self.sensors if is_new else ():
+            try:
+                sensor.on_message_in(message.tp, message.offset, message)
+            except Exception as error:
+                self._report(sensor, error)
         watches = []
         for sensor in self.sensors:
             try:
-                if first_reader:
-                    sensor.on_message_in(message.tp, message.offset, message)
                 state = sensor.on_stream_event_in(message.tp, message.offset, stream, event)
                 watches.append((sensor, state))
             except Exception as error:
@@ -63,11 +73,18 @@ class Observers:
         self, stream: Any, event: Any, first_reader: bool, watches: list[Watch]
     ) -> None:
         message = event.message
-        for sensor, state in watches:
+        if first_reader:
+            message.acked, message.time_out = True, time.monotonic()
+            message.time_total = message.time_out - message.time_in
+        # Last in, first out, since a sensor may restore a context that it found.
+        for sensor, state in reversed(watches):
             try:
                 sensor.on_stream_event_out(message.tp, message.offset, stream, event, state)
-                if first_reader:
-                    sensor.on_message_out(message.tp, message.offset, message)
+            except Exception as error:
+                self._report(sensor, error)
+        for sensor, _ in watches if first_reader else ():
+            try:
+                sensor.on_message_out(message.tp, message.offset, message)
             except Exception as error:
                 self._report(sensor, error)
 

@@ -12,6 +12,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from faust import Sensor, current_event
@@ -24,8 +25,10 @@ from faust_ext.offsets.progress import Progress
 from faust_ext.ordering.job import Record, record_size
 from faust_ext.runtime import Runtime
 from faust_ext.scope import Receipt, current_scope
+from faust_ext.transport.observers import has_record_sensors, stock_monitor
 from faust_ext.transport.relay import Relay
 from faust_ext.transport.runs import Run
+from faust_ext.transport.shared_messages import shared_messages
 
 
 class _PrefixLedger(Ledger[Record]):
@@ -52,10 +55,13 @@ class PlainReader:
     def accept(self, records: Sequence[Record]) -> None:
         self.ledger.pending.update((record.offset, record) for record in records)
         self.size += sum(map(record_size, records))
-        self._relay.send(self._tp, records, self._message)
+        app = self.work.app
+        shared = shared_messages(app, self._tp) is not None and has_record_sensors(app)
+        kind = _SharedMessage if shared else PlainMessage
+        self._relay.send(self._tp, records, partial(self._message, kind))
 
-    def _message(self, *fields: Any, **named: Any) -> "PlainMessage":
-        message = PlainMessage(*fields, **named)
+    def _message(self, kind: type["PlainMessage"], *fields: Any, **named: Any) -> "PlainMessage":
+        message = kind(*fields, **named)
         message.reader = self
         return message
 
@@ -94,6 +100,28 @@ class PlainMessage(ConsumerMessage):
             self.reader.work.acknowledge(self)
 
 
+class _SharedMessage(PlainMessage):
+    """One that an ``@ext.agent`` reads too, and may already have told the sensors of."""
+
+    _tracked = False
+
+    # Faust's stream calls on_message_in if it finds this false.
+    @property
+    def tracked(self) -> bool:
+        if not self._tracked:
+            app = self.reader.work.app
+            shared = shared_messages(app, self.tp)
+            if shared is not None and shared.adopt(self, first_reader=True):
+                self._tracked = True
+                if (monitor := stock_monitor(app)) is not None:
+                    monitor.on_message_in(self.tp, self.offset, self)
+        return self._tracked
+
+    @tracked.setter
+    def tracked(self, tracked: bool) -> None:
+        self._tracked = tracked
+
+
 class _Round:
     def __init__(self) -> None:
         self.holds = 0
@@ -118,6 +146,7 @@ class PlainWork(Sensor):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__()
         self._runtime = runtime
+        self.app = runtime.app
         self._round = _Round()
         self._closed_rounds: deque[_Round] = deque()
         self._doubts: list[_Doubt] = []
@@ -162,7 +191,7 @@ class PlainWork(Sensor):
         return list(dict.fromkeys(doubted + held))
 
     def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
-        if type(event.message) is PlainMessage:
+        if isinstance(event.message, PlainMessage):
             self.in_hand.setdefault(event.message, []).append(stream)
 
     def on_stream_event_out(

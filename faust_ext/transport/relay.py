@@ -1,6 +1,7 @@
 """Hands fetched records to Faust's own conductor: plain agents, changelogs and replies."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -17,9 +18,14 @@ _ROOM_POLL_SECONDS = 0.005
 _Parcel = tuple[TP, Sequence[Record], Callable[..., Any]]
 
 
-def message_fields(tp: TP, record: Record) -> tuple[Any, ...]:
+def _missing_timestamp(app: Any) -> float | None:
+    """None, as in Faust, unless a windowed table would fail on that."""
+    return time.time() if any(table.window for table in app.tables.values()) else None
+
+
+def message_fields(app: Any, tp: TP, record: Record) -> tuple[Any, ...]:
     """The positional arguments of Faust's ``Message``."""
-    timestamp = None if record.timestamp is None else record.timestamp / 1000
+    timestamp = _missing_timestamp(app) if record.timestamp is None else record.timestamp / 1000
     return (
         tp.topic,
         tp.partition,
@@ -30,6 +36,9 @@ def message_fields(tp: TP, record: Record) -> tuple[Any, ...]:
         record.key,
         record.value,
         None,
+        # The sizes. aiokafka gives -1 for null, and Faust measures the others.
+        -1 if record.key is None else None,
+        -1 if record.value is None else None,
     )
 
 
@@ -69,7 +78,7 @@ class Relay:
             while any(_is_nearly_full(channel.queue) for channel in self.channels(tp)):
                 await asyncio.sleep(_ROOM_POLL_SECONDS)
             for record in records:
-                fields = message_fields(tp, record)
+                fields = message_fields(app, tp, record)
                 await deliver(make_message(*fields, tp=tp, generation_id=generation))
             self.waiting[tp] -= len(records)
             await asyncio.sleep(0)

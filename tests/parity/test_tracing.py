@@ -1,0 +1,102 @@
+"""Faust's tracing sensors, and others that keep something on a message."""
+
+from collections import Counter
+
+import pytest
+
+OPENTRACING = """
+import os, faust, opentracing
+from opentracing.mocktracer import MockTracer
+from faust.sensors.distributed_tracing import TracingSensor
+from faust.utils.tracing import current_span
+from tests.support.app import TOPIC, faust_ext, make_app, note
+
+class Tracer(MockTracer):
+    def _append_finished_span(self, span):
+        note("span", name=span.operation_name, id=span.context.span_id, parent=span.parent_id)
+
+class Stamp(faust.Sensor):
+    def on_message_in(self, tp, offset, message):
+        message.stamp = offset
+
+    def on_message_out(self, tp, offset, message):
+        note("out", stamp=message.stamp)
+
+opentracing.tracer = Tracer()
+app = make_app()
+ext = faust_ext.install(app)
+app.sensors.add(TracingSensor())
+app.sensors.add(Stamp())
+
+async def body(stream):
+    async for event in stream.events():
+        note("ran", stamp=event.message.stamp, traced=current_span() is not None)
+
+for number, kind in enumerate(os.environ["KINDS"].split()):
+    (ext if kind == "ext" else app).agent(app.topic(TOPIC), name=f"agent{number}")(body)
+"""
+
+
+@pytest.mark.parametrize("kinds", ["ext", "ext ext plain"])
+def test_a_record_has_one_span_with_a_child_for_each_agent(kafka, workers, kinds):
+    topic, count, agents = kafka.create_topic(), 100, len(kinds.split())
+    kafka.produce(topic, [(f"key{n % 7}", n) for n in range(count)])
+    worker = workers.start(OPENTRACING, topic=topic, env={"KINDS": kinds})
+    workers.wait_events("ran", count * agents, timeout=40)
+    workers.wait_committed(topic)
+
+    consumed = [span["id"] for span in workers.events("span", name=f"consume-from-{topic}")]
+    parents = Counter(span["parent"] for span in workers.events("span", name=f"job-{topic}"))
+    assert len(consumed) == count
+    assert parents == dict.fromkeys(consumed, agents)
+    assert sorted(each["stamp"] for each in workers.events("out")) == list(range(count))
+    assert len(workers.events("ran", traced=True)) >= count
+    assert "AttributeError" not in worker.log()
+
+
+OPENTELEMETRY = """
+import asyncio
+from faust.contrib.opentelemetry import setup_opentelemetry
+from opentelemetry import trace
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from tests.support.app import TOPIC, faust_ext, make_app, note
+
+def describe(span):
+    return {"name": span.name, "trace": span.get_span_context().trace_id}
+
+class Journal(SpanProcessor):
+    def on_end(self, span):
+        note("span", **describe(span))
+
+provider = TracerProvider()
+provider.add_span_processor(Journal())
+trace.set_tracer_provider(provider)
+app = make_app()
+ext = faust_ext.install(app)
+setup_opentelemetry(app)
+
+def parity(value):
+    note("key", value=value, **describe(trace.get_current_span()))
+    return str(value % 2)
+
+@ext.agent(app.topic(TOPIC), concurrency=3)
+async def work(stream):
+    async for value in stream.group_by(parity, name="parity", partitions=1):
+        await asyncio.sleep(0.01)
+        note("body", value=value, **describe(trace.get_current_span()))
+"""
+
+
+def test_a_sensors_span_is_current_on_both_sides_of_group_by(kafka, workers):
+    topic, values = kafka.create_topic(), range(1, 9)
+    headers = {n: [("traceparent", f"00-{n:032x}-{n:016x}-01".encode())] for n in values}
+    kafka.produce(topic, [("key", n, 0, headers[n]) for n in values])
+    worker = workers.start(OPENTELEMETRY, topic=topic)
+    spans = workers.wait_events("span", 2 * len(values))
+
+    assert Counter(span["trace"] for span in spans) == dict.fromkeys(values, 2)
+    for place, ending in (("key", f"{topic} process"), ("body", "-repartition process")):
+        seen = workers.events(place)
+        assert sorted((each["value"], each["trace"]) for each in seen) == [(n, n) for n in values]
+        assert all(each["name"].endswith(ending) for each in seen)
+    assert "Failed to detach" not in worker.log()
