@@ -15,6 +15,7 @@ from faust_ext.faults import Fault, is_always_fatal
 from faust_ext.ordering.retry import Retry
 from faust_ext.runtime import Runtime
 from faust_ext.sinks.base import BufferedSink, sinks_left_out
+from faust_ext.transport.app_parts import close_producer, follow_running_loop, has_started_producer
 
 _POLL_SECONDS = 0.001
 
@@ -35,6 +36,7 @@ class AgentUnderTest(KeyParallelAgent):
         self._topic = next(iter(agent.get_topic_names()), "<internal>")
         self._fault: Fault | None = None
         self._yields = True
+        self._owns_producer = False
         sinks = [s for s in changes.get("sink", agent.sinks) if not isinstance(s, BufferedSink)]
         super().__init__(
             agent.fun,
@@ -67,10 +69,18 @@ class AgentUnderTest(KeyParallelAgent):
         """A refusal is raised to the test instead."""
 
     async def on_start(self) -> None:
+        # pytest-asyncio gives each test a new loop, on which an old producer would never answer.
+        follow_running_loop(self.app)
+        self._owns_producer = not has_started_producer(self.app)
         await super().on_start()
         if self._fault is not None:
             await self.on_stop()
             self._raise_fault()
+
+    async def on_stop(self) -> None:
+        await super().on_stop()
+        if self._owns_producer:
+            await close_producer(self.app)
 
     async def put(
         self,

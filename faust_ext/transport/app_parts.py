@@ -1,10 +1,13 @@
-"""What the status page and ``ext dev`` need of an app's private parts."""
+"""What the status page, ``ext dev`` and ``test_context()`` need of an app's private parts."""
 
+import asyncio
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from faust.exceptions import AlreadyConfiguredWarning
+
+from faust_ext.transport.producer import Producer
 
 
 def serves_faust_pages(app: Any) -> bool:
@@ -14,6 +17,26 @@ def serves_faust_pages(app: Any) -> bool:
 
 def sinks_of(agent: Any) -> list[Any]:
     return list(agent._sinks)
+
+
+def follow_running_loop(app: Any) -> None:
+    """Untie an app that has not started from an earlier test's event loop."""
+    loop = asyncio.get_running_loop()
+    if not app.started:
+        app.loop = loop
+        if isinstance(app._producer, Producer) and app._producer.loop is not loop:
+            app._producer = None
+
+
+def has_started_producer(app: Any) -> bool:
+    return isinstance(app._producer, Producer) and app._producer.started
+
+
+async def close_producer(app: Any) -> None:
+    """Unless it is a running app's. The next send connects afresh."""
+    if has_started_producer(app) and not app.started:
+        await app._producer.stop()
+        app._producer = None
 
 
 def repoint(app: Any, settings: Mapping[str, Any], create: Callable[[str, int], None]) -> None:
