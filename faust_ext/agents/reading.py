@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from faust_ext.agents.copy import Copy
 from faust_ext.errors import ConfigurationError
 from faust_ext.faults import Fault
+from faust_ext.transport.stream_service import StreamService
 
 T = TypeVar("T")
 
@@ -23,6 +24,32 @@ class Reading:
         #: Values made from the record in hand that the body has yet to see.
         self.left: deque[Any] = deque()
         self.task: asyncio.Task[Any] | None = None
+        #: Whether this run of the body is over.
+        self.ended = False
+        self._service: StreamService | None = None
+
+    def service(self, label: str) -> StreamService:
+        if self._service is None:
+            self._service = StreamService(label, self._crashed)
+        return self._service
+
+    def _crashed(self, error: BaseException) -> None:
+        stage = self.copy.stage
+        stage.runtime.fail(
+            Fault(f"a stream crashed with {type(error).__name__}", error, stage.agent)
+        )
+
+    async def stop_service(self) -> None:
+        if (service := self._service) is not None:
+            await service.stop()
+            self._service = None
+
+    def end(self) -> asyncio.Task[None] | None:
+        """Stop what the body has tied to its stream, in the task returned."""
+        self.ended = True
+        if self._service is None:
+            return None
+        return self.copy.stage.runtime.spawn("the end of a stream", self._service.stop())
 
     def begin_loop(self) -> None:
         copy, task = self.copy, asyncio.current_task()

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import copy as copying
-from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import faust
 from faust.types import ChannelT
 
 from faust_ext.agents.batches import Batches
 from faust_ext.agents.copy import Copy
 from faust_ext.agents.reading import Loop, Reading
 from faust_ext.agents.steps import Step, apply_steps, makes_values
+from faust_ext.agents.stream_base import StreamBase
 from faust_ext.checks import check_count, check_seconds
-from faust_ext.errors import ConfigurationError
 from faust_ext.ordering.job import Job
 
 if TYPE_CHECKING:
@@ -21,8 +22,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+#: How long a stopping agent waits for the tasks and services that were added to its streams.
+_END_SECONDS = 2.0
 
-class KeyedStream:
+
+class KeyedStream(StreamBase):
     """Offers what Faust's stream does, as far as that is safe with records in parallel."""
 
     def __init__(self, app: Any, route: Route, copy: Copy) -> None:
@@ -34,6 +38,10 @@ class KeyedStream:
         self._steps: list[Step] = []
         self._hops = 0
         self._reading = Reading(copy)
+        #: The body's first stream and the last one derived from it. They all share the list.
+        self._chain = [self]
+        if copy.stream is not None:
+            copy.stream._reading.end()  # the body is starting afresh
         copy.stream = self
 
     @property
@@ -50,12 +58,6 @@ class KeyedStream:
         """As in Faust, None for an agent's only copy."""
         copies = self._copy.stage.copies
         return copies.index(self._copy) if len(copies) > 1 else None
-
-    @property
-    def shortlabel(self) -> str:
-        return f"Stream: {type(self.channel).__name__}: {self.channel}"
-
-    label = shortlabel
 
     def __repr__(self) -> str:
         return f"<KeyedStream of {self.prefix}>"
@@ -78,9 +80,25 @@ class KeyedStream:
             self._steps.append(step)
 
     def _derive(self, steps: list[Step], hops: int) -> KeyedStream:
-        derived = copying.copy(self)
-        derived._steps, derived._hops = steps, hops
+        derived = object.__new__(type(self))
+        vars(derived).update(vars(self), _steps=steps, _hops=hops)
+        self._chain[1:] = [derived]
         return derived
+
+    def get_root_stream(self) -> KeyedStream:
+        return self._chain[0]
+
+    def get_active_stream(self) -> KeyedStream:
+        return self._chain[-1]
+
+    def info(self) -> dict[str, Any]:
+        names = "app", "channel", "loop", "combined", "beacon", "concurrency_index"
+        return {
+            **{name: getattr(self, name) for name in (*names, "active_partitions")},
+            "processors": [step.function for step in self._steps],
+            "on_start": None,
+            "prev": None if self is self._chain[0] else self._chain[0],
+        }
 
     def echo(self, *channels: str | ChannelT[Any]) -> KeyedStream:
         """Send every value to these channels too."""
@@ -182,30 +200,14 @@ class KeyedStream:
 
         return self._batches(max_, within, stamp)
 
-    async def ack(self, event: Any) -> bool:
-        """Does nothing: a record is done when the loop asks for the next."""
-        return False
 
-    def _refuse(self, problem: str) -> NoReturn:
-        with self._reading.refusals():
-            raise ConfigurationError(f"{self.prefix} {problem}")
+# For bodies whose annotations are checked as they run.
+faust.Stream.register(KeyedStream)
 
-    def noack(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._refuse(
-            "uses noack() or noack_take(), but an @ext.agent frees a key when its loop asks for "
-            "the next record. Finish the work in the loop and raise to have it retried, use "
-            "take() for batches, or keep this agent a plain @app.agent."
-        )
 
-    noack_take = noack
-
-    def combine(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._refuse(
-            "combines or joins streams, which an @ext.agent cannot keep in order. "
-            'Read several topics with app.topic("a", "b"), or keep it a plain @app.agent.'
-        )
-
-    __and__ = join = left_join = inner_join = outer_join = clone = combine
+async def end_streams(streams: Iterable[KeyedStream]) -> None:
+    if endings := [task for stream in streams if (task := stream._reading.end())]:
+        await asyncio.wait(endings, timeout=_END_SECONDS)
 
 
 class _Presented(AsyncIterator[T]):
