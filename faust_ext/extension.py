@@ -23,6 +23,8 @@ from faust_ext.sensors.health import Health
 from faust_ext.transport.compat import check_libraries
 from faust_ext.transport.conf import add_settings
 from faust_ext.transport.plain import PlainWork
+from faust_ext.transport.startup import ServiceGate
+from faust_ext.transport.stopping import AppStopper
 from faust_ext.transport.wiring import before_stop, check_untouched, use_our_transport
 
 #: What ``app.agent`` passes on to the topic that it makes from a name.
@@ -42,9 +44,11 @@ class Extension:
             is_fatal=crash_sensor.is_fatal,
         )
         plain = PlainWork(runtime)
-        self._lifecycle = Lifecycle(runtime, plain, crash_sensor)
+        self._services = ServiceGate(runtime)
+        self._lifecycle = Lifecycle(runtime, plain, crash_sensor, self._services)
         self._operations = Operations(runtime, self.health)
         use_our_transport(runtime, plain)
+        AppStopper(runtime, surrendered=lambda: crash_sensor.fault is not None).install()
         # The later of these runs first.
         before_stop(app, self._operations.wind_down)
         before_stop(app, self._lifecycle.wind_down)
@@ -107,6 +111,7 @@ class Extension:
                 runtime=self._runtime,
                 options=options,
                 progress=lambda: self._progress,
+                services=self._services,
                 app=self.app,
                 name=name,
                 channel=channel,

@@ -20,12 +20,15 @@ from faust_ext.sensors.stall import StallCheck
 from faust_ext.sensors.surrender import Patience
 from faust_ext.sensors.watchdog import Watchdog
 from faust_ext.transport.actors import fault_of, watch_plain_agents
+from faust_ext.transport.agent_base import AgentBase
 from faust_ext.transport.compat import check_configuration
 from faust_ext.transport.departure import depart
+from faust_ext.transport.ignored_settings import warn_of_ignored_settings
 from faust_ext.transport.plain import OutsideAgents, PlainWork
 from faust_ext.transport.runs import Run
 from faust_ext.transport.services import divert_crashes, find_dead_service, worker_is_stopping
-from faust_ext.transport.stores import apply_only_last_values
+from faust_ext.transport.startup import ServiceGate
+from faust_ext.transport.tables import mend_tables
 from faust_ext.transport.wiring import started_consumer
 
 _CHECK_SECONDS = 0.2
@@ -36,11 +39,14 @@ _STALE_SECONDS = 5.0
 class Lifecycle(Service):
     mundane_level = "debug"
 
-    def __init__(self, runtime: Runtime, plain: PlainWork, sensor: CrashSensor) -> None:
+    def __init__(
+        self, runtime: Runtime, plain: PlainWork, sensor: CrashSensor, services: ServiceGate
+    ) -> None:
         super().__init__()
         self._runtime = runtime
         self._plain = plain
         self._sensor = sensor
+        self._services = services
         self._timer: asyncio.TimerHandle | None = None
         self._watchdog: Watchdog | None = None
         self._probe_server: ProbeServer | None = None
@@ -57,6 +63,8 @@ class Lifecycle(Service):
             return Health(True, False, "ok", (f"not ready: {idle_because}",))
         runtime, reasons = self._runtime, self._troubles
         waiting = why_not_ready(runtime, started_consumer(runtime.app))
+        if self._services.holding and not runtime.ending:
+            waiting = "starting the app's services"
         silence = time.monotonic() - self._checked_at
         stale = min(_STALE_SECONDS, _CHECK_SECONDS + runtime.app.conf.ext_loop_block_timeout / 2)
         if blocked := silence >= stale:
@@ -76,6 +84,8 @@ class Lifecycle(Service):
                 "Make a new faust.App, with a new CrashSensor."
             )
         check_configuration(app.conf)
+        has_ext_agents = any(isinstance(agent, AgentBase) for agent in app.agents.values())
+        warn_of_ignored_settings(app.conf, has_ext_agents=has_ext_agents)
         # A client may well run beside a worker, with the same settings.
         if not app.client_only:
             if app.conf.web_enabled:
@@ -87,9 +97,9 @@ class Lifecycle(Service):
         runtime.spill.remove_leftovers()
         current_scope.set(OutsideAgents(self._plain))
         watch_plain_agents(runtime, self._plain)
-        for table in app.tables.values():
-            apply_only_last_values(table)
+        mend_tables(runtime)
         if not (app.client_only or app.producer_only):
+            self._services.close()
             self._watchdog = Watchdog(runtime, self._sensor)
             self._watchdog.start()
             self._restore_crashes = divert_crashes(app, self._app_crashed)
@@ -164,6 +174,7 @@ class Lifecycle(Service):
     async def on_stop(self) -> None:
         runtime = self._runtime
         self._idle_because = "the app has stopped"
+        self._services.open()
         if self._timer is not None:
             self._timer.cancel()
         if self._probe_server is not None:

@@ -18,13 +18,14 @@ from faust_ext.agents.output import Output
 from faust_ext.agents.progress import ProgressTopic
 from faust_ext.agents.route import Hop, Route
 from faust_ext.agents.stage import Stage
-from faust_ext.agents.stream import KeyedStream
+from faust_ext.agents.stream import KeyedStream, end_streams
 from faust_ext.agents.tables import prepare_tables
 from faust_ext.errors import ConfigurationError
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.sinks.base import BufferedSink
 from faust_ext.transport.agent_base import AgentBase
+from faust_ext.transport.startup import ServiceGate
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +45,17 @@ class KeyParallelAgent(AgentBase):
         runtime: Runtime,
         options: AgentOptions,
         progress: Callable[[], ProgressTopic] | None = None,
+        services: ServiceGate | None = None,
         **faust_options: Any,
     ) -> None:
         super().__init__(fun, concurrency=options.concurrency, **faust_options)
         self.runtime = runtime
         self.options = options
         self._progress = progress
+        self._services = services
         #: In the order in which records pass through them. The last runs the body.
         self.stages: list[Stage] = []
-        self._pump: asyncio.Task[None] | None = None
+        self._channel_tasks: list[asyncio.Task[None]] = []
 
     def check(self) -> None:
         """Refuse what could not be kept safe."""
@@ -110,10 +113,24 @@ class KeyParallelAgent(AgentBase):
             if last.causality is not None and self._progress is not None:
                 last.causality.topic = self._progress()
                 last.causality.topic.agents[self.name] = last.causality
+            runtime.app.topics.agent_started()
         else:
-            self._pump = runtime.spawn(f"the feed of {self.name}", ChannelFeed(last).pump(source))
-            last.resume()
+            self._read_channel(last)
         runtime.stages += self.stages
+
+    def _read_channel(self, stage: Stage) -> None:
+        """Items are taken in even while they may not run, since a rebalance empties a channel."""
+
+        async def resume_after(services: ServiceGate) -> None:
+            await services.wait()
+            stage.resume()
+
+        spawn, pump = self.runtime.spawn, ChannelFeed(stage).pump(stage.source)
+        self._channel_tasks = [spawn(f"the feed of {self.name}", pump)]
+        if self._services is not None and self._services.closed:
+            self._channel_tasks += [spawn(f"{self.name}'s wait", resume_after(self._services))]
+        else:
+            stage.resume()
 
     async def _wait_for_the_end(self) -> None:
         """Start-up goes no further, since Faust would make changelogs and join the group."""
@@ -171,9 +188,11 @@ class KeyParallelAgent(AgentBase):
                 "an @ext.agent was stopped or restarted apart from its app, and left its records"
             )
             self.runtime.fail(Fault(cause, agent=self.name))
-        if self._pump is not None:
-            self._pump.cancel()
-        await asyncio.gather(*(stage.stop() for stage in self.stages))
+        for task in self._channel_tasks:
+            task.cancel()
+        streams = [copy.stream for stage in self.stages for copy in stage.copies if copy.stream]
+        # Together, so that a body in stream.sleep() wakes to find that its stage is stopping.
+        await asyncio.gather(*(stage.stop() for stage in self.stages), end_streams(streams))
         for stage in self.stages:
             with contextlib.suppress(ValueError):
                 self.runtime.stages.remove(stage)

@@ -22,13 +22,20 @@ _RESTART_DELAYS = (0.25, 0.5)
 
 
 def watch_plain_agents(runtime: Runtime, plain: PlainWork) -> None:
-    for agent in runtime.app.agents.values():
+    """Those that there are, and those that are made while the app runs."""
+
+    def watch(name: str, agent: Any) -> None:
         if not isinstance(agent, AgentBase):
             for sink in agent._sinks:
                 if isinstance(sink, BufferedSink):
                     runtime.sinks.adopt(sink)
             if "_execute_actor" not in vars(agent):
                 agent._execute_actor = _Watch(runtime, plain, agent).execute_actor
+
+    agents = runtime.app.agents
+    for name, agent in agents.items():
+        watch(name, agent)
+    agents.on_key_set = watch
 
 
 def cancel_busy_agents(plain: PlainWork) -> None:
@@ -53,10 +60,16 @@ class _Watch:
         self._agent = agent
         self._stock = agent._execute_actor
         self._crashes = 0
+        self._has_run = False
         #: What each live run had finished at the agent's last crash.
         self._finished: dict[Run, int] = {}
 
     async def execute_actor(self, body: Awaitable[None], actor: Any) -> None:
+        if not self._has_run:
+            self._has_run = True
+            if self._agent.get_topic_names():
+                self._runtime.app.agents.update_topic_index()
+                self._runtime.app.topics.agent_started()
         slot = (self._agent.name, actor.index, frozenset(actor.active_partitions or ()))
         run = self._plain.begin_run(slot, actor)
         current_scope.set(run)

@@ -10,6 +10,7 @@ _VITAL_TASKS = {
     "_restart_recovery": "table recovery",
     "_slurp_changelogs": "table recovery",
     "_subscriber": "the conductor",
+    "_follow_changes": "the conductor",
     "_commit_handler": "the committer",
 }
 

@@ -1,28 +1,79 @@
 """Gives one app our transport. No class of Faust's is changed."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from faust.agents.models import ReqRepResponse
 from faust.transport.conductor import Conductor as FaustConductor
 from faust.transport.drivers import aiokafka as driver
+from mode import Service
 
 from faust_ext.errors import ConfigurationError
 from faust_ext.runtime import Runtime
 from faust_ext.transport.consumer import Consumer
+from faust_ext.transport.heartbeats import rejoin
 from faust_ext.transport.plain import PlainWork
 from faust_ext.transport.producer import Producer
 
+#: Agents that start within this time of each other cause one rebalance between them.
+_GATHER_SECONDS = 0.5
+
 
 class Conductor(FaustConductor):
-    """Subscribes to the topics of ``@ext.agent``s too, but never sees their records."""
+    """Subscribes to the topics of ``@ext.agent``s too, but never sees their records.
+
+    Faust subscribes to a topic that is added later only after 45 s, or never if a rebalance is
+    under way, and gives a new agent on an old topic nothing until the next rebalance.
+    """
+
+    def __init__(self, app: Any, **kwargs: Any) -> None:
+        super().__init__(app, **kwargs)
+        #: None until the first subscription, which takes in everything that there is by then.
+        self._subscribed: set[str] | None = None
+        self._changed = asyncio.Event()
+        self._has_new_agent = False
+
+    def agent_started(self) -> None:
+        if self._subscribed is not None:
+            self._has_new_agent = True
+            self._changed.set()
+
+    def add(self, topic: Any) -> None:
+        if self.app.client_only:
+            super().add(topic)
+        # Faust adds the reply topic twice. Nothing reads the first, so no reply would be acked.
+        elif topic.is_iterator or topic.value_type is not ReqRepResponse:
+            if self._subscribed is None:
+                super().add(topic)
+            else:
+                self._topics.add(topic)
+                self._changed.set()
+
+    @Service.task
+    async def _follow_changes(self) -> None:
+        app: Any = self.app
+        while not await self.wait_for_stopped(self._changed.wait()):
+            await self.sleep(_GATHER_SECONDS)
+            if app.rebalancing or app.transport.runtime.ending:
+                continue
+            self._changed.clear()
+            has_new_agent, self._has_new_agent = self._has_new_agent, False
+            before = self._subscribed
+            if (topics := await self._update_indices()) != before:
+                await app.consumer.subscribe(topics)
+            elif has_new_agent:
+                rejoin(app.consumer._thread)  # partitions get their readers at an assignment
 
     async def _update_indices(self) -> Iterable[str]:
+        self._subscribed = self._subscribed or set()
         topics = set(await super()._update_indices())
         app: Any = self.app
-        for stage in app.transport.runtime.stages:
+        for stage in list(app.transport.runtime.stages):
             if stage.topics and stage.source.internal:
                 await stage.source.maybe_declare()
             topics.update(stage.topics)
+        self._subscribed = topics
         return topics
 
 
