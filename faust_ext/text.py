@@ -3,6 +3,12 @@
 import textwrap
 import traceback
 
+from faust_ext.faults import root_causes
+
+_MAX_CAUSES = 3
+#: Characters for each of a wrapper and its causes, so that a long text cannot hide the next.
+_PART_LIMIT = 230
+
 
 def printable(text: str, limit: int = 1000) -> str:
     """One line of about ``limit`` characters at most, with control characters escaped."""
@@ -17,11 +23,22 @@ def counted(count: int, noun: str) -> str:
 
 
 def describe_error(error: BaseException) -> str:
+    """Its type and text and, if it only wraps other errors, theirs."""
+    roots = root_causes(error)
+    if roots[0] is error:
+        return printable(_type_and_text(error))
+    kinds = {type(root): root for root in reversed(roots)}
+    shown = [root for root in roots if kinds[type(root)] is root][:_MAX_CAUSES]
+    outer, *inner = (printable(_type_and_text(each), _PART_LIMIT) for each in (error, *shown))
+    return printable(f"{outer} (caused by {'; '.join(inner)})")
+
+
+def _type_and_text(error: BaseException) -> str:
     try:
         detail = str(error)
     except Exception:
         detail = "(its text cannot be read)"
-    return printable(f"{type(error).__name__}: {detail}" if detail else type(error).__name__)
+    return f"{type(error).__name__}: {detail}" if detail else type(error).__name__
 
 
 def describe_traceback(error: BaseException) -> str:

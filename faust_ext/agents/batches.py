@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Any, TypeVar
 
-from faust_ext.agents.copy import Copy
+from faust_ext.agents.copy import Copy, current_batch
 from faust_ext.agents.steps import Step, apply_steps
 from faust_ext.ordering.graph import Graph
 from faust_ext.ordering.job import UNDECODED, Job
@@ -24,20 +24,27 @@ class Batch:
         self.lane_firsts: list[Job] = []
         self.lane_ends: dict[Job, None] = {}
         self.filling = True
+        #: Its turn ended without success, so each of its jobs runs again.
+        self.given_back = False
         self._holds = 0
-        self._held: list[Job] = []
+
+    def add(self, job: Job) -> None:
+        self.jobs.append(job)
+        self.lane_ends[job] = None
+        # The jobs share one hold for all output, which may have begun before this one joined.
+        if self._holds:
+            job.hold()
 
     def hold(self) -> None:
         if not self._holds:
-            self._held = list(self.jobs)
-            for job in self._held:
+            for job in self.jobs:
                 job.hold()
         self._holds += 1
 
     def release(self) -> None:
         self._holds -= 1
         if not self._holds:
-            for job in self._held:
+            for job in self.jobs:
                 job.release()
 
 
@@ -78,6 +85,7 @@ class Batches(AsyncIterator[list[T]]):
                 copy.conclude(monotonic())  # gives it back, since it is still filling
                 continue
             batch.filling = False
+            current_batch.set(batch)
             copy.started = monotonic()
             left.extend(await self._values(batch))
         return [left.popleft() for _ in range(min(self._size, len(left)))]
@@ -86,8 +94,8 @@ class Batches(AsyncIterator[list[T]]):
         copy = self._copy
         if copy.batch and copy.filling and not copy.interrupted and copy.error is None:
             return copy.batch  # the body's last wait for it was cancelled, as by a time-out
-        if copy.receipt is not None:
-            copy.conclude(monotonic())
+        if copy.receipt is not None and copy.conclude(monotonic()):
+            await copy.stage.lingering.wait_for_room()
         await asyncio.sleep(0)
         # One copy fills at a time, or a trickle would be spread over many small batches.
         async with copy.stage.gathering:
@@ -123,9 +131,8 @@ async def _fill(copy: Copy, size: int, within: float) -> Batch:
                 if not batch.jobs:
                     copy.receipt = copy.batch = batch
                     deadline = monotonic() + within
-                batch.jobs.append(job)
+                batch.add(job)
                 batch.lane_firsts.append(job)
-                batch.lane_ends[job] = None
                 if alone:
                     break
                 # Few lanes to a batch leave the most for other copies.
@@ -137,8 +144,15 @@ async def _fill(copy: Copy, size: int, within: float) -> Batch:
             # With keys= or causal=, what waits behind a job cannot join its batch.
             if isinstance(stage.lanes, Graph) and any(map(stage.lanes.holds_up, batch.jobs)):
                 break
+            if stage.placement.keys_from_values and any(map(_holds_up_a_tombstone, batch.jobs)):
+                break
             await stage.turns.idle(None if left == math.inf else left)
     return batch
+
+
+def _holds_up_a_tombstone(job: Any) -> bool:
+    """Or is a tombstone that holds up others. Neither kind can share a batch with the other."""
+    return job.origin.tombstones is not None and job.origin.tombstones.holds_up(job)
 
 
 def _extend_lanes(copy: Copy, batch: Batch, size: int, ends: list[Job]) -> bool:
@@ -152,13 +166,14 @@ def _extend_lanes(copy: Copy, batch: Batch, size: int, ends: list[Job]) -> bool:
                 break
             if controls and (controls.pauses(job) or controls.skips(job)):
                 break
+            if job.origin.tombstones is not None and job.origin.tombstones.is_early(job):
+                break
             if job.value is UNDECODED:
                 try:
                     job.value = job.origin.decode(job.record)
                 except Exception:
                     break
             copy.prepare(job)
-            batch.jobs.append(job)
             del batch.lane_ends[end]
-            batch.lane_ends[end := job] = None
+            batch.add(end := job)
     return len(batch.jobs) > before

@@ -14,12 +14,15 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from faust_ext.agents.executors import Call, still_running
+from faust_ext.agents.lingering import LingeringAttempt
 from faust_ext.errors import ConfigurationError
 from faust_ext.faults import Fault
 from faust_ext.ordering.job import UNDECODED, Job, Trouble
 from faust_ext.scope import Receipt, current_scope
 from faust_ext.text import describe_traceback
 from faust_ext.transport.decoding import set_current_event
+from faust_ext.transport.events import current_record
 from faust_ext.transport.observers import Watch
 
 if TYPE_CHECKING:
@@ -36,6 +39,8 @@ Emit = Callable[["Copy", Any], Awaitable[None] | None]
 
 #: Stands for one run of a body, in its task and in every task that it starts.
 _current_run: ContextVar[object] = ContextVar("faust_ext_run", default=None)
+#: The batch that a task was given, or that was in hand when the task was started.
+current_batch: ContextVar[Batch | None] = ContextVar("faust_ext_batch", default=None)
 
 
 class Copy:
@@ -57,6 +62,8 @@ class Copy:
         self.stream: Any = None
         #: Fails the record in hand, even if the body goes on.
         self.error: BaseException | None = None
+        #: What the attempt in hand has running in executors.
+        self.calls: set[Call] = set()
         self._watches: list[tuple[Job, list[Watch]]] = []
         self._turn: float | None = None
         self._false_starts = 0
@@ -79,6 +86,19 @@ class Copy:
         """The last job that it has of each lane."""
         return self.jobs if self.batch is None else list(self.batch.lane_ends)
 
+    def runs_body(self, task: object) -> bool:
+        return task is self.task or task is self.reader
+
+    def calls_for(self, task: object) -> set[Call] | None:
+        """A task works for the record or batch that was in hand when it was started."""
+        owners = [each for each in (current_batch.get(), current_record()) if each is not None]
+        # If another task draws the records, the body's own tasks inherit no owner.
+        drawn_elsewhere = not owners and self.reader is not self.task
+        if self.runs_body(task) or drawn_elsewhere or self.receipt in owners:
+            return None if self.receipt is None else self.calls
+        attempts = self.stage.lingering.attempts
+        return next((attempts[owner].calls for owner in owners if owner in attempts), None)
+
     def __aiter__(self) -> Copy:
         return self
 
@@ -88,8 +108,10 @@ class Copy:
             if _current_run.get() is not self._this_run:
                 self.check_reader()
             now = monotonic()
-            if self.receipt is not None:
-                self.conclude(now)
+            if self.receipt is not None and self.conclude(now):
+                await stage.lingering.wait_for_room()
+                self.check_after_wait()
+                now = monotonic()
             ready, turns = stage.lanes.ready, stage.turns
             body_waited = self._turn is not turns.ends
             while True:
@@ -158,25 +180,46 @@ class Copy:
             origin: Any = job.origin
             self.stage.observers.record_ended(self.stream, job(), origin.first_reader, watches)
 
-    def conclude(self, now: float) -> None:
-        """The body has asked for more."""
+    def conclude(self, now: float) -> bool:
+        """The body has asked for more. Says whether the attempt may be lingering."""
         if self.interrupted or self.error is not None or (self.batch and self.batch.filling):
             self._give_back(None)
-            return
+            return True
         if self._watches:
             self._unwatch()
-        if self.unseen:
-            self.stage.unseen += self.unseen
-            self.unseen = 0
-        job, self.receipt = self.receipt, None
         self._false_starts = 0
-        if self.batch is None:
+        if self.batch is None and not (self.unseen or self.calls):
+            job, self.receipt = self.receipt, None
             self.stage.succeed(job, now - self.started)
-            return
-        batch, self.batch = self.batch, None
-        for job in batch.jobs:
-            self.stage.succeed(job, now - self.started, follower_taken=job not in batch.lane_ends)
-        self.stage.wake()
+            return False
+        stage, jobs, batch = self.stage, self.jobs, self.batch
+        unseen, seconds = self.unseen, now - self.started
+
+        def succeed(refusal: BaseException | None) -> None:
+            if refusal is not None:
+                _run_again(stage, jobs, batch, refusal)
+                return
+            stage.unseen += unseen
+            for job in jobs:
+                taken = batch is not None and job not in batch.lane_ends
+                stage.succeed(job, seconds, follower_taken=taken)
+            stage.wake()
+
+        # A call that nothing has waited for was meant to run in the background.
+        return self._end_turn([call for call in still_running(self.calls) if call.awaited], succeed)
+
+    def _end_turn(self, calls: list[Call], outcome: Callable[[BaseException | None], None]) -> bool:
+        """Free this copy now, and the lanes once these calls have ended."""
+        if calls:
+            attempt = LingeringAttempt(self.jobs, self.lane_ends(), set(calls), outcome)
+            self.stage.lingering.attempts[self.receipt] = attempt
+        if self.calls:
+            self.calls = set()
+        self.receipt = self.batch = None
+        self.unseen = 0
+        if not calls:
+            outcome(None)
+        return bool(calls)
 
     def interrupt(self, error: BaseException | None) -> None:
         """Cancel the record in hand. With no error, that does not count as an attempt."""
@@ -187,7 +230,9 @@ class Copy:
     def output_failed(self, receipt: Any, error: BaseException) -> None:
         if receipt is self.receipt:
             self.error = self.error or error
-        elif not all(job.trouble for job in getattr(receipt, "jobs", (receipt,))):
+        elif attempt := self.stage.lingering.attempts.get(receipt):
+            attempt.refusal = attempt.refusal or error
+        elif not (receipt.trouble if isinstance(receipt, Job) else receipt.given_back):
             # Later records of its lane may have run since, so only a restart can put it right.
             job = getattr(receipt, "jobs", (receipt,))[0]
             self.stage.failures.surrender("Kafka refused what was sent for a record", job, error)
@@ -202,24 +247,17 @@ class Copy:
         if self.interrupted and hasattr(self.task, "uncancel"):
             while self.task.uncancel():
                 pass
-        jobs, filling = self.jobs, self.filling
-        firsts = jobs if self.batch is None else self.batch.lane_firsts
-        self.receipt = self.batch = self.error = None
+        jobs, batch = self.jobs, self.batch
+        self.error = None
         self.interrupted = False
-        self.unseen = self._false_starts = 0
+        self._false_starts = 0
         self._unwatch()
-        for job in jobs:
-            # The body may have changed the value.
-            job.value, job.event = UNDECODED, None
-        if error is not None and len(jobs) == 1 and not filling:
-            stage.failures.failed(jobs[0], error)
-            return
-        if error is not None:
-            stage.failures.log.note(f"A batch of {len(jobs)} failed; each runs alone", error)
-            for job in jobs:
-                job.trouble = job.trouble or Trouble()
-        stage.lanes.ready.extendleft(reversed(firsts))
-        stage.wake()
+        for call in still_running(self.calls):
+            call.abandon()
+        self._end_turn(
+            still_running(self.calls),
+            lambda refusal: _run_again(stage, jobs, batch, error or refusal),
+        )
 
     async def _run(self) -> None:
         stage = self.stage
@@ -273,6 +311,7 @@ class Copy:
             return False
         if self.receipt is not None:
             self._give_back(error)
+            await self.stage.lingering.wait_for_room()
             return True
         self._false_starts += 1
         if self._false_starts >= _MAX_FALSE_STARTS:
@@ -292,3 +331,23 @@ class Copy:
             self.stage.failures.surrender(cause, jobs[0], error)
         else:
             self.stage.runtime.fail(Fault(cause, error, self.stage.agent))
+
+
+def _run_again(
+    stage: Stage, jobs: Sequence[Job], batch: Batch | None, error: BaseException | None
+) -> None:
+    """With no error, the turn does not count as an attempt."""
+    for job in jobs:
+        # The body may have changed the value.
+        job.value, job.event = UNDECODED, None
+    if batch is not None:
+        batch.given_back = True
+    if error is not None and len(jobs) == 1 and not (batch and batch.filling):
+        stage.failures.failed(jobs[0], error)
+        return
+    if error is not None:
+        stage.failures.log.note(f"A batch of {len(jobs)} failed; each runs alone", error)
+        for job in jobs:
+            job.trouble = job.trouble or Trouble()
+    stage.lanes.ready.extendleft(reversed(jobs if batch is None else batch.lane_firsts))
+    stage.wake()

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 
+from faust_ext.faults import root_causes
 from faust_ext.text import describe_error, describe_traceback
 
 log = logging.getLogger("faust_ext.failures")
@@ -24,14 +25,15 @@ class FailureLog:
     def note(self, what: str, error: BaseException) -> None:
         self.flush(time.monotonic())
         self._lines += 1
+        cause = type(root_causes(error)[0])
         if self._lines > _LINES_IN_A_WINDOW:
-            kind = type(error).__name__
+            kind = cause.__name__
             known = kind in self._left_out or len(self._left_out) < _MAX_KINDS
             self._left_out[kind if known else "others"] += 1
-        elif type(error) in self._traced or error.__traceback__ is None:
+        elif cause in self._traced or error.__traceback__ is None:
             log.warning("%s: %s: %s", self._agent, what, describe_error(error))
         else:
-            self._traced.add(type(error))
+            self._traced.add(cause)
             log.warning("%s: %s:\n%s", self._agent, what, describe_traceback(error))
 
     def flush(self, now: float) -> None:

@@ -7,7 +7,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from aiokafka.errors import KafkaError
 from faust.types import TP
@@ -22,6 +22,7 @@ from faust_ext.ordering.retry import Backoffs
 from faust_ext.text import describe_error
 
 if TYPE_CHECKING:
+    from faust_ext.agents.feed import Feed
     from faust_ext.agents.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ class Failures:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
         self._successes_seen = 0
-        self._fresh = 0
+        self._fresh: set[Job] = set()
         self._disposals = 0
         self.backoffs = Backoffs()
         self.log = FailureLog(stage.agent)
@@ -49,14 +50,15 @@ class Failures:
 
     @property
     def fresh(self) -> int:
-        """Records, each holding up a lane, whose first failure came after the last success."""
+        """Records, each holding up a lane, that first failed anywhere after the last success."""
         self._notice_successes()
-        return min(self._fresh, len(self.failing))
+        return len(self._fresh)
 
     def _notice_successes(self) -> None:
         if self._successes_seen != self._stage.body_successes:
             self._successes_seen = self._stage.body_successes
-            self._fresh = self._disposals = 0
+            self._fresh.clear()
+            self._disposals = 0
 
     def failed(self, job: Job, error: BaseException, *, hopeless: bool = False) -> None:
         """``hopeless`` means that another attempt would end the same way."""
@@ -72,11 +74,15 @@ class Failures:
         if not trouble.attempts:
             trouble.since = time.monotonic()
             self.failing[job] = None
-            self._fresh += 1
+            feed = cast("Feed", job.origin)
+            if not feed.failed_before(job):
+                self._fresh.add(job)
+            if not stage.runtime.ending:
+                feed.failure_mark.failing.add(job.record.offset)
         trouble.attempts += 1
         trouble.error = describe_error(error)
         self.counts["failed"] += 1
-        if not hopeless and trouble.attempts < retry.attempts and isinstance(error, retry.on):
+        if not hopeless and trouble.attempts < retry.attempts and retry.applies_to(error):
             if trouble.attempts == 1:
                 self.log.note(f"{job.place} failed and will be retried", error)
             self._back_off(job, retry.delay(trouble.attempts))
@@ -131,6 +137,14 @@ class Failures:
     def forget(self, job: Job) -> None:
         self.failing.pop(job, None)
         self.parked.pop(job, None)
+        self._fresh.discard(job)
+        cast("Feed", job.origin).failure_mark.failing.discard(job.record.offset)
+
+    def blame_host(self) -> None:
+        """Leave the fresh failures out of the checkpoints, so that they count again next time."""
+        self._notice_successes()
+        for job in self._fresh:
+            cast("Feed", job.origin).failure_mark.failing.discard(job.record.offset)
 
     def recall(self, wanted: Callable[[Job], bool]) -> list[Job]:
         """Take jobs out of their backoff early."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from faust.exceptions import DecodeError
 from faust.types import TP
 
+from faust_ext.offsets.failure_mark import FailureMark
 from faust_ext.offsets.ledger import Ledger
 from faust_ext.offsets.progress import Progress
 from faust_ext.ordering.job import UNDECODED, Job, Record
+from faust_ext.ordering.tombstones import TombstoneOrder
 from faust_ext.transport.decoding import ChannelDecoder, TopicDecoder
 
 if TYPE_CHECKING:
@@ -35,6 +37,13 @@ class Feed:
         #: Of a partition's readers, the first one reports its messages to Faust's sensors.
         self.first_reader = first_reader
         self.ledger: Ledger[Job] = Ledger(start)
+        self.failure_mark = self.ledger.failure_mark = FailureMark(start)
+        self.tombstones: TombstoneOrder | None = None
+        if stage.placement.keys_from_values:
+            most_keys = 2 * stage.runtime.app.conf.ext_max_buffered_records
+            self.tombstones = TombstoneOrder(most_keys, stage.placement.shares_tombstones_lane)
+        self._opened_at = time.time()
+        self._last_finished = -1
         self.closed = False
         self.size = 0
         self.shelved = 0
@@ -59,13 +68,24 @@ class Feed:
             pending[job.record.offset] = job
             size += job.size
         self.size += size
+        if self.tombstones is not None:
+            self.tombstones.add(jobs)
+            if self.tombstones.in_force:
+                stage.tombstone_arrived()
         stage.add(self.partition, jobs)
 
     def _stays_done(self, job: Job) -> bool:
         ledger, trouble = self.ledger, job.trouble
-        if not ledger.was_done(job.record.offset, job.key, self._stage.placement.lanes_of(job)):
+        lanes = self._stage.placement.lanes_of(job)
+        follows: list[Hashable] = []
+        leads: list[Hashable] = []
+        if self.tombstones is not None and job.key is not None:
+            # A tombstone runs again after the other records of its Kafka key, and they after it.
+            tombstone = job.value is None or job.record.value is None
+            follows, leads = [(self, job.key, not tombstone)], [(self, job.key, tombstone)]
+        if not ledger.was_done(job.record.offset, job.key, lanes, follows=follows, leads=leads):
             return False
-        if trouble and isinstance(trouble.unplaced, DecodeError) and ledger.reruns_lanes:
+        if trouble and trouble.undecoded and ledger.reruns_lanes:
             trouble.done_before = True
             return False
         return True
@@ -76,9 +96,21 @@ class Feed:
             self.finish(job)
 
     def finish(self, job: Job) -> None:
-        del self.ledger.pending[job.record.offset]
+        self._last_finished = offset = job.record.offset
+        del self.ledger.pending[offset]
         self.size -= job.size
         self.finished += 1
+
+    def failed_before(self, job: Job) -> bool:
+        """Whether an earlier owner left it failing. That it fails here says nothing of the host."""
+        stage, record = self._stage, job.record
+        if record.offset < self.failure_mark.inherited:
+            return True
+        if stage.runtime.app.conf.ext_max_checkpoint_chars or not stage.body_successes:
+            return False
+        # With checkpoints off, the best sign is an old record that later ones have passed.
+        is_old = (record.timestamp or 0) / 1000 < self._opened_at
+        return is_old and record.offset < self._last_finished
 
     def event_for(self, job: Job) -> Any:
         value = self.decode(job.record) if job.value is UNDECODED else job.value

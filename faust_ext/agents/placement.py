@@ -1,6 +1,7 @@
 """Makes jobs of records: works out each one's lanes and its place in causal order."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from faust_ext.agents.options import AgentOptions, Causal
@@ -24,6 +25,8 @@ class Placement:
         self._options = options
         self._arrived = 0
         self.needs_graph = bool(options.keys or options.causal)
+        #: Whether the records of one Kafka key may be in different lanes, and yet keep an order.
+        self.keys_from_values = bool(options.key or options.keys)
 
     def jobs(
         self, origin: Origin, records: Sequence[Record], decode: Decode, *, sized: bool
@@ -50,6 +53,14 @@ class Placement:
             return lanes
         return () if job.lane is None else (job.lane,)
 
+    def shares_tombstones_lane(self, job: Job) -> bool:
+        """Whether it is in the lane that a tombstone with its Kafka key would be in."""
+        return job.record.key in self.lanes_of(job) and self._tombstones_keep_their_key
+
+    @cached_property
+    def _tombstones_keep_their_key(self) -> bool:
+        return not self._keys_of_value(None)
+
     def _place(self, job: Any, decode: Decode) -> None:
         try:
             job.value = decode(job.record)
@@ -57,11 +68,11 @@ class Placement:
                 self._place_in_graph(job)
             else:
                 job.lane = next(iter(self._keys(job)), None)
-            if not all(map(_is_plain, self.lanes_of(job))):
+            if job.value is not None and not all(map(_is_plain, self.lanes_of(job))):
                 # The body gets a value of its own, so that it cannot change a lane's name.
                 job.value = UNDECODED
         except Exception as error:
-            job.trouble = Trouble(unplaced=error)
+            job.trouble = Trouble(unplaced=error, undecoded=job.value is UNDECODED)
             if job.value is UNDECODED and self.needs_graph:
                 job.lane = _own_key(job)
 
@@ -78,16 +89,23 @@ class Placement:
                 _place_in_chain(job, causal)
 
     def _keys(self, job: Job) -> dict[Hashable, None]:
+        if self.keys_from_values:
+            keys = self._keys_of_value(job.value)
+            # A tombstone has no value to take a key from, so it keeps its Kafka key.
+            if keys or job.value is not None:
+                return keys
+        return dict.fromkeys(_own_key(job) if self._options.ordering == "key" else ())
+
+    def _keys_of_value(self, value: Any) -> dict[Hashable, None]:
         options = self._options
-        keys: Iterable[Hashable] = [job.key] if options.ordering == "key" else []
+        keys: Iterable[Hashable] = []
         try:
             if options.key:
-                keys = [options.key(job.value)]
+                keys = [options.key(value)]
             elif options.keys:
-                keys = _several("keys=", options.keys(job.value), TypeError)
+                keys = _several("keys=", options.keys(value), TypeError)
         except Exception:
-            # A tombstone has no value to take a key from, so it keeps its Kafka key.
-            if job.value is not None:
+            if value is not None:
                 raise
         # Text becomes bytes, so that it shares a lane with the same Kafka key.
         return {

@@ -32,8 +32,10 @@ class Relief:
             if all(feed.partition in fed or not feed.buffered for feed in stage.feeds.values()):
                 return
         running = [job for copy in stage.running() for job in copy.lane_ends()]
-        stuck = len(running) + len(stage.failures) + len(stage.paused)
+        running += [job for attempt in stage.lingering for job in attempt.lane_ends]
+        detained = sum(feed.tombstones.waiting for feed in stage.feeds.values() if feed.tombstones)
+        stuck = len(running) + len(stage.failures) + len(stage.paused) + detained
         # Unless it frees a fair part of what it scans, this would be a rescan on every fetch.
         if stage.lanes.size - stuck > stuck // 8:
-            heads = (*running, *stage.failures.backoffs, *stage.paused)
+            heads = (*running, *stage.failures.backoffs, *stage.paused, *stage.detained())
             stage.lanes.spill([job for job in heads if job.origin.partition not in fed])

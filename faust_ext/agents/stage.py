@@ -1,8 +1,8 @@
 """One source, its lanes, and the copies of a body that draw from them.
 
 An agent is one stage, or one more for each ``group_by`` and ``through``. Every unfinished job
-that is first in its lanes is in exactly one place: ``lanes.ready``, a copy, ``paused``, the
-causal index, or ``failures``.
+that is first in its lanes is in exactly one place: ``lanes.ready``, a copy, ``lingering``,
+``paused``, its feed's ``tombstones``, the causal index, or ``failures``.
 """
 
 import asyncio
@@ -11,13 +11,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from faust.exceptions import DecodeError
 from faust.types import TP, TopicT
 
 from faust_ext.agents.causality import Causality
 from faust_ext.agents.copy import Copy
+from faust_ext.agents.executors import still_running, watch_executors
 from faust_ext.agents.failures import Failures
 from faust_ext.agents.feed import Feed
+from faust_ext.agents.lingering import Lingering, LingeringAttempt
 from faust_ext.agents.options import AgentOptions
 from faust_ext.agents.placement import Placement
 from faust_ext.agents.relief import Relief
@@ -61,6 +62,7 @@ class Stage:
         self.observers = Observers(runtime.app, name)
         self.feeds: dict[TP, Feed] = {}
         self.copies: list[Copy] = []
+        self.lingering = Lingering(options.concurrency)
         self.paused: list[Job] = []
         #: Whether records may start.
         self.open = False
@@ -68,6 +70,7 @@ class Stage:
         self.stopping = False
         #: Whether a job without trouble can start with no further checks.
         self.simple = False
+        self._has_had_tombstones = False
         #: Held by the one copy that is filling a batch.
         self.gathering = asyncio.Lock()
         self.turns = Turns(self.lanes.ready)
@@ -80,6 +83,7 @@ class Stage:
         self.last_runtime = 0.0
         self._ticker: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
+        self._unwatch_executors: Callable[[], None] | None = None
 
     @property
     def topics(self) -> Sequence[str]:
@@ -92,6 +96,7 @@ class Stage:
         return self.successes - self.unseen
 
     def start(self, body: Callable[[Copy], Any], emit: Any = None) -> None:
+        self._unwatch_executors = watch_executors(self._loop, Copy)
         self.controls_changed()
         self.copies = [Copy(self, body, emit) for _ in range(self.options.concurrency)]
         self._tick()
@@ -101,6 +106,9 @@ class Stage:
         self.failures.stop()
         if self._ticker is not None:
             self._ticker.cancel()
+        if self._unwatch_executors is not None:
+            self._unwatch_executors()
+            self._unwatch_executors = None
         self.turns.wake_all()
         tasks = [copy.task for copy in self.copies]
         if tasks:
@@ -120,6 +128,9 @@ class Stage:
         if self.feeds.get(feed.tp) is feed:
             del self.feeds[feed.tp]
         self.lanes.ready.extend(self.failures.recall(lambda job: job.origin is feed))
+        if feed.tombstones is not None:
+            self.lanes.ready.extend(feed.tombstones.detained())
+            feed.tombstones = None
         if self.causality is not None:
             for job in feed.ledger.pending.values():
                 self.causality.stop_waiting(job)
@@ -133,6 +144,9 @@ class Stage:
             self.turns.wake_all()  # its lanes may have grown
         self.wake()
 
+    def tombstone_arrived(self) -> None:
+        self._has_had_tombstones, self.simple = True, False
+
     def wake(self) -> None:
         if self.open:
             self.turns.wake_one()
@@ -141,7 +155,7 @@ class Stage:
     def may_start(self) -> bool:
         return self.open and not self.lease.lapsed
 
-    def admit(self, job: Job) -> bool:
+    def admit(self, job: Any) -> bool:
         """Whether a job from ``ready`` may run. If not, it has been put where it belongs."""
         controls = self.runtime.controls
         if job.origin.closed:
@@ -151,6 +165,8 @@ class Stage:
             self.paused.append(job)
             return False
         self.lanes.prepare(job)
+        if (tombstones := job.origin.tombstones) is not None and tombstones.detain(job):
+            return False
         if controls.skips(job):
             self.failures.skip_for_operator(job)
             return False
@@ -168,6 +184,7 @@ class Stage:
 
     def _place_again(self, job: Any, error: Exception) -> bool:
         """An attempt at a record whose lanes could not be worked out when it arrived."""
+        undecoded = job.trouble.undecoded
         if job.trouble.attempts:
             (trial,) = self.placement.jobs(job.origin, [job.record], job.origin.decode, sized=False)
             if trial.trouble is None:
@@ -177,9 +194,9 @@ class Stage:
                 self.runtime.reread(job.origin.tp, self.name)
                 self.drop(job)
                 return False
-            error = trial.trouble.unplaced or error
+            error, undecoded = trial.trouble.unplaced or error, trial.trouble.undecoded
         # A codec may call a schema registry, but key functions are pure.
-        self.failures.failed(job, error, hopeless=not isinstance(error, DecodeError))
+        self.failures.failed(job, error, hopeless=not undecoded)
         return False
 
     def succeed(self, job: Any, runtime: float, *, follower_taken: bool = False) -> None:
@@ -197,6 +214,8 @@ class Stage:
         else:
             self.lanes.finish(job)
         origin = job.origin
+        if origin.tombstones is not None:
+            self._free_detained(job)
         origin.ran += 1
         job.holds -= 1
         if not job.holds:
@@ -208,9 +227,22 @@ class Stage:
         if self.causality is not None:
             self.causality.ran(job, succeeded=False)
         self.lanes.finish(job)
+        if job.origin.tombstones is not None:
+            self._free_detained(job)
         job.origin.ran += 1
         job.release()
         self.wake()
+
+    def _free_detained(self, job: Any) -> None:
+        if freed := job.origin.tombstones.finish(job):
+            self.lanes.ready.extend(freed)
+            self.wake()
+
+    def detained(self) -> Iterator[Job]:
+        """Jobs that wait for a tombstone, and tombstones that wait for their Kafka key."""
+        for feed in self.feeds.values():
+            if feed.tombstones is not None:
+                yield from feed.tombstones.detained()
 
     def drop(self, job: Job) -> None:
         """Its partition has gone, so it is the next owner's to run."""
@@ -234,7 +266,16 @@ class Stage:
     def busy(self) -> bool:
         if self.open and not self.topics and (self.lanes.ready or not self.source.empty()):
             return True  # nothing else will ever run an in-memory channel's items
-        return any(self.running())
+        return any(self.running()) or bool(self.lingering)
+
+    @property
+    def in_executor(self) -> Job | None:
+        """An unfinished record with a call running in an executor. Any thread may ask."""
+        holders: list[LingeringAttempt | Copy] = [*self.lingering.attempts.copy().values()]
+        for holder in holders + self.copies:
+            if holder.calls and still_running(holder.calls) and (jobs := holder.jobs):
+                return jobs[0]
+        return None
 
     @property
     def unsettled(self) -> bool:
@@ -247,7 +288,8 @@ class Stage:
             copy.interrupt(None)
 
     def controls_changed(self) -> None:
-        self.simple = not self.placement.needs_graph and not self.runtime.controls
+        unusual = self.placement.needs_graph or self._has_had_tombstones
+        self.simple = not (unusual or self.runtime.controls)
         self._unpause()
         if self.runtime.controls.skipped:
             self._hasten_skips()
@@ -283,6 +325,8 @@ class Stage:
                 copy.started = now
             elif timeout and now - copy.started >= timeout and not copy.interrupted:
                 copy.interrupt(RecordTimeout(f"still running after timeout={timeout:g} seconds"))
+        if self.lingering.conclude_ended():
+            self._hasten_skips()
         if self.causality is not None and self.open:
             self.causality.expire(now)
         self.wake()  # the copy that was last woken may have been cancelled

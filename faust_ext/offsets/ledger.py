@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Generic, Protocol, TypeVar
 
+from faust_ext.offsets.failure_mark import FailureMark
 from faust_ext.offsets.progress import Progress, key_hash
 
 #: How many of the newest offsets are always described one by one.
@@ -60,20 +61,36 @@ class Ledger(Generic[Entry]):
         self.spilled: dict[Hashable, Spilled] = {}
         self.end = start.low
         self.inherited = start if start.end > start.low else None
+        self.failure_mark: FailureMark | None = None
         self._rerun_lanes: set[Hashable] = set()
 
-    def was_done(self, offset: int, key: bytes | None, lanes: Iterable[Hashable]) -> bool:
+    def was_done(
+        self,
+        offset: int,
+        key: bytes | None,
+        lanes: Iterable[Hashable],
+        *,
+        follows: Iterable[Hashable] = (),
+        leads: Iterable[Hashable] = (),
+    ) -> bool:
         """Whether an earlier owner's work on this record stands. Ask in log order.
 
         Once a record runs again so does the rest of its lanes, whatever the checkpoint says.
+        So does each later record that ``follows`` something that it ``leads``.
         """
         rerun = self._rerun_lanes
         if self.inherited is None or len(rerun) >= _MAX_RERUN_LANES:
             return False
-        if self.inherited.is_done(offset, key) and rerun.isdisjoint(lanes):
+        undisturbed = rerun.isdisjoint(lanes) and rerun.isdisjoint(follows)
+        if undisturbed and self.inherited.is_done(offset, key):
             return True
-        rerun.update(lanes)
+        rerun.update(lanes, leads)
         return False
+
+    @property
+    def tried_to(self) -> int:
+        """The offset after the newest record that is known to fail."""
+        return 0 if self.failure_mark is None else self.failure_mark.offset
 
     @property
     def reruns_lanes(self) -> bool:
@@ -128,7 +145,10 @@ class Ledger(Generic[Entry]):
         whole = Progress(self.low, self.end, _runs(offsets), frontiers).cut_at(end)
         # What the cut dropped is counted by the lag beyond the end.
         unfinished = max(0, self.unfinished - (self.end - whole.end))
-        return Progress(whole.low, whole.end, whole.holes, whole.frontiers, unfinished)
+        progress = Progress(whole.low, whole.end, whole.holes, whole.frontiers, unfinished)
+        if self.failure_mark is None or progress.low == self.end:
+            return progress
+        return self.failure_mark.added_to(progress)
 
 
 def _lower(frontiers: dict[int, int], key: int, offset: int) -> None:

@@ -47,6 +47,8 @@ def _candidates(stage: Stage) -> Iterator[tuple[str, Job, float | None]]:
         for job in islice(jobs, MAX_ROWS):
             since = job.trouble.since if job.trouble else None
             yield "paused" if controls.pauses(job) else state, job, since
+    for attempt in islice(stage.lingering, MAX_ROWS):
+        yield "slow", attempt.jobs[0], attempt.since
     slow_since = time.monotonic() - _SLOW_SECONDS
     slow = (copy for copy in stage.running() if copy.jobs and copy.started < slow_since)
     for copy in heapq.nsmallest(MAX_ROWS, slow, key=lambda copy: copy.started):

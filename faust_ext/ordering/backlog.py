@@ -1,10 +1,12 @@
 """The far end of a long lane, kept on disk.
 
-Its records are, oldest first: those in ``_rows``, then ``unwritten``. A record is in its
-ledger's ``pending`` until its row is written, and again from when the row is read.
+Its records are, oldest first: those on disk, then ``unwritten``. A record is in its ledger's
+``pending`` until its row is written, and again from when the row is read.
+
+Each row on disk names the next, so memory holds only the two ends however many rows there are.
+The last row names one that is reserved but not yet written, so appending changes no old row.
 """
 
-from collections import deque
 from collections.abc import Hashable
 
 from faust_ext.ordering.job import Job, Origin, Record, record_size
@@ -15,19 +17,17 @@ _ROW_BYTES = 64 * 1024
 
 
 class Backlog:
-    __slots__ = ("_origins", "_rows", "_store", "lane", "unwritten")
+    __slots__ = ("_end", "_first", "_origins", "_store", "lane", "unwritten")
 
     def __init__(self, store: SpillStore, lane: Hashable) -> None:
         self._store = store
         self._origins: dict[Origin, int] = {}
-        # Consecutive rows share a range, and a trickle is written a whole row at a time, so
-        # this stays far smaller than the file.
-        self._rows: deque[range] = deque()
+        self._first = self._end = store.reserve(1).start
         self.lane = lane
         self.unwritten: list[Job] = []
 
     def __bool__(self) -> bool:
-        return bool(self._rows or self.unwritten)
+        return self._first != self._end or bool(self.unwritten)
 
     @property
     def has_a_row_to_write(self) -> bool:
@@ -35,27 +35,24 @@ class Backlog:
 
     def push_front(self, jobs: list[Job]) -> bool:
         """Put older jobs before the rest. False, with nothing changed, if the disk refuses."""
-        rows = self._write(jobs)
-        if rows:
-            self._rows.appendleft(rows)
-        return rows is not None
+        if jobs := _still_owned(jobs):
+            first = self._store.reserve(1).start
+            if not self._write(jobs, first, self._first):
+                return False
+            self._first = first
+        return True
 
     def write_out(self) -> int:
         """Move ``unwritten`` to disk if it can be, and say how many jobs left memory."""
-        rows = self._write(self.unwritten)
-        if rows is None:
-            return 0
-        if self._rows and self._rows[-1].stop == rows.start:
-            rows = range(self._rows.pop().start, rows.stop)
-        if rows:
-            self._rows.append(rows)
+        if jobs := _still_owned(self.unwritten):
+            end = self._store.reserve(1).start
+            if not self._write(jobs, self._end, end):
+                return 0
+            self._end = end
         count, self.unwritten = len(self.unwritten), []
         return count
 
-    def _write(self, jobs: list[Job]) -> range | None:
-        jobs = [job for job in jobs if not job.origin.closed]
-        if not jobs:
-            return range(0)
+    def _write(self, jobs: list[Job], first: int, then: int) -> bool:
         origins = self._origins
         values: list[list[tuple[int, tuple[object, ...]]]] = [[]]
         size = 0
@@ -65,27 +62,25 @@ class Backlog:
                 size = 0
             values[-1].append((origins.setdefault(job.origin, len(origins)), flatten(job.record)))
             size += job.size
-        rows = self._store.write(values)
-        if rows is not None:
-            for job in jobs:
-                job.origin.ledger.spill(self, job.record.offset)
-                job.origin.size -= job.size
-                job.next = None
-        return rows
+        if not self._store.write_chain(values, first, then):
+            return False
+        for job in jobs:
+            job.origin.ledger.spill(self, job.record.offset)
+            job.origin.size -= job.size
+            job.next = None
+        return True
 
     def read(self) -> list[Job]:
         """Bring the oldest row that still has live records back. Empty if none is on disk."""
         origins = list(self._origins)
         if all(origin.closed for origin in origins):
-            self._store.discard([row for rows in self._rows for row in rows])
-            self._rows.clear()
+            self._store.discard_chain(self._first)
+            self._first = self._end
             self._origins.clear()
         jobs: list[Job] = []
-        while self._rows and not jobs:
-            rows = self._rows.popleft()
-            if len(rows) > 1:
-                self._rows.appendleft(rows[1:])
-            for index, fields in self._store.take(rows[0]):
+        while self._first != self._end and not jobs:
+            row, self._first = self._store.take_link(self._first)
+            for index, fields in row:
                 origin, record = origins[index], Record(*fields)
                 if not origin.closed:
                     job = Job(origin, record, self.lane, 0, record_size(record))
@@ -93,3 +88,7 @@ class Backlog:
                     origin.size += job.size
                     jobs.append(job)
         return jobs
+
+
+def _still_owned(jobs: list[Job]) -> list[Job]:
+    return [job for job in jobs if not job.origin.closed]

@@ -57,6 +57,8 @@ class Trouble:
     error: str = ""
     #: Raised by the key or causal functions. Without its lanes the record cannot run.
     unplaced: Exception | None = None
+    #: That came from decoding, which may call a schema registry and so may work next time.
+    undecoded: bool = False
     #: It was done once, and is here only in case its lane turns out to be one that runs again.
     done_before: bool = False
 

@@ -7,6 +7,7 @@ from heapq import heapify, heappop, heappush
 
 from faust_ext.checks import check_count, check_exception_types, check_seconds
 from faust_ext.errors import ConfigurationError
+from faust_ext.faults import causes_of
 from faust_ext.ordering.job import Job
 
 
@@ -15,7 +16,8 @@ class Retry:
     """Exponential backoff with jitter.
 
     ``attempts`` counts the first one too. ``initial`` and ``maximum`` are seconds. An error that
-    is not one of ``on`` goes straight to the agent's ``on_failure``.
+    is not one of ``on``, itself or inside an exception group or Faust's ``DecodeError``, goes
+    straight to the agent's ``on_failure``.
     """
 
     attempts: int = 5
@@ -34,6 +36,10 @@ class Retry:
                 f"Retry(initial={self.initial}) is above maximum={self.maximum}. "
                 "Lower the first or raise the second."
             )
+
+    def applies_to(self, error: BaseException) -> bool:
+        """One match in a group is enough: if the others are lasting, they will come back alone."""
+        return any(isinstance(cause, self.on) for cause in causes_of(error))
 
     def delay(self, failures: int) -> float:
         """Seconds to wait after this many failures."""

@@ -53,16 +53,31 @@ class SpillStore:
 
     def write(self, values: Sequence[Any]) -> range | None:
         """Store all the values and return their rows, or store none and return None."""
+        rows = self.reserve(len(values))
+        return rows if self._insert(rows, [None] * len(rows), values) else None
+
+    def reserve(self, count: int) -> range:
+        """Numbers for rows that are yet to be written."""
+        self._last_row += count
+        return range(self._last_row - count + 1, self._last_row + 1)
+
+    def write_chain(self, values: Sequence[Any], first: int, then: int) -> bool:
+        """Store all the values or none, as a linked list from the row ``first`` to ``then``."""
+        rows = [first, *self.reserve(len(values) - 1)]
+        return self._insert(rows, [*rows[1:], then], values)
+
+    def _insert(
+        self, rows: Sequence[int], links: Sequence[int | None], values: Sequence[Any]
+    ) -> bool:
         if self._clock() < self._retry_at:
             self.trouble = self._refusal
-            return None
-        rows = range(self._last_row + 1, self._last_row + 1 + len(values))
+            return False
         try:
             db = self._db or self._open()
             with db:
                 db.executemany(
-                    "INSERT INTO spill VALUES (?, ?)",
-                    zip(rows, map(marshal.dumps, values), strict=True),
+                    "INSERT INTO spill VALUES (?, ?, ?)",
+                    zip(rows, links, map(marshal.dumps, values), strict=True),
                 )
         except (sqlite3.OperationalError, OSError) as error:
             self._retry_at = self._clock() + _RETRY_SECONDS
@@ -70,17 +85,30 @@ class SpillStore:
                 f"cannot spill waiting records to {self._directory} ({error}): the disk is full, "
                 f"not writable, or at ext_max_spill_bytes={self._max_bytes}"
             )
-            return None
+            return False
         self.trouble = None
-        self._last_row += len(rows)
         self.rows += len(rows)
-        return rows
+        return True
 
     def take(self, row: int) -> Any:
+        return self.take_link(row)[0]
+
+    def take_link(self, row: int) -> tuple[Any, int]:
+        """Remove a row, and return its value and the row that follows it in its chain."""
         assert self._db is not None
-        (payload,) = self._db.execute("SELECT payload FROM spill WHERE id = ?", (row,)).fetchone()
+        query = "SELECT payload, next FROM spill WHERE id = ?"
+        payload, following = self._db.execute(query, (row,)).fetchone()
         self.discard([row])
-        return marshal.loads(payload)
+        return marshal.loads(payload), following
+
+    def discard_chain(self, first: int) -> None:
+        query = "SELECT next FROM spill WHERE id = ?"
+        if self._db is None:
+            return
+        rows = [first]
+        while link := self._db.execute(query, rows[-1:]).fetchone():
+            rows += link
+        self.discard(rows[:-1])
 
     def discard(self, rows: Sequence[int]) -> None:
         if self._db is None:
@@ -103,7 +131,7 @@ class SpillStore:
                 PRAGMA locking_mode = EXCLUSIVE;
                 PRAGMA auto_vacuum = FULL;
                 PRAGMA synchronous = OFF;
-                CREATE TABLE spill (id INTEGER PRIMARY KEY, payload BLOB);
+                CREATE TABLE spill (id INTEGER PRIMARY KEY, next INTEGER, payload BLOB);
                 """
             )
         except sqlite3.Error:

@@ -28,6 +28,12 @@ def _stage_troubles(stage: Stage, slow: float) -> Iterator[str]:
     for kind, jobs in (("parked key", stage.failures.parked), ("paused key", stage.paused)):
         if jobs:
             yield f"{agent} has {counted(len(jobs), kind)}, first at {next(iter(jobs)).place}"
+    if oldest := next(iter(stage.lingering), None):
+        yield (
+            f"{agent} has {counted(len(stage.lingering), 'attempt')} whose key is held by a "
+            f"thread or process that is still running in an executor; {oldest.jobs[0].place} has "
+            f"waited {time.monotonic() - oldest.since:.0f} s"
+        )
     if isinstance(stage.lanes, Graph) and stage.lanes.shelved >= MAX_SHELVED:
         yield f"fetching may pause: {agent} has {stage.lanes.shelved} records waiting"
     if causality is None or stage.options.causal is None:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from faust_ext.agents.lingering import LingeringAttempt
 from faust_ext.agents.stage import Stage
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
@@ -44,6 +45,8 @@ class StallCheck:
         self._failing_before: dict[Stage, int] = {}
         #: For a stage with records that no copy asks for: its attempts so far, and since when.
         self._unasked: dict[Stage, tuple[int, float]] = {}
+        #: When each lingering attempt was first seen, by the awake clock.
+        self._lingering: dict[LingeringAttempt, float] = {}
         self._running_for = self._failing_for = 0.0
         self.busy: list[Busy] = []
 
@@ -54,6 +57,8 @@ class StallCheck:
         now = time.monotonic()
         self.busy = [*self._busy_stages(now), *self._busy_plain_agents(now, flowing)]
         failing = self._count_failing()
+        if fault := self._endless_call(awake):
+            return fault
         untimed = [busy for busy in self.busy if not busy.timed]
         if not flowing or any(sink.full or sink.trouble() for sink in runtime.sinks.sinks):
             return None
@@ -68,6 +73,22 @@ class StallCheck:
             return replace(longest.where, cause=f"{lead}, and an agent is stuck", stacks=stacks)
         if self._failing_for >= limit:
             return self._broken_host(f"{lead}, and {failing} keys have begun to fail")
+        return None
+
+    def _endless_call(self, awake: float) -> Fault | None:
+        """Other keys' successes do not excuse it, since only the process's end frees its key."""
+        limit = self._runtime.app.conf.ext_stall_timeout
+        before, self._lingering = self._lingering, {}
+        for stage in self._runtime.stages:
+            for attempt in stage.lingering:
+                self._lingering[attempt] = since = before.get(attempt, awake)
+                if awake - since >= limit:
+                    cause = (
+                        f"an agent is stuck: a thread or process has run on in an executor for "
+                        f"{limit:g} s (ext_stall_timeout) after its attempt ended"
+                    )
+                    where = _where(stage, attempt.jobs[0])
+                    return replace(where, cause=cause, stacks=thread_stacks())
         return None
 
     def _count_failing(self) -> int:
@@ -148,6 +169,8 @@ class StallCheck:
         ]
 
     def _broken_host(self, cause: str) -> Fault:
+        for stage in self._seen:
+            stage.failures.blame_host()
         stage = max(self._seen, key=lambda each: self._seen[each][1])
         job = next(reversed(stage.failures.failing))
         error = RuntimeError(f"the latest key failed with {job.trouble and job.trouble.error}")

@@ -4,8 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
+from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
+from faust_ext.sensors.stacks import thread_stacks
 from faust_ext.transport.actors import cancel_busy_agents
 from faust_ext.transport.commits import Committer
 from faust_ext.transport.ownership import Ownership
@@ -17,6 +20,10 @@ _POLL_SECONDS = 0.005
 #: What cancelled records get to unwind, and output gets beyond the deadline.
 _GRACE_SECONDS = 0.5
 _COMMIT_ATTEMPTS = 3
+_EXECUTOR_POLL_SECONDS = 0.05
+#: The part of ``ext_surrender_timeout`` that a stop waits for executors. At one half, the
+#: watchdog would surrender without saying why.
+_STOP_SHARE = 1 / 3
 
 
 class Drain:
@@ -29,11 +36,28 @@ class Drain:
         self._committer = committer
         self._task: asyncio.Task[None] | None = None
         self._deadline = 0.0
+        self._gave_up_on_executors = False
         #: Whether the last drain ended with nothing cancelled and everything committed.
         self.clean = True
 
     async def run(self, timeout: float) -> None:
+        """Drain before a rejoin or a leave. It returns once the partitions may move."""
+        conf = self._runtime.app.conf
+        if self._runtime.ending:
+            patience = timeout + conf.ext_surrender_timeout * _STOP_SHARE
+        else:
+            # The group began to count up to a heartbeat ago, and a surrender must still fit in.
+            limit = conf.broker_rebalance_timeout
+            spare = conf.broker_heartbeat_interval + conf.ext_surrender_timeout
+            patience = max(limit / 2, limit - spare)
+        deadline = time.monotonic() + patience
+        await self.finish_and_commit(timeout)
+        await self._outwait_executors(deadline)
+
+    async def finish_and_commit(self, timeout: float) -> None:
         """A second caller joins the drain under way, and may bring its deadline forward."""
+        if self._gave_up_on_executors:
+            return  # all that could be committed has been
         deadline = time.monotonic() + timeout
         if self._task is None or self._task.done():
             self._ownership.halt()
@@ -41,6 +65,37 @@ class Drain:
             self._task = self._runtime.spawn("the drain", self._run())
         self._deadline = min(self._deadline, deadline)
         await asyncio.shield(self._task)
+
+    @property
+    def executors_busy(self) -> bool:
+        """Whether an unfinished record has a call in an executor. Any thread may ask."""
+        return self._call_in_executor() is not None
+
+    def _call_in_executor(self) -> Fault | None:
+        for stage in list(self._runtime.stages):
+            if stage.topics and (job := stage.in_executor) is not None:
+                place = job.origin.topic, job.origin.partition, job.record.offset
+                return Fault("", None, stage.agent, *place)
+        return None
+
+    async def _outwait_executors(self, deadline: float) -> None:
+        """A thread cannot be cancelled, and its write could land after the next owner's."""
+        runtime = self._runtime
+        if not self.executors_busy:
+            return
+        log.warning("Keeping the partitions until cancelled records' calls in executors have ended")
+        while (where := self._call_in_executor()) is not None:
+            overdue = time.monotonic() - deadline
+            if overdue >= 0 and not self._gave_up_on_executors:
+                self._gave_up_on_executors = True
+                cause = (
+                    "a thread or process that a record started in an executor has outlasted a "
+                    "rebalance or stop. Give the blocking call a time-out of its own"
+                )
+                runtime.fail(replace(where, cause=cause, stacks=thread_stacks()))
+            elif overdue >= runtime.app.conf.ext_surrender_timeout:
+                return  # an embedded app, whose surrender does not end the process
+            await asyncio.sleep(_EXECUTOR_POLL_SECONDS)
 
     async def _run(self) -> None:
         runtime, plain = self._runtime, self._plain
@@ -52,14 +107,20 @@ class Drain:
             plain_idle = plain.deaf or plain.abandoned or not plain.in_hand
             return plain_idle and not any(stage.busy for stage in stages)
 
-        self.clean = await self._until(idle)
+        patient = runtime.app.conf.stream_wait_empty
+        finished = await self._until(idle) if patient else idle()
+        self.clean = finished or not patient
         plain.go_deaf()
-        if not self.clean:
-            log.warning("Cancelling records that outlasted the drain; they will run again")
+        if not finished:
+            if patient:
+                log.warning("Cancelling records that outlasted the drain; they will run again")
             for stage in stages:
                 stage.cancel_running()
             cancel_busy_agents(plain)
-            await self._until(idle, grace=_GRACE_SECONDS)
+            unwound_by = time.monotonic() + _GRACE_SECONDS
+            await self._until(
+                lambda: idle() or time.monotonic() >= unwound_by, grace=_GRACE_SECONDS
+            )
         plain.in_hand.clear()
 
         flushed = asyncio.ensure_future(runtime.sinks.flush())
