@@ -1,6 +1,7 @@
 """Faults after which a worker must not go on."""
 
 from dataclasses import dataclass, field
+from json import JSONDecodeError
 
 from faust.exceptions import DecodeError, PartitionsMismatch
 
@@ -45,8 +46,8 @@ def causes_of(error: BaseException) -> list[BaseException]:
     found = {id(member): member for member in members_of(error)}
     queue = list(found.values())
     for member in queue:
-        if isinstance(member, DecodeError) and member.__cause__ is not None:
-            inner = [each for each in members_of(member.__cause__) if id(each) not in found]
+        if (cause := _codec_failure(member)) is not None:
+            inner = [each for each in members_of(cause) if id(each) not in found]
             found.update((id(each), each) for each in inner)
             queue += inner
     return queue
@@ -54,11 +55,14 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 def root_causes(error: BaseException) -> list[BaseException]:
     """The innermost of ``causes_of``. An error that wraps nothing is its own."""
-    return [cause for cause in causes_of(error) if not _is_wrapper(cause)] or [error]
+    causes = causes_of(error)
+    return [each for each in causes if not _is_group(each) and not _codec_failure(each)] or [error]
 
 
-def _is_wrapper(error: BaseException) -> bool:
-    return _is_group(error) or (isinstance(error, DecodeError) and error.__cause__ is not None)
+def _codec_failure(error: BaseException) -> BaseException | None:
+    """Malformed text is the record's own fault, which the ``DecodeError`` already says."""
+    cause = error.__cause__ if isinstance(error, DecodeError) else None
+    return None if isinstance(cause, JSONDecodeError | UnicodeDecodeError) else cause
 
 
 def is_always_fatal(error: BaseException) -> bool:

@@ -40,15 +40,16 @@ class Causality:
         self.states: dict[Hashable, ChainState] = {}
         #: Chains that wait for a skipped or dead-lettered record to be sent again.
         self.broken: dict[Hashable, None] = {}
-        #: Jobs that have run, each with its chain's state once it and all before it are safe.
-        self._unsettled: dict[Hashable, deque[tuple[GraphJob, ChainState]]] = {}
+        #: Jobs that have run, each with its own outcome, and then its chain's state once it and
+        #: all before it are safe.
+        self._unsettled: dict[Hashable, deque[tuple[GraphJob, ChainState, ChainState]]] = {}
         #: None for an in-memory channel, whose progress concerns nobody else.
         self.topic: ProgressTopic | None = None
 
     def _latest(self, chain: Hashable) -> ChainState:
         state = self.states.get(chain, _UNSTARTED)
         queue = self._unsettled.get(chain)
-        return state.merged(queue[-1][1]) if queue else state
+        return state.merged(queue[-1][2]) if queue else state
 
     def _fail_if_broken(self, job: GraphJob) -> bool:
         """Were it to wait, the records that mend its chain would queue behind it."""
@@ -87,25 +88,42 @@ class Causality:
             )
 
     def ran(self, job: Any, *, succeeded: bool) -> None:
-        if job.position is None:
+        if job.position is None or job.origin.closed:
             return
         chain, number = job.position
         if succeeded or self._options.release_failed:
             outcome = ChainState(number, *_place(job))
         else:
             outcome = ChainState(failed=(number,))
+        self._queue(chain, job, outcome)
+
+    def _queue(self, chain: Hashable, job: GraphJob, outcome: ChainState) -> None:
         state = self._latest(chain).merged(outcome)
-        self._unsettled.setdefault(chain, deque()).append((job, state))
+        self._unsettled.setdefault(chain, deque()).append((job, outcome, state))
+
+    def forget_closed_feeds(self) -> None:
+        """Their output may have been dropped, so their positions must not count as finished."""
+        for chain, queue in list(self._unsettled.items()):
+            kept = [entry for entry in queue if not entry[0].origin.closed]
+            if len(kept) < len(queue):
+                del self._unsettled[chain]
+                for job, outcome, _ in kept:
+                    self._queue(chain, job, outcome)
+                if kept:
+                    self._settle(chain)
 
     def takes_over(self, job: Any) -> bool:
         """The job's output is safe. Says whether finishing it is now this object's task."""
-        if job.position is None:
+        if job.position is None or job.origin.closed:
             return False
-        chain = job.position[0]
+        self._settle(job.position[0])
+        return True
+
+    def _settle(self, chain: Hashable) -> None:
         queue = self._unsettled[chain]
         while queue and not queue[0][0].holds:
             settled: Any
-            settled, state = queue.popleft()
+            settled, _, state = queue.popleft()
             self.learn(chain, state)
             if self.topic is None:
                 settled.origin.finish(settled)
@@ -113,7 +131,6 @@ class Causality:
                 self.topic.publish(self._stage.agent, chain, settled)
         if not queue:
             del self._unsettled[chain]
-        return True
 
     def learn(self, chain: Hashable, state: ChainState) -> None:
         """Take in a chain's state, from this worker or another."""

@@ -176,7 +176,7 @@ class Copy:
 
     def _unwatch(self) -> None:
         watched, self._watches = self._watches, []
-        for job, watches in watched:
+        for job, watches in reversed(watched):  # tracing contexts nest
             origin: Any = job.origin
             self.stage.observers.record_ended(self.stream, job(), origin.first_reader, watches)
 
@@ -274,7 +274,9 @@ class Copy:
                 if self.interrupted and not stage.stopping:
                     self._give_back(None)  # it caught the cancellation and left its loop
                     continue
-                if not stage.stopping:
+                if stage.runtime.ending:
+                    self._leave_unfinished()
+                elif not stage.stopping:
                     self._surrender("an agent returned", None)
                 return
 
@@ -323,10 +325,13 @@ class Copy:
         await asyncio.sleep(0.05 * 2**self._false_starts)
         return True
 
+    def _leave_unfinished(self) -> None:
+        """The jobs in hand keep their lanes for good."""
+        self._end_turn(still_running(self.calls), lambda refusal: None)
+
     def _surrender(self, cause: str, error: BaseException | None) -> None:
-        """The jobs in hand keep their lanes and stay unfinished."""
         jobs = self.jobs
-        self.receipt = self.batch = None
+        self._leave_unfinished()
         if jobs:
             self.stage.failures.surrender(cause, jobs[0], error)
         else:

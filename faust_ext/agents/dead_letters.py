@@ -13,7 +13,7 @@ def dead_letter_headers(job: Job, agent: str) -> list[tuple[str, bytes | None]]:
         "topic": job.origin.topic,
         "partition": job.origin.partition,
         "offset": job.record.offset,
-        "timestamp": job.record.timestamp,
+        "timestamp": -1 if job.record.timestamp is None else job.record.timestamp,
         "agent": agent,
         "error": job.trouble.error,
         "attempts": job.trouble.attempts,

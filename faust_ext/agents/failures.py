@@ -20,6 +20,7 @@ from faust_ext.ordering.chains import BrokenChain
 from faust_ext.ordering.job import Job, Trouble
 from faust_ext.ordering.retry import Backoffs
 from faust_ext.text import describe_error
+from faust_ext.transport.dropped import OutputDropped
 
 if TYPE_CHECKING:
     from faust_ext.agents.feed import Feed
@@ -206,5 +207,8 @@ class _DeadLetterWrite:
         assert trouble is not None
         failures.dead_letters_in_flight -= 1
         failures._disposals = max(0, failures._disposals - 1)
+        if isinstance(error, OutputDropped):
+            self._stage.drop(self._job)
+            return
         trouble.error = f"its dead letter was refused: {describe_error(error)}"
         failures._park(self._job, error)

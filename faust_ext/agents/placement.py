@@ -71,6 +71,8 @@ class Placement:
             if job.value is not None and not all(map(_is_plain, self.lanes_of(job))):
                 # The body gets a value of its own, so that it cannot change a lane's name.
                 job.value = UNDECODED
+            else:
+                job.size *= 2  # the decoded value waits in memory beside the bytes
         except Exception as error:
             job.trouble = Trouble(unplaced=error, undecoded=job.value is UNDECODED)
             if job.value is UNDECODED and self.needs_graph:

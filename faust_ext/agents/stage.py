@@ -132,6 +132,7 @@ class Stage:
             self.lanes.ready.extend(feed.tombstones.detained())
             feed.tombstones = None
         if self.causality is not None:
+            self.causality.forget_closed_feeds()
             for job in feed.ledger.pending.values():
                 self.causality.stop_waiting(job)
         self._unpause()

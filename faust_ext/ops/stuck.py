@@ -62,6 +62,7 @@ def _row(stage: Stage, state: str, job: Any, since: float | None) -> dict[str, A
     own_keys = lane_names(job) if stage.options.key or stage.options.keys else []
     paused = [key for key in (*own_keys, job.key) if key in stage.runtime.controls.paused]
     trouble, timestamp = job.trouble, job.record.timestamp
+    age = max(0, time.time() - timestamp / 1000) if timestamp and timestamp > 0 else None
     if since is None and trouble and trouble.attempts:
         since = trouble.since
     waits_for = None
@@ -79,5 +80,5 @@ def _row(stage: Stage, state: str, job: Any, since: float | None) -> dict[str, A
         "error": trouble.error or None if trouble else None,
         "waits_for": waits_for,
         "seconds": None if since is None else round(time.monotonic() - since, 1),
-        "record_age": round(max(0, time.time() - timestamp / 1000), 1) if timestamp else None,
+        "record_age": None if age is None else round(age, 1),
     }

@@ -60,7 +60,8 @@ class StallCheck:
         if fault := self._endless_call(awake):
             return fault
         untimed = [busy for busy in self.busy if not busy.timed]
-        if not flowing or any(sink.full or sink.trouble() for sink in runtime.sinks.sinks):
+        sink_waits = any(sink.full or sink.trouble() for sink in runtime.sinks.sinks)
+        if not flowing or sink_waits or runtime.output_troubles:
             return None
         self._running_for = self._running_for + elapsed if untimed else 0.0
         self._failing_for = self._failing_for + elapsed if failing >= conf.ext_stall_keys else 0.0
