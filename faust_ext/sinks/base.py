@@ -21,6 +21,8 @@ class BufferedSink(ABC):
     name: str
     #: While true, callers await ``wait_for_room`` before they ``offer``.
     full: bool = False
+    #: Seconds that a value may wait on purpose. Health allows for them.
+    linger: float = 0.0
 
     @abstractmethod
     def attach(self, host: "SinkHost") -> None:

@@ -88,6 +88,7 @@ class FirehoseSink(BufferedSink):
             refusal_timeout=refusal_timeout,
         )
         self.name = self.stream_name = stream_name
+        self.linger = self._options.linger
         self.full = False
         self._encode = make_encoder(serializer, self._options.delimiter)
         self._counters: dict[str, float] = dict.fromkeys(COUNTERS, 0)
