@@ -17,6 +17,7 @@ from faust_ext.faults import Fault
 from faust_ext.ordering.job import Job
 from faust_ext.runtime import Runtime
 from faust_ext.scope import Receipt, current_scope
+from faust_ext.transport.dropped import OutputDropped
 from faust_ext.transport.echoes import Echoes, has_echoes
 from faust_ext.transport.outbox import Headers, Outbox
 
@@ -48,9 +49,21 @@ class _Write:
             self.receipt.release()
 
     def refused(self, error: BaseException) -> None:
+        if isinstance(error, OutputDropped):
+            self._dropped()
+            return
         # The table in memory is now ahead of its changelog, which only recovery can mend.
         topic = self.table.changelog_topic_name
         self.runtime.fail(Fault(f"Kafka refused a write to the changelog {topic}", error))
+
+    def _dropped(self) -> None:
+        """No fault: the write is taken out of the store again before the next recovery."""
+        if self.on_offset is not None:
+            self.on_offset(-1)
+        if self.future is not None:
+            self.future.cancel()
+        if self.receipt is not None:
+            self.receipt.release()
 
 
 class ChangelogWriter:

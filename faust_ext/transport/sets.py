@@ -7,6 +7,7 @@ is saved once Kafka has all its changes. The saved offset never passes a change 
 Reading a change again is harmless, since a member's last change decides.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -35,7 +36,7 @@ def _hashable(value: Any) -> Any:
 
 @dataclass(eq=False)
 class _Partition:
-    #: The last changelog offset that the sets in memory include.
+    #: The changelog offset of the change that was made or read last.
     newest: int = -1
     #: The keys that it has a set for.
     keys: set[Hashable] = field(default_factory=set)
@@ -59,7 +60,7 @@ class SetStore:
         sets.persisted_offset = self._persisted_offset
         sets.on_rebalance = self._on_rebalance
         sets.set_persisted_offset = lambda tp, offset: None
-        sets.sync_from_storage = lambda: None
+        sets.sync_from_storage = self._save_all  # called when recovery has ended
 
     def keys_in(self, number: int) -> list[Hashable]:
         return list(self._open(number).keys)
@@ -134,7 +135,8 @@ class SetStore:
     def _apply(
         self, batch: Iterable[Any], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
     ) -> None:
-        actives = self._table.app.tables.recovery.active_tps
+        app = self._table.app
+        running = app.tables.recovery.active_tps if app.consumer.ownership.flowing else ()
         changed: dict[int, set[Hashable]] = {}
         for event in batch:
             message = event.message
@@ -142,15 +144,20 @@ class SetStore:
             operation, key = event.key
             key, change = _hashable(to_key(key)), _hashable(to_value(event.value))
             own = message.offset <= partition.newest or key in partition.unanswered
-            if own and message.tp in actives:
+            if own and message.tp in running:
                 continue  # read back, it would undo this worker's newer changes for a while
             self._sets[key].apply_changelog_event(operation, change)
             partition.keys.add(key)
-            partition.newest = max(partition.newest, message.offset)
+            partition.newest = message.offset
             partition.unsaved.setdefault(key, message.offset)
             changed.setdefault(message.partition, set()).add(key)
         for number, keys in changed.items():
             self._save(number, keys)
+
+    def _save_all(self) -> None:
+        for number, partition in self._partitions.items():
+            if partition.unsaved:
+                self._save(number, partition.unsaved)
 
     def _save(self, number: int, keys: Iterable[Hashable]) -> None:
         partition, disk = self._partitions[number], self._disk
@@ -165,7 +172,8 @@ class SetStore:
                     if key in holder.keys:
                         disk._db_for_partition(other).put(name, members)
         if disk is not None:
-            offset = next(iter(partition.unsaved.values()), partition.newest + 1) - 1
+            first_unsaved = next(iter(partition.unsaved.values()), math.inf)
+            offset = max(-1, min(first_unsaved - 1, partition.newest))
             disk.set_persisted_offset(TP(self._table.changelog_topic_name, number), offset)
 
 

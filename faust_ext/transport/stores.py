@@ -18,8 +18,6 @@ def logs_steps(table: Any) -> bool:
 
 def apply_only_last_values(table: Any) -> None:
     """The memory store drops a key that one batch deletes and then sets to 0 or the like."""
-    if logs_steps(table):
-        return
     stock = table.apply_changelog_batch
 
     def apply(events: Iterable[Any]) -> None:

@@ -227,7 +227,8 @@ class Windows:
         if hash((number, name)) in self._closed or self._closed_by_faust(partition, end, window):
             return True
         try:
-            await table.on_window_close(window.key, value)
+            with self._runtime.waits.on(f"on_window_close of the table {table.name!r}"):
+                await table.on_window_close(window.key, value)
         except Exception as error:
             self._failure = self._failure or error
             if self._runtime.is_fatal(error):

@@ -1,7 +1,8 @@
-"""What RocksDB holds after a restart is what the changelog holds."""
+"""What a store holds after a restart or a move is what the changelog holds."""
 
 import json
 
+import pytest
 from confluent_kafka.admin import ConfigResource
 from rocksdict import Options, Rdict
 
@@ -85,3 +86,34 @@ def test_stores_that_faust_filled_get_back_what_they_lack(kafka, workers, tmp_pa
     runs.run(tmp_path / "here", ("add", 1), ("add", 2), STOCK=1)
     assert runs.worker.stop() == 0
     runs.check(runs.run(tmp_path / "here"), [1, 2], 2)
+
+
+@pytest.mark.parametrize("store", ["memory://", "rocksdb://"])
+def test_a_plain_agents_sets_follow_a_partition_that_leaves_and_comes_back(kafka, workers, store):
+    app = (
+        HEAD
+        + """
+members = app.SetTable("members", partitions=2)
+
+@app.agent(app.topic(TOPIC, key_type=str))
+async def join(stream):
+    async for key, n in stream.items():
+        members[key].add(n)
+        members[key].discard(n - 2)
+        note("members", n=n, members=sorted(members[key]))
+"""
+    )
+    topic = kafka.create_topic(partitions=2)
+    options = {"topic": topic, "settings": ROCKSDB | {"store": store}}
+
+    def send(n):
+        kafka.produce(topic, [("a", n, 0), ("b", n, 1)])
+        workers.wait_committed(topic)
+        return workers.events("members", n=n)
+
+    workers.start(app, **options)
+    send(0)
+    second = workers.start(app, **options).wait_ready()
+    assert len({event["pid"] for event in send(1) + send(2)}) == 2
+    assert second.stop() == 0
+    assert [event["members"] for event in send(3)] == [[2, 3]] * 2
