@@ -25,6 +25,7 @@ from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.sinks.base import BufferedSink
 from faust_ext.transport.agent_base import AgentBase
+from faust_ext.transport.ignored_settings import warn_of_ignored_hooks
 from faust_ext.transport.startup import ServiceGate
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class KeyParallelAgent(AgentBase):
         self.options = options
         self._progress = progress
         self._services = services
+        self._output = Output(self, self.sinks)
         #: In the order in which records pass through them. The last runs the body.
         self.stages: list[Stage] = []
         self._channel_tasks: list[asyncio.Task[None]] = []
@@ -80,6 +82,17 @@ class KeyParallelAgent(AgentBase):
     def _refuse(self, problem: str, remedy: str) -> None:
         raise ConfigurationError(f"The agent {self.name} {problem}. {remedy}.")
 
+    def add_sink(self, sink: Any) -> None:
+        super().add_sink(sink)
+        if self.started:
+            self._use_sinks()
+
+    def _use_sinks(self) -> None:
+        for sink in self.sinks:
+            if isinstance(sink, BufferedSink):
+                self.runtime.sinks.adopt(sink)
+        self._output.set_sinks(self.sinks)
+
     async def on_start(self) -> None:
         runtime, source = self.runtime, self.channel
         if not isinstance(source, TopicT):
@@ -87,15 +100,14 @@ class KeyParallelAgent(AgentBase):
         route = Route(self.app, self.name, source, in_test=self.in_test)
         last = Stage(runtime, self.name, self.name, source, self.options)
         self.stages = [last]
-        for sink in self.sinks:
-            if isinstance(sink, BufferedSink):
-                runtime.sinks.adopt(sink)
+        self._use_sinks()
+        warn_of_ignored_hooks(self.name, source)
 
         def body(copy: Copy) -> Any:
             self.become_current()
             return self.run_body(KeyedStream(self.app, route, copy))
 
-        last.start(body, Output(self, self.sinks).emit)
+        last.start(body, self._output.emit)
         await self._learn_route(route, last)
         if runtime.ending:
             await self._wait_for_the_end()
@@ -113,7 +125,7 @@ class KeyParallelAgent(AgentBase):
             if last.causality is not None and self._progress is not None:
                 last.causality.topic = self._progress()
                 last.causality.topic.agents[self.name] = last.causality
-            runtime.app.topics.agent_started()
+            runtime.app.topics.agent_started([t for stage in self.stages for t in stage.topics])
         else:
             self._read_channel(last)
         runtime.stages += self.stages

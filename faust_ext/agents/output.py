@@ -15,6 +15,9 @@ from faust_ext.transport.agent_base import AgentBase
 class Output:
     def __init__(self, agent: AgentBase, sinks: Sequence[Any]) -> None:
         self._agent = agent
+        self.set_sinks(sinks)
+
+    def set_sinks(self, sinks: Sequence[Any]) -> None:
         self._buffered = [sink for sink in sinks if isinstance(sink, BufferedSink)]
         self._others = [sink for sink in sinks if not isinstance(sink, BufferedSink)]
 

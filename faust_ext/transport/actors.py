@@ -67,9 +67,9 @@ class _Watch:
     async def execute_actor(self, body: Awaitable[None], actor: Any) -> None:
         if not self._has_run:
             self._has_run = True
-            if self._agent.get_topic_names():
+            if topics := self._agent.get_topic_names():
                 self._runtime.app.agents.update_topic_index()
-                self._runtime.app.topics.agent_started()
+                self._runtime.app.topics.agent_started(topics)
         slot = (self._agent.name, actor.index, frozenset(actor.active_partitions or ()))
         run = self._plain.begin_run(slot, actor)
         current_scope.set(run)

@@ -18,11 +18,23 @@ def _differs_from(other: str) -> Callable[[Any, str], bool]:
     return lambda conf, name: getattr(conf, name) != getattr(conf, other)
 
 
-def _overrides(stock: type, *methods: str) -> Callable[[Any, str], bool]:
-    return lambda conf, name: any(
-        getattr(getattr(conf, name), method, None) is not getattr(stock, method)
-        for method in methods
-    )
+#: What Faust calls to deliver a record, and an ``@ext.agent`` does not.
+_UNCALLED = {
+    "Topic": (
+        *("put", "decode", "_compile_decode"),
+        *("on_decode_error", "on_key_decode_error", "on_value_decode_error"),
+    ),
+    "Schema": ("decode", "compile"),
+}
+
+
+def _overrides_uncalled(name: str, kind: type) -> bool:
+    stock = getattr(faust, name)
+    return any(getattr(kind, each, None) is not getattr(stock, each) for each in _UNCALLED[name])
+
+
+def _class_overrides_uncalled(conf: Any, name: str) -> bool:
+    return _overrides_uncalled(name, getattr(conf, name))
 
 
 class Ignored(NamedTuple):
@@ -35,7 +47,6 @@ class Ignored(NamedTuple):
 
 _NEGOTIATED = "does not choose the protocol: aiokafka agrees on a version with each broker"
 _HEALTH = "has no effect: health names {} after ext_slow_record_timeout"
-_DECODE_HOOKS = ("on_decode_error", "on_key_decode_error", "on_value_decode_error")
 
 IGNORED = {
     "broker_producer": Ignored(
@@ -82,13 +93,13 @@ IGNORED = {
         "is used, but an @ext.agent does not call its put(), decode() or on_*decode_error(). "
         "Decode in a Schema's loads_key() and loads_value(), and use on_failure=",
         only_ext_agents=True,
-        is_set=_overrides(faust.Topic, "put", "decode", "_compile_decode", *_DECODE_HOOKS),
+        is_set=_class_overrides_uncalled,
     ),
     "Schema": Ignored(
         "is used, but an @ext.agent does not call its decode() or compile(). Override "
         "loads_key() and loads_value()",
         only_ext_agents=True,
-        is_set=_overrides(faust.Schema, "decode", "compile"),
+        is_set=_class_overrides_uncalled,
     ),
 }
 
@@ -97,3 +108,11 @@ def warn_of_ignored_settings(conf: Any, *, has_ext_agents: bool) -> None:
     for name, ignored in IGNORED.items():
         if (has_ext_agents or not ignored.only_ext_agents) and ignored.is_set(conf, name):
             log.warning("The setting %s %s.", name, ignored.why)
+
+
+def warn_of_ignored_hooks(agent: str, source: Any) -> None:
+    """The same for a ``Topic`` or ``Schema`` class that one topic has, and no setting names."""
+    if isinstance(source, faust.Topic):
+        for name, kind in (("Topic", type(source)), ("Schema", type(source.schema))):
+            if kind is not getattr(source.app.conf, name) and _overrides_uncalled(name, kind):
+                log.warning("The %s of %s %s.", kind.__name__, agent, IGNORED[name].why)

@@ -8,7 +8,7 @@ around an app that has stopped.
 import asyncio
 import logging
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,7 @@ import faust
 
 from faust_ext.runtime import Runtime
 from faust_ext.scope import current_scope
+from faust_ext.transport.app_parts import serves_faust_pages
 from faust_ext.transport.plain import OutsideAgents
 from faust_ext.transport.wiring import started_consumer
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 #: The app whose stop the running code is a part of.
 _stopping: ContextVar[object] = ContextVar("faust_ext_stopping_app", default=None)
+#: The app whose web server the running code belongs to.
+_serving: ContextVar[object] = ContextVar("faust_ext_serving_app", default=None)
 
 
 class AppStopper:
@@ -34,19 +37,44 @@ class AppStopper:
         self._stock_stop = app.stop
 
     def install(self) -> None:
-        self._app.stop = self.stop
+        app = self._app
+        app.stop = self.stop
+        app.restart = self._marked(_stopping, app.restart)  # its stop must not end the worker
+        on_first_start = app.on_first_start
+
+        async def mark_web_server() -> None:
+            await on_first_start()
+            if serves_faust_pages(app) and not app.client_only:
+                # The tasks that answer requests inherit the context in which the server started.
+                app.web.start = self._marked(_serving, app.web.start)
+
+        app.on_first_start = mark_web_server
+
+    def _marked(
+        self, variable: ContextVar[object], method: Callable[[], Awaitable[None]]
+    ) -> Callable[[], Awaitable[None]]:
+        async def call() -> None:
+            token = variable.set(self._app)
+            try:
+                await method()
+            finally:
+                variable.reset(token)
+
+        return call
 
     async def stop(self) -> None:
-        """In an agent it returns at once, since the drain waits for that agent's record."""
+        """In an agent or a web view it returns at once, since the stop waits for those."""
         if _stopping.get() is self._app:
             await self._stock_stop()  # the worker's own call, or a service's as it stops
             return
         worker = self._worker()
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._stop(worker), name="faust_ext: the app's stop")
-        if isinstance(current_scope.get(), OutsideAgents | None):
+        in_agent = not isinstance(current_scope.get(), OutsideAgents | None)
+        if not in_agent and _serving.get() is not self._app:
             await asyncio.shield(self._task)
             return
+        # Or the agent could take more records before that task has had its first turn.
         self._runtime.ending = True
         if (consumer := started_consumer(self._app)) is not None:
             consumer.ownership.halt()

@@ -16,7 +16,7 @@ from faust_ext.transport.heartbeats import rejoin
 from faust_ext.transport.plain import PlainWork
 from faust_ext.transport.producer import Producer
 
-#: Agents that start within this time of each other cause one rebalance between them.
+#: Topics that are added within this time of each other cause one rebalance between them.
 _GATHER_SECONDS = 0.5
 
 
@@ -32,12 +32,17 @@ class Conductor(FaustConductor):
         #: None until the first subscription, which takes in everything that there is by then.
         self._subscribed: set[str] | None = None
         self._changed = asyncio.Event()
-        self._has_new_agent = False
 
-    def agent_started(self) -> None:
-        if self._subscribed is not None:
-            self._has_new_agent = True
-            self._changed.set()
+    def agent_started(self, topics: Iterable[str]) -> None:
+        if self._subscribed is None:
+            return
+        self._changed.set()
+        consumer = started_consumer(self.app)
+        if consumer and consumer.ownership.membership and not self._subscribed.isdisjoint(topics):
+            # Partitions get their readers at an assignment. Until then the other agents must not
+            # move on, or the new one would miss what is sent from now on.
+            consumer.ownership.halt()
+            rejoin(consumer._thread)
 
     def add(self, topic: Any) -> None:
         if self.app.client_only:
@@ -58,12 +63,9 @@ class Conductor(FaustConductor):
             if app.rebalancing or app.transport.runtime.ending:
                 continue
             self._changed.clear()
-            has_new_agent, self._has_new_agent = self._has_new_agent, False
             before = self._subscribed
             if (topics := await self._update_indices()) != before:
                 await app.consumer.subscribe(topics)
-            elif has_new_agent:
-                rejoin(app.consumer._thread)  # partitions get their readers at an assignment
 
     async def _update_indices(self) -> Iterable[str]:
         self._subscribed = self._subscribed or set()

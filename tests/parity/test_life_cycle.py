@@ -128,10 +128,7 @@ async def add_agents():
     ]:
         await until_flag(name)
         await define(app.topic(topic), name=name)(reader(name)).start()
-
-@app.on_rebalance_complete.connect
-async def rebalanced(app, **kwargs):
-    note("rebalanced")
+        await app.topic(TOPIC).send(key="key", value=f"after {name}")
 """
 
 
@@ -140,18 +137,12 @@ def test_agents_that_start_while_the_worker_runs_read_and_are_watched(kafka, wor
     worker = workers.start(HEAD + LATE_AGENTS, topic=topic, env={"OTHER": other})
     workers.wait_committed(topic)
 
-    def add(name):
-        before = len(workers.events("rebalanced"))
-        workers.set_flag(name)
-        workers.wait_events("rebalanced", before + 1, timeout=30)
-        kafka.produce(topic, [("key", f"after {name}")])
-
-    add("old topic")
-    workers.wait_events("ran", agent="old topic", value="after old topic")
-    add("new topic")
-    workers.wait_committed(other)
+    workers.set_flag("old topic")
+    workers.wait_events("ran", agent="old topic", value="after old topic", timeout=30)
+    workers.set_flag("new topic")
+    workers.wait_committed(other, timeout=30)
     assert [each["value"] for each in workers.events("ran", agent="new topic")] == [0, 1, 2]
-    add("late plain")
+    workers.set_flag("late plain")
     workers.wait_events("ran", agent="late plain", value="after late plain")
     workers.wait_committed(topic)
     assert len(workers.events("ran", agent="early")) == 5
@@ -169,7 +160,7 @@ reached = asyncio.Event()
 async def work(stream):
     async for value in stream:
         if value == 2:
-            if WHO == "task":
+            if WHO in ("task", "view"):
                 reached.set()
                 while not app.should_stop:
                     await asyncio.sleep(0.01)
@@ -182,7 +173,15 @@ async def work(stream):
 @app.task
 async def stopper():
     await reached.wait()
+    if WHO == "view":
+        await app.http_client.get(f"http://127.0.0.1:{app.conf.web_port}/stop")
+    else:
+        await app.stop()
+
+@app.page("/stop")
+async def stop_page(web, request):
     await app.stop()
+    return web.text("stopped")
 
 @app.on_before_shutdown.connect
 async def stops_again(app, **kwargs):
@@ -191,11 +190,13 @@ async def stops_again(app, **kwargs):
 """
 
 
-@pytest.mark.parametrize("who", ["body", "returns", "plain", "task"])
+@pytest.mark.parametrize("who", ["body", "returns", "plain", "task", "view"])
 def test_stopping_the_app_from_inside_drains_the_worker_and_exits_cleanly(kafka, workers, who):
     topic = numbered(kafka, 6)
     settings = {"ext_drain_timeout": 60, "broker_commit_interval": 60}
-    worker = workers.start(HEAD + STOPS, topic=topic, env={"WHO": who}, settings=settings)
+    worker = workers.start(
+        HEAD + STOPS, topic=topic, env={"WHO": who}, settings=settings, web=who == "view"
+    )
     assert worker.wait(45) == 0
     done = 2 if who == "returns" else 3
     assert [each["value"] for each in workers.events("ran")] == list(range(done))

@@ -161,3 +161,17 @@ async def test_a_reply_header_that_names_no_topic_is_passed_over():
         for name in (b"\xff", b"a b", b"..", None):
             await agent.put(1, headers={"Faust-Ag-ReplyTo": name})
         assert len(agent.results) == 4
+
+
+@pytest.mark.asyncio
+async def test_a_sink_that_is_added_to_a_running_agent_gets_its_values():
+    async def body(s):
+        async for value in s:
+            yield value
+
+    sunk = []
+    async with agent_of(body).test_context() as agent:
+        await agent.put(1)
+        agent.add_sink(sunk.append)
+        await agent.put(2)
+    assert sunk == [2]

@@ -96,3 +96,19 @@ def test_start_up_is_silent_when_nothing_is_ignored(caplog, tmp_path, settings):
 def test_a_setting_that_cannot_be_honoured_is_refused(name):
     with pytest.raises(faust_ext.ConfigurationError, match=name):
         faust_ext.install(faust.App("settings", **{name: REFUSED[name]}))
+
+
+def test_start_up_warns_of_one_topics_schema_whose_hook_is_ignored(kafka, workers):
+    app = """
+    import faust
+    from tests.support.app import TOPIC, faust_ext, make_app
+    class Compiled(faust.Schema):
+        def compile(self, app, **kwargs):
+            return super().compile(app, **kwargs)
+    app = make_app()
+    @faust_ext.install(app).agent(app.topic(TOPIC, schema=Compiled()), name="work")
+    async def work(stream):
+        async for _ in stream:
+            pass
+    """
+    workers.start(app, topic=kafka.create_topic()).wait_log("The Compiled of work is used, but")
