@@ -36,6 +36,9 @@ EXIT_CODE = 70
 
 # The parts of the time limit by which each step must be over.
 _RECORDS_END, _COMMIT_END, _LEAVE_END, _LOG_END, _CALLBACK_END = 1 / 3, 0.5, 0.7, 0.8, 0.9
+_FLUSH_END = 0.95
+#: A worker that leaves last does all else within this part of those.
+_BEFORE_LEAVING = 0.8
 #: How long a thread or loop that works takes to respond, at the very most.
 _RESPONSE_SECONDS = 2.0
 #: Twice this is less than the second by which the last-resort timer is late.
@@ -72,6 +75,8 @@ class Surrender:
         self._consumer = started_consumer(runtime.app)
         self._taken = threading.Lock()
         self._left = False
+        #: A thread cannot be stopped, and must not write once the next owner has begun.
+        self._leaves_last = False
         #: Never set if the process exits.
         self.over = threading.Event()
 
@@ -103,13 +108,15 @@ class Surrender:
                 with contextlib.suppress(Exception):
                     self._drain(consumer)
                 consumer.group.fenced = True
-                self._leave(consumer)
-            say(logging.CRITICAL, self._account, self._time_left(_LOG_END))
+                self._leaves_last = self._exit_process and consumer.drain.executors_busy
+                if not self._leaves_last:
+                    self._leave(consumer, _LEAVE_END)
+            say(logging.CRITICAL, self._account, self._time_for(_LOG_END))
             if self._callback is not None:
-                _within(self._time_left(_CALLBACK_END), self._call_back)
+                _within(self._time_for(_CALLBACK_END), self._call_back)
         finally:
             if self._exit_process:
-                end_process(EXIT_CODE, self._time_left(0.95))
+                end_process(EXIT_CODE, self._time_for(_FLUSH_END), self._leave_if_last)
             self.over.set()
             with contextlib.suppress(RuntimeError):  # the loop is closed
                 self._loop.call_soon_threadsafe(self._stop_app)
@@ -117,18 +124,26 @@ class Surrender:
     def _time_left(self, part: float) -> float:
         return max(0.0, self._began + part * self._seconds - time.monotonic())
 
+    def _time_for(self, part: float) -> float:
+        """For the steps that may come before the leaving or after it."""
+        return self._time_left(part * _BEFORE_LEAVING if self._leaves_last else part)
+
     def _drain(self, consumer: Consumer) -> None:
         if self._patience is Patience.NONE or consumer_loop(consumer) is None:
             return
         seconds = min(self._runtime.app.conf.ext_drain_timeout, self._time_left(_RECORDS_END))
-        drain = consumer.drain.run(seconds if self._patience is Patience.DRAIN else 0)
+        drain = consumer.drain.finish_and_commit(seconds if self._patience is Patience.DRAIN else 0)
         asyncio.run_coroutine_threadsafe(drain, self._loop).result(self._time_left(_COMMIT_END))
 
-    def _leave(self, consumer: Consumer) -> None:
+    def _leave_if_last(self) -> None:
+        if self._leaves_last and self._consumer is not None:
+            self._leave(self._consumer, 1.0)
+
+    def _leave(self, consumer: Consumer, by: float) -> None:
         group, app = consumer.group, self._runtime.app
         with contextlib.suppress(Exception, concurrent.futures.CancelledError):
             if consumer_loop(consumer) is not None:
-                seconds = min(_RESPONSE_SECONDS, self._time_left(_LEAVE_END) / 2)
+                seconds = min(_RESPONSE_SECONDS, self._time_left(by) / 2)
                 self._left = group.leave(even_if_static=True).result(seconds)
 
         def leave_afresh() -> None:
@@ -136,7 +151,7 @@ class Surrender:
                 self._left = asyncio.run(leave_by_new_connection(app, group.member))
 
         if not self._left:
-            _within(self._time_left(_LEAVE_END), leave_afresh)
+            _within(self._time_left(by), leave_afresh)
 
     def _account(self) -> str:
         fault = self._fault
@@ -147,6 +162,11 @@ class Surrender:
             sentences.append(f"Agent {printable(where)}.")
         if self._left:
             sentences.append("The worker has left its group; unfinished records will run again.")
+        elif self._leaves_last:
+            sentences.append(
+                "The worker leaves its group as it exits, because a record's thread is still "
+                "running."
+            )
         elif self._consumer is not None:
             sentences.append(
                 "The broker did not confirm that the worker left its group, so its partitions "
@@ -174,7 +194,7 @@ class Surrender:
         responded = threading.Event()
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(responded.set)
-        return responded.wait(min(_RESPONSE_SECONDS, self._time_left(_CALLBACK_END) / 2))
+        return responded.wait(min(_RESPONSE_SECONDS, self._time_for(_CALLBACK_END) / 2))
 
     def _stop_app(self) -> None:
         if self._consumer is not None:
@@ -189,11 +209,14 @@ def say(level: int, compose: Callable[[], str], seconds: float) -> None:
         _within(seconds / 2, lambda: os.write(2, f"{compose()}\n".encode(errors="replace")))
 
 
-def end_process(code: int, seconds: float) -> NoReturn:
+def end_process(
+    code: int, seconds: float, last_step: Callable[[], None] = lambda: None
+) -> NoReturn:
     """``sys.exit`` would wait for threads and executors. Its children end with it."""
     try:
         _within(min(seconds, _RESPONSE_SECONDS), _flush)
         _within(2 * _CHILDREN_SECONDS, lambda: end_children(_CHILDREN_SECONDS))
+        last_step()
     finally:
         os._exit(code)
 
