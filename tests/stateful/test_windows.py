@@ -9,6 +9,7 @@ from confluent_kafka import Producer
 
 from tests.e2e.apps import REPORT, wait_reason
 from tests.stateful.rig import HEAD, changelog
+from tests.support.client import unique
 
 QUICK = {"stream_recovery_delay": 0, "table_cleanup_interval": 0.2}
 KEYS = [f"key{n}" for n in range(40)]
@@ -28,12 +29,17 @@ def windowed(name, closed=None):
 
 
 def produce_at(kafka, topic, records):
-    """Each record is a key, a value and a time, and goes to the partition that its key ends in."""
-    producer = Producer({"bootstrap.servers": kafka.address})
+    """Each record is a key, a value and a time, and goes to the partition that its key ends in.
+
+    They go in a transaction, so that a backlog ends in an offset that is no record.
+    """
+    producer = Producer({"bootstrap.servers": kafka.address, "transactional.id": unique("test")})
+    producer.init_transactions(30)
+    producer.begin_transaction()
     for key, value, seconds in records:
         place = {"partition": int(key[-1]) % 4, "timestamp": int(seconds * 1000)}
         producer.produce(topic, json.dumps(value), key, **place)
-    assert producer.flush(30) == 0
+    producer.commit_transaction(30)
 
 
 def long_ago():
@@ -99,7 +105,7 @@ def test_recovered_windows_close_once_and_after_their_backlog(kafka, workers, tm
     app = (
         CLOSING
         + """
-windowed("counts").tumbling(10, expires=10)
+counts = windowed("counts").tumbling(10, expires=10)
 seen = app.SetTable("seen", partitions=4, on_window_close=lambda key, members:
     noting("seen")(key, len(members))).tumbling(10, expires=10)
 
@@ -107,9 +113,7 @@ seen = app.SetTable("seen", partitions=4, on_window_close=lambda key, members:
 async def count(stream):
     async for key, n in stream.items():
         await asyncio.sleep(0.5)  # time enough to close it too early
-        app.tables["counts"]._apply_window_op(
-            int.__add__, key, 1, faust.current_event().message.timestamp
-        )
+        counts[key] += 1
         seen[key].add(n)
 """
     )
@@ -124,8 +128,9 @@ async def count(stream):
     produce_at(kafka, topic, [("key0", 2, start + 2)])
     second = workers.start(app, settings=settings, **options)
     workers.wait_events("closed", 80)
-    for table, written in (("counts", 41), ("seen", 41)):
-        workers.wait_until(lambda: len(kafka.read(changelog(workers, table))) >= written + 4)  # noqa: B023
+    logs = [changelog(workers, table) for table in ("counts", "seen")]
+    # Each partition's changelog also gets a record that says how far its windows are closed.
+    workers.wait_until(lambda: all(len(kafka.read(log)) >= 41 + 4 for log in logs))
     assert second.stop() == 0
 
     produce_at(kafka, topic, [(f"last{n}", 1, start + 11) for n in range(4)])
