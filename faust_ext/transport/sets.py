@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from faust.models import maybe_model
+from faust.stores import memory
 from faust.streams import current_event
 from faust.tables.sets import OPERATION_UPDATE
 from faust.types import TP
@@ -22,11 +23,16 @@ from faust.types import TP
 from faust_ext.transport.stores import distrust_old_offset, is_rocksdb
 
 
-def mend_set_table(table: Any) -> None:
+def mend_set_table(table: Any) -> bool:
+    """Whether it could. Any other store than Faust's memory and RocksDB ones is left alone."""
     # Faust compacts a windowed set's changelog, which would keep one addition for each set.
     if table.window is not None:
         table.changelog_topic.compacting = False
+    storage = getattr(table.data, "storage", None)
+    if not (isinstance(storage, memory.Store) or is_rocksdb(storage)):
+        return False
     table._ext_sets = SetStore(table)
+    return True
 
 
 def _hashable(value: Any) -> Any:

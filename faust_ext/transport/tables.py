@@ -16,12 +16,12 @@ def mend_tables(runtime: Runtime) -> None:
     for table in app.tables.values():
         if hasattr(table, "_ext_windows"):
             continue
+        expires = table.window is not None and table.window.expires
         if logs_steps(table):
-            mend_set_table(table)
+            expires = mend_set_table(table) and expires
         else:
             apply_only_last_values(table)
             store_by_partitioner(table)
-        expires = table.window is not None and table.window.expires
         table._ext_windows = Windows(runtime, table) if expires else None
 
 

@@ -16,7 +16,6 @@ APP = (
 if os.environ.get("STOCK"):
     import faust_ext.transport.tables as mending
     mending.mend_set_table = mending.store_by_partitioner = lambda table: None
-    mending.Windows = lambda runtime, table: None
 
 plain = app.SetTable("plain", partitions=2)
 shared = app.SetGlobalTable("shared", partitions=2, is_global=True, recovery_buffer_size=1)
