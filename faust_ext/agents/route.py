@@ -46,6 +46,8 @@ class Route:
         #: Set once the hops are known, before the worker subscribes to their topics.
         self.settled = asyncio.Event()
         self.numbers = itertools.count()
+        #: What a body has added to ``events_total`` by setting it.
+        self.count_correction = 0
 
     def source_after(self, hops: int) -> Any:
         return self.hops[hops - 1].target if hops else self._source

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 from faust.types import TopicT
 
 from faust_ext.agents.reading import Reading
+from faust_ext.agents.route import Route
 from faust_ext.errors import ConfigurationError
 from faust_ext.transport.stream_service import StreamService
 
@@ -27,6 +28,7 @@ class StreamBase:
     app: Any
     prefix: str
     _reading: Reading
+    _route: Route
 
     #: Faust gives these a value only for isolated partitions and joins, which are refused.
     active_partitions = join_strategy = outbox = None
@@ -108,7 +110,11 @@ class StreamBase:
     def events_total(self) -> int:
         """The records that the agent's body has been given here. Its copies share one count."""
         stage = self._reading.copy.stage
-        return stage.started - stage.unseen
+        return stage.started - stage.unseen + self._route.count_correction
+
+    @events_total.setter
+    def events_total(self, total: int) -> None:
+        self._route.count_correction += total - self.events_total
 
     @property
     def combined(self) -> list[object]:
@@ -120,8 +126,11 @@ class StreamBase:
 
     @enable_acks.setter
     def enable_acks(self, enabled: bool) -> None:
-        if not enabled:
-            self.noack()
+        copy = self._reading.copy
+        if not enabled and copy is copy.stage.copies[0]:
+            self.log.warning(
+                "enable_acks=False has no effect: a record is done when the loop asks for the next"
+            )
 
     async def __aenter__(self: Self) -> Self:
         return self
@@ -187,5 +196,5 @@ class StreamBase:
             'Read several topics with app.topic("a", "b"), or keep it a plain @app.agent.'
         )
 
-    __and__ = join = left_join = inner_join = outer_join = clone = __copy__ = combine
+    __and__ = join = left_join = inner_join = outer_join = clone = combine
     contribute_to_stream = remove_from_stream = combine

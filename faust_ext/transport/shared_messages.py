@@ -5,10 +5,17 @@ keeps on it there, such as a span, is there for all. Here each reader makes a me
 the later ones take over the attributes of the first.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from faust.types import TP
+from faust.types.tuples import Message
+
+if TYPE_CHECKING:
+    from faust_ext.transport.partition import Reader
 
 _FIRST_SWEEP = 64
 #: Those of ``Message``'s slots that sensors write to.
@@ -19,12 +26,12 @@ class SharedMessages:
     """The records of one partition that sensors have been told of."""
 
     def __init__(self) -> None:
-        self._messages: dict[int, Any] = {}
+        self._messages: dict[int, Message] = {}
         #: The offsets that the first reader has taken. It is the one to call ``on_message_out``.
         self._claimed: set[int] = set()
         self._sweep_at = _FIRST_SWEEP
 
-    def adopt(self, message: Any, *, first_reader: bool) -> bool:
+    def adopt(self, message: Message, *, first_reader: bool) -> bool:
         """Give it what sensors left on its twin. If there is none, they must be told of it."""
         offset = message.offset
         twin = self._messages.get(offset)
@@ -43,7 +50,7 @@ class SharedMessages:
                 vars(message).setdefault(name, value)
         return True
 
-    def sweep(self, readers: Any) -> None:
+    def sweep(self, readers: Iterable[Reader]) -> None:
         """Now and then, forget the records that every reader has finished."""
         if len(self._messages) < self._sweep_at:
             return

@@ -1,7 +1,6 @@
 """Every public name of Faust's Stream, Event and Message works or is refused."""
 
 import asyncio
-import copy
 import inspect
 import re
 from pathlib import Path
@@ -94,10 +93,8 @@ async def test_each_way_to_read_gives_its_shape_and_is_counted(read, expected):
             for name in sorted(REFUSED)
         ),
         lambda s: s & s,
-        lambda s: setattr(s, "enable_acks", False),
-        copy.copy,
     ],
-    ids=[*sorted(REFUSED), "and", "enable_acks", "copy"],
+    ids=[*sorted(REFUSED), "and"],
 )
 async def test_what_cannot_work_is_refused_at_start_up(use):
     async def body(s):
@@ -175,3 +172,16 @@ async def test_a_sink_that_is_added_to_a_running_agent_gets_its_values():
         agent.add_sink(sunk.append)
         await agent.put(2)
     assert sunk == [2]
+
+
+@pytest.mark.asyncio
+async def test_a_body_may_set_the_count_and_is_warned_that_acks_stay_on(caplog):
+    async def body(s):
+        s.events_total, s.enable_acks = 10, False
+        async for _ in s:
+            yield s.events_total
+
+    async with agent_of(body).test_context() as agent:
+        await agent.put(1)
+        assert agent.results == {0: 11}
+    assert "enable_acks=False has no effect" in caplog.text
