@@ -85,9 +85,13 @@ def embedded(embedded_broker):
 
 
 @pytest.fixture
-def proxy(needs_kafka):
-    """A proxy that upsets Faust's replies from a new Apache Kafka. Its `client` is left alone."""
-    with proxied_kafka() as proxy, KafkaClient(proxy.address) as proxy.client:
+def proxy(request, needs_kafka):
+    """A proxy between Faust and a new Apache Kafka. Its `client` is left alone.
+
+    An indirect parameter gives the broker's settings.
+    """
+    settings = getattr(request, "param", None)
+    with proxied_kafka(settings) as proxy, KafkaClient(proxy.address) as proxy.client:
         yield proxy
 
 

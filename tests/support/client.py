@@ -14,7 +14,13 @@ from typing import NamedTuple
 import aiokafka
 from aiokafka.admin import AIOKafkaAdminClient
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+)
 
 from tests.support.wait import wait_until
 
@@ -75,9 +81,8 @@ class KafkaClient:
     def __init__(self, address, *, embedded=None):
         self.address = address
         self.embedded = embedded
-        self.faust_settings = (
-            embedded.faust_settings if embedded else {"broker": f"kafka://{address}"}
-        )
+        url = ";".join(f"kafka://{each}" for each in address.split(","))
+        self.faust_settings = embedded.faust_settings if embedded else {"broker": url}
         self._config = {"bootstrap.servers": address, "log_level": 2}
         self.admin = AdminClient(self._config)
         self._consumers = {}
@@ -93,15 +98,21 @@ class KafkaClient:
             self._consumers.popitem()[1].close()
         self.admin = None
 
-    def create_topic(self, prefix="topic", *, partitions=1, config=None, name=None):
-        """Create a topic, with a unique name unless given one, and return the name."""
+    def create_topic(self, prefix="topic", *, partitions=1, config=None, name=None, on=None):
+        """Create a topic, with a unique name unless given one, and return the name.
+
+        `on` has each partition's brokers, its leader first. By default the cluster chooses.
+        """
         name = name or unique(prefix)
         if self.embedded:
             assert not config, "the embedded broker has no topic settings: use `kafka`"
             self.embedded.create_topic(name, partitions=partitions)
             return name
         config = {setting: str(value) for setting, value in (config or {}).items()}
-        self.admin.create_topics([NewTopic(name, partitions, 1, config=config)])[name].result()
+        partitions = len(on) if on else partitions
+        placement = {"replica_assignment": on} if on else {}
+        topic = NewTopic(name, partitions, config=config, **placement)
+        self.admin.create_topics([topic])[name].result()
         wait_until(lambda: len(self.partitions(name)) == partitions, TIMEOUT, name, interval=0.02)
         return name
 
@@ -109,6 +120,19 @@ class KafkaClient:
         """The topic's partition numbers; none if it does not exist."""
         found = self._consumer().list_topics(topic, timeout=TIMEOUT).topics[topic]
         return sorted(found.partitions)
+
+    def replicas(self, topic):
+        """The brokers that hold its first partition."""
+        found = self._consumer().list_topics(topic, timeout=TIMEOUT).topics[topic]
+        return found.partitions[0].replicas
+
+    def configure(self, topic, settings):
+        entries = [
+            ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+            for name, value in settings.items()
+        ]
+        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([resource])[resource].result(TIMEOUT)
 
     def produce(self, topic, records, *, transaction=None, batch=None):
         """Send `(key, value[, partition[, headers]])` tuples; return Records in that order.

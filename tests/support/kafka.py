@@ -1,4 +1,4 @@
-"""One Apache Kafka broker on loopback, fetched with Maven.
+"""Apache Kafka on loopback, as one broker or as three, fetched with Maven.
 
 `python -m tests.support.kafka` keeps one running and prints the line that points tests at it.
 """
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -64,6 +65,16 @@ SETTINGS = {
     "log.cleaner.dedupe.buffer.size": 16 * 1024 * 1024,
     "log.index.size.max.bytes": 1024 * 1024,
 }
+CLUSTER_SETTINGS = {
+    "default.replication.factor": 3,
+    "min.insync.replicas": 2,
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+    # How soon a broker that has gone silent loses its partitions.
+    "broker.session.timeout.ms": 5000,
+    "broker.heartbeat.interval.ms": 500,
+}
 QUICK_JVM = ("-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
 
@@ -99,12 +110,18 @@ def _run(*command, cwd=None):
         raise RuntimeError(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
 
 
+def _new_cluster_id():
+    return base64.b64encode(uuid.uuid4().bytes, b"AB").decode().rstrip("=")
+
+
 class ApacheKafka:
     """A KRaft broker with its data in a temporary directory; a context manager."""
 
-    def __init__(self, settings=None, *, jvm=QUICK_JVM):
+    def __init__(self, settings=None, *, jvm=QUICK_JVM, cluster_id=None):
         self.address = f"127.0.0.1:{free_port()}"
-        self._settings = settings or {}
+        self.controller = f"127.0.0.1:{free_port()}"
+        self._cluster_id = cluster_id or _new_cluster_id()
+        self.settings = dict(settings or {})
         self._java = ("java", *jvm, "-cp", f"{JARS}/*")
         self._directory = None
         self._process = None
@@ -151,6 +168,15 @@ class ApacheKafka:
         self._process.kill()
         self._process.wait()
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """SIGSTOP: its sockets stay open, and nothing answers on them."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def restart(self, *, kill=False):
         self.stop(kill=kill)
         self.start()
@@ -164,24 +190,52 @@ class ApacheKafka:
     def _format(self):
         fetch_jars()
         self._directory = Path(tempfile.mkdtemp(prefix="faust-ext-kafka-"))
-        controller = f"127.0.0.1:{free_port()}"
         settings = {
             **SETTINGS,
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{self.controller}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{self.controller}",
             "log.dirs": self._directory / "data",
-            **self._settings,
+            **self.settings,
         }
         properties = self._directory / "server.properties"
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        cluster = base64.b64encode(uuid.uuid4().bytes, b"AB").decode().rstrip("=")
-        _run(*self._java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", str(properties))
+        tool = "kafka.tools.StorageTool"
+        _run(*self._java, tool, "format", "-t", self._cluster_id, "-c", str(properties))
 
     def _started(self):
         if self._process.poll() is not None:
             raise RuntimeError(f"Kafka exited at start-up:\n{self.log()[-4000:]}")
         return "Kafka Server started" in self.log()
+
+
+class KafkaCluster:
+    """Three brokers, `brokers[1]` to `brokers[3]`, any one of which may fail; a context manager."""
+
+    def __init__(self, settings=None):
+        shared, cluster_id = {**CLUSTER_SETTINGS, **(settings or {})}, _new_cluster_id()
+        self.brokers = {
+            node: ApacheKafka({**shared, "node.id": node}, cluster_id=cluster_id)
+            for node in (1, 2, 3)
+        }
+        voters = ",".join(f"{node}@{each.controller}" for node, each in self.brokers.items())
+        for broker in self.brokers.values():
+            broker.settings["controller.quorum.voters"] = voters
+        self.address = ",".join(broker.address for broker in self.brokers.values())
+
+    def __enter__(self):
+        try:
+            # None of them is ready until a majority runs.
+            with ThreadPoolExecutor(len(self.brokers)) as threads:
+                list(threads.map(ApacheKafka.start, self.brokers.values()))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        for broker in self.brokers.values():
+            broker.close()
 
 
 def main():

@@ -1,4 +1,6 @@
-"""A loopback proxy for Apache Kafka that can give Faust the answers of a cluster in trouble."""
+"""A loopback proxy for Apache Kafka that can silence or reset chosen connections, and give Faust
+the answers of a cluster in trouble.
+"""
 
 import contextlib
 import io
@@ -15,7 +17,12 @@ LEADER_NOT_AVAILABLE, GROUP_AUTHORIZATION_FAILED = 5, 30
 LOAD_IN_PROGRESS, COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR = 14, 15, 16
 #: In place of an error code: as for a topic that the client may not describe.
 UNLISTED = None
-_METADATA, _OFFSET_FETCH, _FIND_COORDINATOR = 3, 9, 10
+CLUSTER_AUTHORIZATION_FAILED, POLICY_VIOLATION = 31, 44
+#: Kafka's numbers for kinds of request.
+PRODUCE, FETCH, METADATA, OFFSET_FETCH, FIND_COORDINATOR = 0, 1, 3, 9, 10
+HEARTBEAT, CREATE_TOPICS, INIT_PRODUCER_ID = 12, 19, 22
+#: The newest version that aiokafka can read.
+_NEWEST_METADATA = 5
 
 
 def _read_frame(stream):
@@ -29,32 +36,62 @@ def _framed(payload):
     return len(payload).to_bytes(4, "big") + payload
 
 
-class _Relay(socketserver.StreamRequestHandler):
+class _Connection(socketserver.StreamRequestHandler):
+    #: The client's id, and the kinds of request that it has made here.
+    client = ""
+    silent = False
+
     def handle(self):
+        proxy, self.apis = self.server, set()
+        proxy.connections.add(self)
         with (
             contextlib.suppress(EOFError, OSError),
-            socket.create_connection(self.server.upstream) as broker,
+            socket.create_connection(proxy.upstream) as broker,
             broker.makefile("rb") as replies,
         ):
             while True:
-                request = _read_frame(self.rfile)
-                broker.sendall(_framed(request))
-                reply = _read_frame(replies)
-                if request.startswith(b"faust", 10):  # the client's id
-                    api, version = struct.unpack_from(">hh", request)
-                    reply = reply[:4] + self._upset(api, version, reply[4:])
-                self.wfile.write(_framed(reply))
+                self._relay(_read_frame(self.rfile), broker, replies)
+        proxy.connections.discard(self)
+
+    def _relay(self, request, broker, replies):
+        proxy = self.server
+        api, version, _, length = struct.unpack_from(">hhih", request)
+        self.client = request[10 : 10 + length].decode()
+        self.apis.add(api)
+        # What is lost once leaves a gap, so the connection never works again.
+        self.silent |= self.client in proxy.cut_off
+        if self.silent:
+            return
+        from_faust = self.client.startswith("faust")
+        if from_faust and (body := proxy.answer(api, request)) is not None:
+            self.wfile.write(_framed(request[4:8] + body))
+            return
+        if from_faust and proxy.take_one(proxy.resets, api):
+            raise EOFError
+        broker.sendall(_framed(request))
+        reply = _read_frame(replies)
+        if from_faust and proxy.take_one(proxy.lost_answers, api):
+            raise EOFError
+        if from_faust:
+            reply = reply[:4] + self._upset(api, version, reply[4:])
+        if not self.silent:
+            self.wfile.write(_framed(reply))
+
+    def reset(self):
+        with contextlib.suppress(OSError):
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.shutdown(socket.SHUT_RDWR)
 
     def _upset(self, api, version, body):
         proxy = self.server
         with contextlib.suppress(IndexError):
-            if (api, version) == (_OFFSET_FETCH, 3):
+            if (api, version) == (OFFSET_FETCH, 3):
                 # No throttling, no topics, and the group's error.
                 return struct.pack(">iih", 0, 0, proxy.refusals.pop(0))
-            if (api, version) == (_FIND_COORDINATOR, 1):
+            if (api, version) == (FIND_COORDINATOR, 1):
                 # No throttling, the error, and no message, node, host or port.
                 return struct.pack(">ihhihi", 0, proxy.search_refusals.pop(0), -1, -1, 0, -1)
-        if api == _METADATA and proxy.topic_errors:
+        if api == METADATA and version <= _NEWEST_METADATA and proxy.topic_errors:
             return self._with_topic_errors(version, body)
         return body
 
@@ -74,7 +111,7 @@ class _Proxy(socketserver.ThreadingTCPServer):
     request_queue_size = 64
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Relay)
+        super().__init__(("127.0.0.1", 0), _Connection)
         self.address = f"127.0.0.1:{self.server_address[1]}"
         self.upstream = None
         #: The error codes that Faust's next requests for committed offsets get, one each.
@@ -84,12 +121,45 @@ class _Proxy(socketserver.ThreadingTCPServer):
         #: {topic: error code}, for as long as its metadata should have that error.
         self.topic_errors = {}
         self.errors_given = 0
+        self.connections = set()
+        #: Client ids from which nothing gets through, on old connections or new ones.
+        self.cut_off = set()
+        #: Kinds of request, one for each time that Faust's connection is closed in place of the
+        #: answer: before the broker has the request, or after.
+        self.resets, self.lost_answers = [], []
+        #: Given Faust's request and its kind, the body of an answer in the broker's place, or None.
+        self.answer = lambda api, request: None
+
+    def take_one(self, faults, api):
+        with contextlib.suppress(ValueError):
+            faults.remove(api)
+            return True
+        return False
+
+    def _chosen(self, client, api):
+        return [
+            connection
+            for connection in list(self.connections)
+            if connection.client.startswith(client) and (api is None or api in connection.apis)
+        ]
+
+    def silence(self, api=None, client="faust"):
+        """From now on, drop all that goes over the open connections that have carried `api`."""
+        chosen = self._chosen(client, api)
+        assert chosen, "there is no such connection"
+        for connection in chosen:
+            connection.silent = True
+
+    def reset(self, api=None, client="faust"):
+        for connection in self._chosen(client, api):
+            connection.reset()
 
 
 @contextlib.contextmanager
-def proxied_kafka():
+def proxied_kafka(settings=None):
     with _Proxy() as proxy:
-        server = ApacheKafka({"advertised.listeners": f"PLAINTEXT://{proxy.address}"})
+        advertised = {"advertised.listeners": f"PLAINTEXT://{proxy.address}"}
+        server = ApacheKafka(advertised | (settings or {}))
         proxy.upstream = tuple(server.address.split(":"))
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
