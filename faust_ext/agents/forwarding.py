@@ -11,8 +11,10 @@ from faust_ext.agents.steps import Step, apply_steps
 from faust_ext.agents.stream import KeyedStream
 from faust_ext.ordering.job import Job
 from faust_ext.scope import waiting_for_output
+from faust_ext.transport.dropped import OutputDropped
 from faust_ext.transport.encoding import Encoder
 from faust_ext.transport.outbox import Outbox
+from faust_ext.transport.sending import send_traced, sends_are_traced
 
 
 class _Forwarded:
@@ -28,7 +30,10 @@ class _Forwarded:
         self.job.release()
 
     def refused(self, error: BaseException) -> None:
-        self.copy.output_failed(self.job, error)
+        if isinstance(error, OutputDropped):
+            self.job.release()
+        else:
+            self.copy.output_failed(self.job, error)
 
 
 def _first_filters(hop: Hop) -> list[Step]:
@@ -38,6 +43,7 @@ def _first_filters(hop: Hop) -> list[Step]:
 async def forward(hop: Hop, outbox: Outbox, stream: KeyedStream, copy: Copy) -> None:
     topic = hop.target.get_topic_name()
     encoder = Encoder(stream.app, hop.target)
+    traced = sends_are_traced()
     async for value in copy:
         job: Job = copy.receipt
         record = job.record
@@ -59,9 +65,15 @@ async def forward(hop: Hop, outbox: Outbox, stream: KeyedStream, copy: Copy) -> 
             data = encoder.value(item) if hop.new_values else record.value
             outbox.measure(key, data, record.headers)
             outgoing.append((outbox.partition_for(topic, key), key, data))
+        if job.origin.closed:
+            continue  # a step outlasted the drain, and the record is the next owner's
+        if traced:
+            for partition, key, data in outgoing:
+                await send_traced(hop.target, partition, key, data, record.headers)
+            continue
         sender = _Forwarded(copy, job)
         for partition, key, data in outgoing:
-            outbox.send(topic, partition, key, data, record.headers, sender)
+            outbox.send(topic, partition, key, data, record.headers, sender, fenced=True)
             job.hold()
         if outbox.full:
             with waiting_for_output():

@@ -46,7 +46,10 @@ def troubles(runtime: Runtime, consumer: Consumer | None, busy: Sequence[Busy]) 
     if runtime.spill.trouble:
         yield f"fetching may pause: {runtime.spill.trouble}"
     slow = min(conf.ext_slow_record_timeout, conf.ext_stall_timeout)
+    yield from runtime.output_troubles
     yield from runtime.waits.overdue(slow)
     yield from agent_troubles(runtime, busy, slow)
     if consumer is not None:
+        if not runtime.ending and (trouble := consumer.idleness.trouble(slow)):
+            yield trouble
         yield from partition_troubles(runtime, consumer, slow)

@@ -1,27 +1,39 @@
 """A compacted topic of the app's own, which every worker follows from its beginning."""
 
 import asyncio
-import logging
+import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.structs import TopicPartition
 
 from faust_ext.runtime import Runtime
+from faust_ext.transport.connections import Client
 from faust_ext.transport.group import connection_options
-from faust_ext.transport.outbox import Sender
-
-log = logging.getLogger(__name__)
+from faust_ext.transport.outbox import Outbox, Sender
+from faust_ext.transport.topics import until_answered
 
 _POLL_SECONDS = 0.01
-_RETRY_SECONDS = 1.0
-# Kafka never compacts the newest segment, so keep that small.
-_TOPIC_CONFIG = {"segment.bytes": str(16 * 1024 * 1024), "segment.ms": str(3600 * 1000)}
+_CLOSE_SECONDS = 1.0
+# Kafka never compacts the newest segment, so keep that small. Managed clusters allow less, and
+# the topic works without, so each is tried in turn.
+_TOPIC_CONFIGS = (
+    {"segment.bytes": str(16 * 1024 * 1024), "segment.ms": str(3600 * 1000)},
+    {"segment.ms": str(4 * 3600 * 1000)},
+)
+_CONFIG_REFUSED = (errors.InvalidConfigurationError, errors.PolicyViolationError)
 
 
-def compacted_topic(app: Any, name: str) -> Any:
-    return app.topic(name, partitions=1, compacting=True, internal=True, config=_TOPIC_CONFIG)
+async def _prepare_topic(app: Any, name: str) -> int:
+    """Its number of partitions."""
+    outbox: Outbox = app.producer.outbox
+    topic = partial(app.topic, name, partitions=1, compacting=True, internal=True)
+    for config in _TOPIC_CONFIGS:
+        with contextlib.suppress(*_CONFIG_REFUSED):
+            return await outbox.prepare(topic(config=config))
+    return await outbox.prepare(topic())
 
 
 class CompactedLog:
@@ -39,25 +51,29 @@ class CompactedLog:
         """Return once every record written before the call has been passed on."""
         if self._task is None:
             self._task = self._runtime.spawn(f"the follower of {self.topic}", self._follow())
-        await self._connected.wait()
-        consumer = self._consumer
-        while True:
-            try:
-                ends = await consumer.end_offsets(list(consumer.assignment()))
-                break
-            except (errors.KafkaTimeoutError, errors.KafkaConnectionError) as error:
-                log.warning("Cannot read %s yet: %r", self.topic, error)
-                await asyncio.sleep(_RETRY_SECONDS)
-        for tp, end in ends.items():
-            while await consumer.position(tp) < end:
-                await asyncio.sleep(_POLL_SECONDS)
+        with self._runtime.waits.on(f"the records of {self.topic}") as wait:
+            await self._connected.wait()
+            consumer = self._consumer
+            ends = await until_answered(
+                self._runtime.waits,
+                wait.what,
+                consumer._client,
+                lambda: consumer.end_offsets(list(consumer.assignment())),
+            )
+            for tp, end in ends.items():
+                while await consumer.position(tp) < end:
+                    await asyncio.sleep(_POLL_SECONDS)
 
     async def _follow(self) -> None:
         app = self._runtime.app
-        partitions = await app.producer.outbox.prepare(compacted_topic(app, self.topic))
+        partitions = await _prepare_topic(app, self.topic)
         self._consumer = consumer = AIOKafkaConsumer(
-            **connection_options(app), auto_offset_reset="earliest", enable_auto_commit=False
+            **connection_options(app),
+            auto_offset_reset="earliest",
+            enable_auto_commit=False,
+            isolation_level=app.conf.ext_isolation_level,
         )
+        Client.adopt(consumer._client)
         try:
             await consumer.start()
             consumer.assign([TopicPartition(self.topic, number) for number in range(partitions)])
@@ -73,11 +89,13 @@ class CompactedLog:
 
     def write(self, key: bytes, value: bytes | None, sender: Sender) -> None:
         outbox = self._runtime.app.producer.outbox
-        outbox.send(self.topic, outbox.partition_for(self.topic, key), key, value, (), sender)
+        partition = outbox.partition_for(self.topic, key)
+        # What is written here stays true whoever owns the partitions by the time that it lands.
+        outbox.send(self.topic, partition, key, value, (), sender, fenced=False)
 
     async def close(self) -> None:
         if self._task is not None:
             self._task.cancel()
-            await asyncio.wait([self._task], timeout=_RETRY_SECONDS)
+            await asyncio.wait([self._task], timeout=_CLOSE_SECONDS)
         self._task = None
         self._connected.clear()

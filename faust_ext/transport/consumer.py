@@ -1,7 +1,8 @@
 """Faust's aiokafka consumer, with our fetch loop, ledgers and commits in place of its own."""
 
 import asyncio
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from faust.transport.drivers import aiokafka as driver
@@ -11,16 +12,39 @@ from mode import Service
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.transport.commits import Committer
+from faust_ext.transport.connections import SILENCE_SECONDS, Client
 from faust_ext.transport.drain import Drain
 from faust_ext.transport.fetching import FetchLoop
 from faust_ext.transport.group import GroupClient
-from faust_ext.transport.heartbeats import rejoin, renew_by_heartbeats
+from faust_ext.transport.heartbeats import Session, rejoin
+from faust_ext.transport.idleness import Idleness, outlast_outages
 from faust_ext.transport.lookups import raise_failed_lookups
 from faust_ext.transport.ownership import Ownership
 from faust_ext.transport.plain import PlainWork
+from faust_ext.transport.static_member import StaticMember
+from faust_ext.transport.subscription import SubscriptionWatch
+from faust_ext.transport.topics import until_answered
 
 #: The part of the group's rebalance time-out that a drain may use.
 _REBALANCE_SHARE = 0.8
+#: How long a rebalance's callbacks may take while output is held back for the rejoin.
+_CALLBACK_SECONDS = 2.0
+_LEAST_SILENCE_SECONDS = 2.0
+
+
+class ConsumerThread(driver.AIOKafkaConsumerThread):
+    def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> Any:
+        consumer, conf = super()._create_consumer(loop), self.app.conf
+        client = Client.adopt(consumer._client)
+        client.bootstrap_seconds = conf.broker_request_timeout
+        in_time = max(_LEAST_SILENCE_SECONDS, conf.broker_session_timeout / 3)
+        client.coordinator_silence = min(SILENCE_SECONDS, in_time)
+        return consumer
+
+    async def on_start(self) -> None:
+        transport: Any = self.transport
+        with transport.runtime.waits.on("a first answer from Kafka"):
+            await super().on_start()
 
 
 class Consumer(driver.Consumer):
@@ -31,13 +55,21 @@ class Consumer(driver.Consumer):
         runtime: Runtime = transport.runtime
         self.runtime = runtime
         self.plain: PlainWork = transport.plain
-        self.group = GroupClient(self._thread)
+        self.group = GroupClient(self._thread, runtime.lease)
         self.ownership = Ownership(runtime, self.group, self.plain)
         self.committer = Committer(runtime, self.group, self.ownership, self.plain)
         self.drain = Drain(runtime, self.ownership, self.plain, self.committer)
         self.fetching = FetchLoop(runtime, self, self.group, self.ownership, self._between_fetches)
+        self.idleness = Idleness(self.app, self.group, self.ownership)
+        self._session: Session | None = None
+        self._watch: asyncio.Task[None] | None = None
+        #: When the callbacks of the rebalance under way began.
+        self._callbacks_began: float | None = None
         for method in ("suspend", "clear"):
             self._redeliver_before(self.app.flow_control, method)
+
+    def _new_consumer_thread(self) -> ConsumerThread:
+        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     def _redeliver_before(self, flow_control: Any, method: str) -> None:
         stock = getattr(flow_control, method)
@@ -49,11 +81,57 @@ class Consumer(driver.Consumer):
         setattr(flow_control, method, call)
 
     async def subscribe(self, topics: Iterable[str]) -> None:
-        thread: Any = self._thread
-        consumer = thread._ensure_consumer()
-        raise_failed_lookups(consumer._client)
+        raise_failed_lookups(self.group.client)
         self.fetching.prepare()
+        if self._session is None and not self.app.client_only:
+            self._prepare_to_join()
         await super().subscribe(topics)
+
+    def _prepare_to_join(self) -> None:
+        runtime, coordinator, loop = self.runtime, self.group.coordinator, self.loop
+
+        def on_replaced() -> None:
+            loop.call_soon_threadsafe(self._give_way)
+
+        self._session = session = Session(coordinator, runtime.lease, on_replaced)
+        if self.app.conf.consumer_group_instance_id is not None:
+            runtime.gates.append(StaticMember(self.app, coordinator, session).wait_for_predecessor)
+        outlast_outages(self.app.tables.recovery)
+        watch = SubscriptionWatch(runtime, self.group, session)
+        self._watch = runtime.spawn("the watch on subscribed topics", watch.run())
+
+    def _give_way(self) -> None:
+        """The other worker has the partitions already, so running records cannot be waited for."""
+        instance = self.app.conf.consumer_group_instance_id
+        cause = (
+            f"another worker has joined with consumer_group_instance_id={instance!r} and taken "
+            "this one's place. Give each worker an id of its own"
+        )
+        self.runtime.fail(Fault(cause))
+        self.add_future(self.drain.run(0))
+
+    async def on_stop(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+        await super().on_stop()
+
+    async def highwaters(self, *partitions: TP) -> Mapping[TP, int]:
+        return await self._offsets("end", lambda consumer: consumer.end_offsets(partitions))
+
+    async def earliest_offsets(self, *partitions: TP) -> Mapping[TP, int]:
+        return await self._offsets("first", lambda consumer: consumer.beginning_offsets(partitions))
+
+    async def _offsets(
+        self, which: str, ask: Callable[[Any], Coroutine[Any, Any, Mapping[TP, int]]]
+    ) -> Mapping[TP, int]:
+        """Table recovery asks for these, and would die of an error."""
+        thread: Any = self._thread
+        return await until_answered(
+            self.runtime.waits,
+            f"the {which} offsets of changelogs",
+            self.group.client,
+            lambda: self.group.call(ask(thread._ensure_consumer())),
+        )
 
     async def _drain_messages(self, fetcher: Any) -> None:
         if self.app.client_only:
@@ -74,13 +152,27 @@ class Consumer(driver.Consumer):
         self.committer.count_records()
         if self.ownership.missing_changelogs:
             self.group.refresh_metadata()
-        if self.ownership.flowing and self.runtime.lease.lapsed:
-            self.runtime.notices["lease"] = "the session has lapsed; waiting to rejoin the group"
-            self.ownership.halt()
-            rejoin(self._thread)
+        if self.runtime.lease.lapsed and not self.runtime.ending:
+            self._act_on_lapse()
         # Faust's streams write these whatever the consumer is, and nothing else empties them.
         self._acked.clear()
         self._acked_index.clear()
+
+    def _act_on_lapse(self) -> None:
+        if self.ownership.flowing:
+            self.runtime.notices["lease"] = "the session has lapsed; waiting to rejoin the group"
+            self.ownership.halt()
+            rejoin(self._thread)
+        began = self._callbacks_began
+        if began is not None and time.monotonic() - began > _CALLBACK_SECONDS:
+            # A callback may be waiting for a send that is queued behind the held output.
+            self._drop_held_output()
+
+    def _drop_held_output(self) -> None:
+        outbox = self.app.producer.outbox
+        if outbox.has_fenced:
+            self.ownership.close_all()
+            outbox.drop_fenced()
 
     @Service.task
     async def _commit_handler(self) -> None:
@@ -102,13 +194,21 @@ class Consumer(driver.Consumer):
         await self.drain.run(min(conf.ext_drain_timeout, limit))
         # A stopping app would close the connection that its last commit needs.
         if not self.runtime.ending:
-            await super().on_partitions_revoked(revoked)
+            self._callbacks_began = time.monotonic()
+            try:
+                await super().on_partitions_revoked(revoked)
+            finally:
+                self._callbacks_began = None
+        # The join comes next, and with it another worker may get any of the partitions.
+        self.runtime.lease.ends = 0.0
+        self.app.producer.outbox.writer.recall_fenced()
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         if not self.runtime.ending:
-            self.ownership.assign(assigned)
-            session_timeout = self.app.conf.broker_session_timeout
-            renew_by_heartbeats(self.runtime.lease, self._thread, session_timeout)
+            if not self.ownership.assign(assigned):
+                self._drop_held_output()
+            if self._session is not None:
+                self._session.begin()
             self.runtime.notices.pop("lease", None)
             self.committer.membership = self.ownership.membership
             await super().on_partitions_assigned(assigned, generation_id)

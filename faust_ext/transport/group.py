@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures
 import logging
 import time
-from collections.abc import Collection, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import errors
@@ -15,6 +15,8 @@ from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, serve
 from faust.types import TP
 
 from faust_ext.offsets.checkpoint import Commit
+from faust_ext.ordering.lease import Lease
+from faust_ext.transport.connections import Client
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -36,16 +38,32 @@ class Membership(NamedTuple):
 
 
 class GroupClient:
-    def __init__(self, thread: Any) -> None:
+    def __init__(self, thread: Any, lease: Lease) -> None:
         self._thread = thread
+        self._lease = lease
         self._left = False
         self._last_member = ""
         self._refresh_due = 0.0
-        #: Once set, no commit goes out. Any thread may set it.
-        self.fenced = False
+        self._fenced = False
 
     @property
-    def _coordinator(self) -> Any:
+    def fenced(self) -> bool:
+        """Once set, no commit and no record's output goes out. Any thread may set it."""
+        return self._fenced
+
+    @fenced.setter
+    def fenced(self, fenced: bool) -> None:
+        self._fenced = fenced
+        if fenced:
+            self._lease.ends = 0.0
+
+    @property
+    def client(self) -> Client:
+        client: Client = self._thread._ensure_consumer()._client
+        return client
+
+    @property
+    def coordinator(self) -> Any:
         return self._thread._ensure_consumer()._coordinator
 
     @property
@@ -54,12 +72,12 @@ class GroupClient:
 
     @property
     def membership(self) -> Membership:
-        return Membership(self._coordinator.member_id, self._coordinator.generation)
+        return Membership(self.coordinator.member_id, self.coordinator.generation)
 
     @property
     def member(self) -> str:
         """The id under which the broker knows this worker, even after it has begun to leave."""
-        return str(self._coordinator.member_id or self._last_member)
+        return str(self.coordinator.member_id or self._last_member)
 
     def _submit(self, work: Coroutine[Any, Any, Result]) -> concurrent.futures.Future[Result]:
         try:
@@ -72,33 +90,33 @@ class GroupClient:
         """Run it on the consumer thread's loop."""
         return await asyncio.wrap_future(self._submit(work))
 
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self._thread.thread_loop.call_soon_threadsafe(callback)
+
     def check_background_tasks(self, fetcher: Any) -> None:
         """aiokafka stops rejoining until someone has taken its last error."""
         if self._left:
             return
-        for task in (fetcher.error_future, self._coordinator._coordination_task):
+        for task in (fetcher.error_future, self.coordinator._coordination_task):
             if task.done():
                 cause = None if task.cancelled() else task.exception()
                 raise RuntimeError("one of aiokafka's own tasks has ended") from cause
         try:
-            self._coordinator.check_errors()
+            self.coordinator.check_errors()
         except _HOPELESS:
             raise
         except errors.KafkaError as error:
-            if "FencedInstanceId" in repr(error):
-                raise
             log.warning("The group's coordinator reported %r; trying again", error)
 
     def refresh_metadata(self) -> None:
         """The group's leader starts a rebalance when it finds that a topic has changed."""
         if (now := time.monotonic()) >= self._refresh_due:
             self._refresh_due = now + _REFRESH_SECONDS
-            client = self._coordinator._client
-            self._thread.thread_loop.call_soon_threadsafe(client.force_metadata_update)
+            self.call_soon(self.client.force_metadata_update)
 
     async def committed(self, tps: Collection[TP]) -> dict[TP, Commit]:
         partitions = [TopicPartition(*tp) for tp in tps]
-        found = await self.call(self._coordinator.fetch_committed_offsets(partitions))
+        found = await self.call(self.coordinator.fetch_committed_offsets(partitions))
         return {TP(*tp): Commit(each.offset, each.metadata or "") for tp, each in found.items()}
 
     async def commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
@@ -108,7 +126,7 @@ class GroupClient:
         await self.call(self._commit(membership, commits))
 
     async def _commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
-        coordinator = self._coordinator
+        coordinator = self.coordinator
         await coordinator.ensure_coordinator_known()
         if self.fenced or self.membership != membership:
             raise errors.IllegalGenerationError("the group has moved on")
@@ -123,10 +141,11 @@ class GroupClient:
 
         The result says whether the broker is known to count it as a member no more.
         """
+        self._lease.ends = 0.0
         return self._submit(self._leave(even_if_static))
 
     async def _leave(self, even_if_static: bool) -> bool:
-        coordinator = self._coordinator
+        coordinator = self.coordinator
         self._left = True
         tasks = [coordinator._coordination_task, coordinator._heartbeat_task]
         coordinator._heartbeat_task = None
@@ -164,7 +183,8 @@ def connection_options(app: Any) -> dict[str, Any]:
 
 async def leave_by_new_connection(app: Any, member: str) -> bool:
     """Leave in the name of a consumer thread that is dead or blocked. It runs on any loop."""
-    client, group = AIOKafkaClient(**connection_options(app)), app.conf.id
+    client, group = Client.adopt(AIOKafkaClient(**connection_options(app))), app.conf.id
+    client.bootstrap_seconds = 0.0
     try:
         await client.bootstrap()
         node = await client.coordinator_lookup(CoordinationType.GROUP, group)

@@ -40,7 +40,8 @@ class Ownership:
         #: Changelogs that this generation's assignment lacks. Their tables have not recovered.
         self.missing_changelogs: list[str] = []
 
-    def assign(self, tps: Collection[TP]) -> None:
+    def assign(self, tps: Collection[TP]) -> bool:
+        """Whether every partition that it read is still its own, and has been all along."""
         before, now = self.membership, self._group.membership
         # With no generation missed, nobody else can have owned a partition that is ours again.
         unbroken = (
@@ -48,12 +49,20 @@ class Ownership:
             and before.member == now.member
             and 0 <= now.generation - before.generation <= 1
         )
+        changelogs = self._runtime.app.tables.changelog_topics
+        lost = [tp for tp in self.assigned if tp not in tps and tp.topic not in changelogs]
         for tp in list(self.partitions):
             if not unbroken or tp not in tps:
                 self.partitions.pop(tp).close()
         self.assigned, self.membership = set(tps), now
         self.halted = self._runtime.ending
         self._check_changelogs()
+        return unbroken and not lost
+
+    def close_all(self) -> None:
+        """Those that are its own in the next generation then start again from their commits."""
+        while self.partitions:
+            self.partitions.popitem()[1].close()
 
     def _check_changelogs(self) -> None:
         """Faust's assignor passes over a topic that the group's leader has no metadata for."""
@@ -80,7 +89,8 @@ class Ownership:
         epoch = self.epoch
         openers = {tp: found for tp in self.assigned if (found := self._openers(tp))}
         new = [tp for tp in openers if tp not in self.partitions]
-        committed = await self._group.committed(new)
+        with self._runtime.waits.on("the group's coordinator to give its commits"):
+            committed = await self._group.committed(new)
         if epoch != self.epoch or self._opened:
             return
         for tp in self.partitions.keys() - openers.keys():

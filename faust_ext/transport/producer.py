@@ -1,56 +1,119 @@
-"""Faust's aiokafka producer, made to keep a record open until what it sent is acknowledged."""
+"""Faust's producer, made to write through our writer and to keep a record open until it has."""
 
 import asyncio
-from functools import cached_property, partial
+import contextlib
+import contextvars
+import logging
+import math
+import time
+from collections.abc import Mapping
 from typing import Any
 
-from faust.exceptions import ProducerSendError
+from faust.exceptions import NotReady
 from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, FutureMessage
+from mode import Seconds, want_seconds
 
-from faust_ext.scope import Receipt, Scope, current_scope
+from faust_ext.runtime import Runtime
+from faust_ext.scope import current_scope, waiting_for_output
 from faust_ext.transport.changelog import ChangelogWriter
+from faust_ext.transport.dropped import OutputDropped
 from faust_ext.transport.outbox import Outbox
+from faust_ext.transport.sending import ProducerClient, ProducerFront, Send, current_send
+from faust_ext.transport.topics import default_to_cluster_replication
+from faust_ext.transport.writer import WriterOptions
 
+log = logging.getLogger(__name__)
 
-def _on_answer(scope: Scope, receipt: Receipt, future: "asyncio.Future[Any]") -> None:
-    error = (
-        ProducerSendError("the send was cancelled") if future.cancelled() else future.exception()
-    )
-    if error is None:
-        receipt.release()
-    else:
-        scope.output_failed(receipt, error)
+#: How long start-up looks for a broker, which is time enough to outlast a passing fault.
+_BOOTSTRAP_SECONDS = 10.0
+_ALL_REPLICAS = -1
+_POLL_SECONDS = 0.005
 
 
 class Producer(driver.Producer):
     app: Any
     transport: Any
+    buffer: Any
+    _producer: ProducerFront | None
+    changelogs: ChangelogWriter
 
-    @cached_property
+    def __init__(self, transport: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(transport, *args, **kwargs)
+        self._runtime: Runtime = transport.runtime
+        #: What ``send_soon`` has put in Faust's buffer, and its task has not yet passed on.
+        self._buffered: dict[FutureMessage, Send] = {}
+        self._policy_check: asyncio.Task[None] | None = None
+        self._flush_by = math.inf
+        self.buffer._send_pending = self._send_buffered
+        self.app._producer_flush = self._flush_at_stop
+
+    @property
     def outbox(self) -> Outbox:
-        return Outbox(self.transport.runtime, self)
+        if self._producer is None:
+            raise NotReady("Producer service not yet started")
+        return self._producer.outbox
 
-    @cached_property
-    def changelogs(self) -> ChangelogWriter:
-        return ChangelogWriter(self.transport.runtime, self.outbox)
+    def _new_producer(self, transactional_id: str | None = None) -> ProducerFront:
+        front = ProducerFront(**{**self._settings_default(), **self._settings_auth()})
+        client = ProducerClient.adopt(front.client)
+        client.front, client.bootstrap_seconds = front, _BOOTSTRAP_SECONDS
+        client.session_timeout = self.app.conf.broker_session_timeout
+        if self.acks == 0:
+            log.warning(
+                "producer_acks=0 would let a record be committed although Kafka refused its "
+                "output, so acknowledgements from all replicas are asked for. Remove the setting."
+            )
+        options = WriterOptions(
+            acks=1 if self.acks == 1 else _ALL_REPLICAS,
+            linger=self.linger_ms / 1000,
+            batch_bytes=self.max_batch_size,
+            request_bytes=self.max_request_size,
+            codec=front._message_accumulator._compression_type,
+        )
+        front.outbox = Outbox(self._runtime, client, options)
+        self.changelogs = ChangelogWriter(self._runtime, front.outbox)
+        return front
+
+    async def on_start(self) -> None:
+        # The buffer's task sends for everyone, so it must not inherit an agent's scope.
+        token = current_scope.set(None)
+        try:
+            with self._runtime.waits.on("a first answer from Kafka"):
+                await super().on_start()
+        finally:
+            current_scope.reset(token)
+        self._flush_by = math.inf
+        policies = self.outbox.policies
+        for table in self.app.tables.values():
+            default_to_cluster_replication(table.changelog_topic)
+            policies.watch(table.changelog_topic)
+        self._policy_check = contextvars.Context().run(
+            self._runtime.spawn, "the check of topics' policies", policies.run()
+        )
+
+    async def on_stop(self) -> None:
+        if self._policy_check is not None:
+            self._policy_check.cancel()
+        await self._flush_at_stop(self.log, stopping=True)
+        await super().on_stop()
 
     async def send(self, *args: Any, **kwargs: Any) -> Any:
-        scope = current_scope.get()
-        if scope is None or (receipt := scope.receipt) is None:
-            return await super().send(*args, **kwargs)
-        receipt.hold()
+        send = current_send.get()
+        if send is not None and not send.queued:
+            return await super().send(*args, **kwargs)  # from the buffer, which looks after it
+        send = Send(self.outbox, current_scope.get())
+        token = current_send.set(send)
         try:
-            future: Any = await super().send(*args, **kwargs)
-        except BaseException:
-            receipt.release()
-            raise
-        future.add_done_callback(partial(_on_answer, scope, receipt))
-        # A caller who tires of waiting must not cancel the answer that the record waits for.
-        return asyncio.shield(future)
+            return await super().send(*args, **kwargs)
+        finally:
+            current_send.reset(token)
+            if not send.queued:
+                send.abandon()
 
     def send_soon(self, fut: Any) -> None:
         if self._producer is None:
-            super().send_soon(fut)  # not connected, as in a unit test
+            self.buffer.pending.put_nowait(fut)  # not connected, as in a unit test
             return
         message = fut.message
         topic = message.channel.get_topic_name()
@@ -61,24 +124,73 @@ class Producer(driver.Producer):
             place = topic, message.partition
             self.changelogs.write(table, place, message.key, message.value, headers, fut)
             return
+        self._buffered[fut] = Send(self.outbox, current_scope.get())
         self.buffer.pending.put_nowait(fut)
-        scope = current_scope.get()
-        if scope is not None and (receipt := scope.receipt) is not None:
-            receipt.hold()
-            fut.add_done_callback(partial(_on_answer, scope, receipt))
 
-    async def on_start(self) -> None:
-        # The buffer's task sends for everyone, so it must not inherit an agent's scope.
-        token = current_scope.set(None)
+    async def _send_buffered(self, fut: FutureMessage) -> None:
+        send = self._buffered.get(fut) or Send(self.outbox, None)
+        token = current_send.set(send)
         try:
-            await super().on_start()
+            await fut.message.channel.publish_message(fut, wait=False)
+        except Exception as error:
+            if not (send.has_record or isinstance(error, OutputDropped)):
+                raise
+            send.abandon(error)
+            if not fut.done():
+                fut.set_exception(error)
+        else:
+            if not send.queued:
+                send.abandon()
         finally:
-            current_scope.reset(token)
+            current_send.reset(token)
+            self._buffered.pop(fut, None)
+
+    def key_partition(self, topic: str, key: bytes) -> TP:
+        return TP(topic, self.outbox.partition_for(topic, key))
 
     async def flush(self) -> None:
-        await self.outbox.flush()
-        await super().flush()
+        with waiting_for_output():
+            if last := next(reversed(self._buffered), None):
+                while last in self._buffered:
+                    await asyncio.sleep(_POLL_SECONDS)
+            if self._producer is not None:
+                await self._producer.flush()
 
-    async def on_stop(self) -> None:
-        self.outbox.close()
-        await super().on_stop()
+    async def _flush_at_stop(self, logger: object, *, stopping: bool = False) -> None:
+        """Faust flushes without a limit, at a rebalance too. There the drain has done it."""
+        if self._producer is None or not (stopping or self.app.should_stop):
+            return
+        writer, runtime = self.outbox.writer, self._runtime
+        if runtime.lease.lapsed:
+            self.outbox.drops += 1
+            writer.take_fenced()  # no commit covers their records
+        self._flush_by = min(self._flush_by, time.monotonic() + self.app.conf.ext_surrender_timeout)
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self.flush(), self._flush_by - time.monotonic())
+        if stopping and (unsent := writer.waiting + len(self._buffered)):
+            log.error("Kafka never acknowledged %d messages sent outside any agent", unsent)
+
+    async def create_topic(
+        self,
+        topic: str,
+        partitions: int,
+        replication: int,
+        *,
+        config: Mapping[str, Any] | None = None,
+        retention: Seconds | None = None,
+        compacting: bool | None = None,
+        deleting: bool | None = None,
+        ensure_created: bool = False,
+        **options: Any,
+    ) -> None:
+        if not self.app.conf.topic_allow_declare:
+            log.warning("topic_allow_declare is off, so the topic %r is not created", topic)
+            return
+        if "_create_topic" in vars(self.transport):  # a stand-in, on the embedded broker
+            await super().create_topic(topic, partitions, replication)
+            return
+        milliseconds = int(want_seconds(retention) * 1000) if retention else None
+        settings = self.transport._topic_config(milliseconds, compacting, deleting)
+        settings.update(config or {})
+        topics = self.outbox.topics
+        await topics.create(topic, partitions, replication, settings, must_be_new=ensure_created)

@@ -1,0 +1,96 @@
+"""A worker that has lost its partitions never puts old output on top of the new owner's."""
+
+import pytest
+
+from tests.e2e.apps import HEAD, wait_reason
+from tests.outages.apps import COPIER, HEALTH, by_key, numbers
+from tests.support.proxy import PRODUCE
+
+#: The worker that is cut off runs its first five records only once it has been.
+COUNTER = (
+    HEAD
+    + HEALTH
+    + """
+counts = app.Table("counts", default=int, partitions=1)
+seen = app.SetTable("seen", partitions=1)
+OLD = app.conf.broker_client_id == "faust-old"
+
+async def count(stream):
+    async for n in stream:
+        if OLD and n == 1:
+            note("held")
+            await until_flag("cut")
+        if OLD and n == 6:
+            await until_flag("never")
+        counts["k"] += 1
+        await out.send(key="k", value=n)
+        out.send_soon(key="soon", value=n)
+        if OLD and 0 < n < 6:
+            counts["only old"] = n
+            seen["k"].add(n)
+        note("counted", n=n, state=dict(counts), members=sorted(seen["k"]))
+
+(app.agent if os.environ.get("PLAIN") else ext.agent)(topic)(count)
+"""
+)
+
+
+@pytest.mark.parametrize("plain", ["", "1"], ids=["ext.agent", "app.agent"])
+def test_output_queued_by_a_worker_that_was_cut_off_is_never_sent(proxy, workers, plain):
+    kafka = workers.broker
+    topic, out = kafka.create_topic(), kafka.create_topic()
+    kafka.produce(topic, numbers(0, 26, keys=1))
+
+    def start(name):
+        settings = {"broker_client_id": name, "ext_drain_timeout": 1, "store": "memory://"}
+        env = {"OUT": out, "PLAIN": plain}
+        return workers.start(COUNTER, topic=topic, settings=settings, env=env)
+
+    old = start("faust-old")
+    workers.wait_events("held")
+    workers.wait_committed(topic, {0: 1})
+    proxy.cut_off.add("faust-old")
+    workers.set_flag("cut")
+    workers.wait_events("counted", n=5, pid=old.pid)
+    new = start("faust-new")
+    workers.wait_committed(topic)
+    assert new.stop() == 0
+
+    proxy.cut_off.clear()
+    proxy.reset(client="faust-old")
+    kafka.produce(topic, numbers(26, 27, keys=1))
+    workers.wait_committed(topic)
+    assert old.stop() == 0
+
+    assert by_key(kafka.read(out)) == {b"k": list(range(27)), b"soon": list(range(27))}
+    changelog = kafka.read(f"{workers.group}-counts-changelog")
+    assert by_key(changelog) == {b'"k"': list(range(1, 28))}
+    (last,) = workers.events("counted", n=26, pid=old.pid)
+    assert (last["state"], last["members"]) == ({"k": 27}, [])
+
+
+def test_output_that_waits_through_a_rebalance_goes_only_if_its_partition_stays(proxy, workers):
+    kafka = workers.broker
+    topic, out = kafka.create_topic(partitions=2), kafka.create_topic()
+    records = kafka.produce(topic, [(f"key{n % 2}", n, n % 2) for n in range(2)])
+
+    def start(name):
+        settings = {"broker_client_id": name, "ext_drain_timeout": 1}
+        return workers.start(COPIER, topic=topic, settings=settings, env={"OUT": out})
+
+    def answer(api, request):
+        if api == PRODUCE and b"faust-old" in request:
+            raise EOFError
+
+    old = start("faust-old")
+    workers.wait_committed(topic)
+    proxy.answer = answer
+    records += kafka.produce(topic, [(f"key{n % 2}", n, n % 2) for n in range(2, 10)])
+    wait_reason(workers, f"8 records to {out}[0]")
+    start("faust-new")
+    workers.wait_until(lambda: 5 in workers.committed(topic).values())
+
+    proxy.answer = lambda api, request: None
+    workers.wait_committed(topic)
+    assert old.stop() == 0
+    assert by_key(kafka.read(out)) == by_key(records)
