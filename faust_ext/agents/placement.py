@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from faust_ext.agents.options import AgentOptions, Causal
 from faust_ext.errors import CausalError
@@ -55,7 +55,9 @@ class Placement:
 
     def shares_tombstones_lane(self, job: Job) -> bool:
         """Whether it is in the lane that a tombstone with its Kafka key would be in."""
-        return job.record.key in self.lanes_of(job) and self._tombstones_keep_their_key
+        key, lane = job.record.key, job.lane
+        shared = key in cast("tuple[Hashable, ...]", lane) if self.needs_graph else key == lane
+        return shared and self._tombstones_keep_their_key
 
     @cached_property
     def _tombstones_keep_their_key(self) -> bool:
@@ -66,9 +68,11 @@ class Placement:
             job.value = decode(job.record)
             if self.needs_graph:
                 self._place_in_graph(job)
+                plain = all(map(_is_plain, job.lane))
             else:
                 job.lane = next(iter(self._keys(job)), None)
-            if job.value is not None and not all(map(_is_plain, self.lanes_of(job))):
+                plain = job.lane is None or _is_plain(job.lane)
+            if not plain and job.value is not None:
                 # The body gets a value of its own, so that it cannot change a lane's name.
                 job.value = UNDECODED
             else:

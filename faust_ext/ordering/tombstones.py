@@ -67,14 +67,14 @@ class TombstoneOrder:
         shared = crc32(key) % _SHARED_COUNTS
         return shared if crowded or shared in counts or shared in runs else key
 
-    def _is_tombstone(self, job: Job) -> bool:
-        return job.record.value is None or job.record.offset in self._nulls
-
     def _slot_of(self, job: Job) -> Slot | None:
-        key = job.record.key
-        if key is None or (self._shares_lane(job) and not self._is_tombstone(job)):
+        """None for a job that is not counted."""
+        record = job.record
+        if (key := record.key) is None:
             return None
-        return self._slot(key)
+        if record.value is not None and record.offset not in self._nulls and self._shares_lane(job):
+            return None
+        return key if key in self._counts else self._slot(key)
 
     def add(self, jobs: Sequence[Job]) -> None:
         """Take newly placed jobs, in log order."""
@@ -85,7 +85,7 @@ class TombstoneOrder:
                 self._nulls.add(record.offset)
             if (slot := self._slot_of(job)) is None:
                 continue
-            tombstone = self._is_tombstone(job)
+            tombstone = record.value is None or job.value is None
             if slot not in self._runs:
                 if not tombstone:
                     counts[slot] = counts.get(slot, 0) + 1
