@@ -18,12 +18,24 @@ groups:
           summary: "Records of {{ $labels.agent }} have waited four hours for `ext resume-key`."
 
       # Keep this well under the topic's retention, which deletes unfinished records too.
+      # The age falls while a replay of old records is catching up.
       - alert: FaustExtOldRecord
-        expr: max by (app, topic) (faust_ext_oldest_unfinished_seconds) > 6 * 3600
+        expr: >
+          max by (app, topic) (faust_ext_oldest_unfinished_seconds) > 6 * 3600
+          and max by (app, topic) (delta(faust_ext_oldest_unfinished_seconds[5m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "A record of {{ $labels.topic }} is unfinished after {{ $value | humanizeDuration }}."
+
+      # A loss is often found at start-up, when the series begins above zero.
+      - alert: FaustExtRecordsDeleted
+        expr: >
+          increase(faust_ext_deleted_records_total[1h]) > 0
+          or (faust_ext_deleted_records_total > 0 unless faust_ext_deleted_records_total offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka deleted records of {{ $labels.topic }} before they ran."
 
       - alert: FaustExtFallingBehind
         expr: >

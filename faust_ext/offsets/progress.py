@@ -34,6 +34,16 @@ class Progress:
             return False
         return offset < self.frontiers.get(key_hash(key), self.end)
 
+    def count_not_done(self, start: int, stop: int) -> int:
+        """Offsets in ``[start, stop)`` that are not done. Of a frontier only its first is known."""
+        beyond = max(0, stop - max(start, self.end))
+        runs = zip(self.holes[::2], self.holes[1::2], strict=True)
+        listed = sum(max(0, min(stop, last) - max(start, first)) for first, last in runs)
+        listed += sum(start <= first < stop for first in self.frontiers.values())
+        if start <= self.low and stop >= self.end:
+            listed = max(listed, self.unfinished)
+        return listed + beyond
+
     @property
     def facts(self) -> int:
         return len(self.holes) // 2 + len(self.frontiers)

@@ -34,6 +34,7 @@ def take_snapshot(runtime: Runtime) -> Snapshot:
     consumer = started_consumer(app)
     partitions = consumer.ownership.partitions if consumer else {}
     full = consumer.fetching.full if consumer else ()
+    deleted = consumer.fetching.deleted if consumer else Counter()
     running: Counter[object] = Counter()
     for stage in runtime.stages:
         for copy in stage.running():
@@ -50,6 +51,11 @@ def take_snapshot(runtime: Runtime) -> Snapshot:
         "partitions": [
             _partition(partitions[tp], agents, running, fetching=tp not in full)
             for tp in sorted(partitions)
+        ],
+        # These outlast the partition's ownership, since they feed a counter.
+        "deleted": [
+            {"topic": tp.topic, "partition": tp.partition, "records": deleted[tp]}
+            for tp in sorted({*partitions, *deleted})
         ],
         "keys": [row for stage in runtime.stages for row in stuck_keys(stage)],
         "controls": {

@@ -45,6 +45,11 @@ METRICS = {
     "oldest_unfinished_seconds": Metric(
         "gauge", _PARTITION, "Age of the record at the committed offset, or 0 if all is done."
     ),
+    "deleted_records_total": Metric(
+        "counter",
+        _PARTITION,
+        "Records that Kafka deleted before they ran. Gaps among their offsets count too.",
+    ),
     "checkpoint_chars": Metric("gauge", _PARTITION, "Length of the last commit's metadata."),
     "fetching_paused": Metric("gauge", _PARTITION, "1 while the buffer limits hold fetching."),
     "spill_bytes": Metric("gauge", (), "Disk in use for records that wait."),
@@ -88,6 +93,8 @@ def _samples(status: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], Any
         yield "oldest_unfinished_seconds", labels, partition["oldest_age"] or 0
         yield "checkpoint_chars", labels, partition["checkpoint_chars"]
         yield "fetching_paused", labels, not partition["fetching"]
+    for loss in status["deleted"]:
+        yield "deleted_records_total", (loss["topic"], str(loss["partition"])), loss["records"]
     # Two sinks may feed one stream, and Prometheus refuses a series that comes twice.
     sinks: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for sink in status["sinks"]:

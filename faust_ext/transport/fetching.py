@@ -2,22 +2,24 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from faust.types import TP
 
 from faust_ext.runtime import Runtime
+from faust_ext.transport.fetch_replies import FetchReplies
 from faust_ext.transport.group import GroupClient
 from faust_ext.transport.ownership import Ownership
 from faust_ext.transport.partition import Partition
 from faust_ext.transport.polling import Poller
-from faust_ext.transport.resets import reset_to_start
-from faust_ext.transport.unpacking import Batch, Want
+from faust_ext.transport.relayed import ChangelogTails, RelayedTopics
+from faust_ext.transport.unpacking import Batch, Demand, Room, Want
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.1
-#: Records of an uncommitted topic, such as a changelog, that may wait for the conductor.
-_RELAYED_RECORDS = 2000
+#: Records that one fetch hands over, so that taking them in never blocks the loop for long.
+_FETCH_RECORDS = 4000
 
 
 class FetchLoop:
@@ -29,22 +31,33 @@ class FetchLoop:
         ownership: Ownership,
         on_pass: Callable[[], None],
     ) -> None:
+        conf = runtime.app.conf
         self._runtime = runtime
         self._consumer = consumer
-        self._group = group
-        self._poller = Poller(group)
         self._ownership = ownership
         self._on_pass = on_pass
-        self._max_records: int = runtime.app.conf.ext_max_buffered_records
-        self._max_bytes: int = runtime.app.conf.ext_max_buffered_bytes
+        self._max_records: int = conf.ext_max_buffered_records
+        self._max_bytes: int = conf.ext_max_buffered_bytes
+        self._fetch_records = min(_FETCH_RECORDS, conf.broker_max_poll_records or _FETCH_RECORDS)
         # Until that position is committed, each restart would skip to the end again.
-        self._starts_at_end: bool = runtime.app.conf.consumer_auto_offset_reset == "latest"
-        #: Partitions for which fetching is paused by the buffer limits.
+        self._starts_at_end: bool = conf.consumer_auto_offset_reset == "latest"
+        self.replies = FetchReplies(self._max_bytes // 4)
+        self._poller = Poller(group, self.replies)
+        # A relayed record is held both raw and decoded, in a queue and then in recovery's buffer.
+        self.relayed = RelayedTopics(runtime.app, ownership.relay, self._max_bytes // 8)
+        self._tails = ChangelogTails(runtime.app)
+        #: Partitions for which fetching is paused by the buffer limits, and those being fetched.
         self.full: set[TP] = set()
+        self.wanted: set[TP] = set()
+        #: When each partition's position last moved.
+        self.moved_at: dict[TP, float] = {}
+        #: Records that Kafka deleted before they ran, and when the latest of them were missed.
+        self.deleted: Counter[TP] = Counter()
+        self.deleted_at: dict[TP, float] = {}
 
     def prepare(self) -> None:
         """Set aiokafka's fetcher up. Call it before each subscription."""
-        reset_to_start(self._group.fetcher, self._is_read_whole)
+        self._poller.prepare(self._runtime.app.conf.ext_isolation_level, self._is_read_whole)
 
     def _is_read_whole(self, topic: str) -> bool:
         runtime = self._runtime
@@ -52,59 +65,87 @@ class FetchLoop:
 
     async def run(self, should_stop: Callable[[], bool]) -> None:
         ownership = self._ownership
-        wait = _SHORTEST_WAIT
+        wait, epoch = _SHORTEST_WAIT, ownership.epoch
         while not should_stop():
             self._on_pass()
-            epoch = ownership.epoch
-            wants, pool = self._wants()
-            # Room does not announce itself, so look for it again soon while records are flowing.
+            if epoch != ownership.epoch:
+                epoch = ownership.epoch
+                self._tails.clear()
+            self._tails.pass_on()
+            self.relayed.update()
+            demand = self._demand()
+            self.wanted = set(demand.wants)
+            # Nothing signals when buffer space frees up, so poll for it while records are flowing.
             timeout = wait if self.full else _LONGEST_WAIT
-            batches = await self._poller.fetch(ownership.membership, wants, pool, timeout)
+            batches = await self._poller.fetch(ownership.membership, demand, timeout)
             wait = _SHORTEST_WAIT if batches else min(wait * 1.5, _LONGEST_WAIT)
-            for batch in batches:
-                partition = ownership.partitions.get(batch.tp)
-                if epoch == ownership.epoch and not (partition and partition.must_seek):
-                    self._deliver(batch, partition)
+            if epoch == ownership.epoch:
+                self._deliver_all(batches)
+            del batches  # or its records would stay in memory throughout the next fetch
             await asyncio.sleep(0)
 
-    def _wants(self) -> tuple[dict[TP, Want], int]:
+    def _demand(self) -> Demand:
         ownership = self._ownership
         was_full, self.full = self.full, set()
         if not self._consumer.flow_active or not ownership.recovering:
-            return {}, 0
+            return Demand({})
         active = self._consumer._active_partitions & ownership.assigned
         wants = self._relayed_wants(active - ownership.partitions.keys())
-        if not ownership.flowing or not ownership.partitions:
-            return wants, 0
-        loads = {tp: _load(partition) for tp, partition in ownership.partitions.items()}
-        pool = _room(
-            self._max_records - sum(records for records, _ in loads.values()),
-            self._max_bytes - sum(size for _, size in loads.values()),
-            least=self._max_records // 8,
-        )
+        size = max((want.room.size for want in wants.values()), default=0)
+        pool, free = Room(), self._max_bytes
+        if ownership.flowing and ownership.partitions:
+            pool, free = self._add_owned_wants(wants, active)
+            size = max(size, free)
+            for tp in (self.full - was_full) & ownership.partitions.keys():
+                self._runtime.app.sensors.on_topic_buffer_full(tp)
+            if pool.records and pool.size:
+                self._runtime.spill.trouble = None  # it holds nothing up now
+            else:
+                self._spill()
+        decompressed = max(0, free - self.relayed.size) + self._max_bytes // 16
+        return Demand(wants, pool, Room(self._fetch_records, size), decompressed)
+
+    def _add_owned_wants(self, wants: dict[TP, Want], active: set[TP]) -> tuple[Room, int]:
+        """Gives the pool that these partitions share, and the bytes that are free in all.
+
+        Each partition can always fill a share of its own, so that a stuck one starves no other.
+        For records that share may take the total past the limit. For bytes it is set aside.
+        """
+        partitions = self._ownership.partitions
+        loads = {tp: _load(partition) for tp, partition in partitions.items()}
         share = max(1, self._max_records // len(loads))
-        byte_share = max(1, self._max_bytes // len(loads))
+        reserved = max(1, self._max_bytes // 4 // len(loads))
+        sizes = [size for _, size in loads.values()]
+        free_records = self._max_records - sum(records for records, _ in loads.values())
+        unreserved = self._max_bytes - self.relayed.size - sum(max(s, reserved) for s in sizes)
+        pool = Room(
+            _worthwhile(free_records, self._max_records // 8),
+            _worthwhile(unreserved, self._max_bytes // 16),
+        )
+        # One partition's oversize record must not use up what is set aside for the others.
+        most = self._max_bytes - reserved * (len(sizes) - 1)
+        free = self._max_bytes - sum(min(size, most) for size in sizes)
+        also_relayed = self.relayed.topics
         for tp in active & loads.keys():
             records, size = loads[tp]
-            room = _room(share - records, byte_share - size, least=share // 2)
-            if room or pool:
-                partition = ownership.partitions[tp]
-                seek = partition.position if partition.must_seek else None
-                wants[tp] = Want(room, seek, self._starts_at_end and partition.position is None)
+            room = Room(
+                _worthwhile(share - records, share // 2),
+                _worthwhile(reserved - size, reserved // 2),
+            )
+            fits = (room.records or pool.records) and (room.size or pool.size) and free > 0
+            if fits and (tp.topic not in also_relayed or self.relayed.room(tp)):
+                partition = partitions[tp]
+                wants[tp] = Want(room, True, partition.position if partition.must_seek else None)
                 partition.must_seek = False
             else:
                 self.full.add(tp)
-        for tp in self.full - was_full:
-            self._runtime.app.sensors.on_topic_buffer_full(tp)
-        if pool:
-            self._runtime.spill.trouble = None  # it holds nothing up now
-        else:
-            shared = {
-                tp.topic for tp, each in ownership.partitions.items() if len(each.readers) > 1
-            }
-            for stage in self._runtime.stages:
-                stage.relief.make_room(time.monotonic(), shared)
-        return wants, pool
+        return pool, free
+
+    def _spill(self) -> None:
+        partitions = self._ownership.partitions
+        shared = {tp.topic for tp, each in partitions.items() if len(each.readers) > 1}
+        for stage in self._runtime.stages:
+            stage.relief.make_room(time.monotonic(), shared)
 
     def _relayed_wants(self, tps: set[TP]) -> dict[TP, Want]:
         relay = self._ownership.relay
@@ -113,22 +154,38 @@ class FetchLoop:
         for tp in tps:
             # Faust empties the streams' queues when recovery ends.
             if relay.channels(tp) and (self._ownership.flowing or tp.topic in changelogs):
-                if relay.waiting[tp] < _RELAYED_RECORDS:
-                    wants[tp] = Want(_RELAYED_RECORDS)
+                if room := self.relayed.room(tp):
+                    wants[tp] = Want(room, pooled=False)
                 else:
                     self.full.add(tp)
         return wants
 
-    def _deliver(self, batch: Batch, partition: Partition | None) -> None:
-        self._runtime.app.monitor.track_tp_end_offset(batch.tp, batch.highwater)
-        relay = self._ownership.relay
-        if partition is None:
-            relay.send(batch.tp, batch.records)
+    def _deliver_all(self, batches: list[Batch]) -> None:
+        app, now = self._runtime.app, time.monotonic()
+        for batch in batches:
+            partition = self._ownership.partitions.get(batch.tp)
+            app.monitor.track_tp_end_offset(batch.tp, batch.highwater)
+            if batch.end > batch.start:
+                self.moved_at[batch.tp] = now
+            if partition is None:
+                self.relayed.send(batch)
+                if batch.tp.topic in app.tables.changelog_topics:
+                    self._tails.note(batch)
+            elif not partition.must_seek:
+                self._deliver(batch, partition, now)
+
+    def _deliver(self, batch: Batch, partition: Partition, now: float) -> None:
+        if partition.position is None and batch.start == batch.end and not self._starts_at_end:
             return
-        partition.accept(batch.start, batch.end, batch.records, batch.highwater)
-        channels = relay.channels(batch.tp)
-        if channels and not any(channel.acks for channel in channels):
-            relay.send(batch.tp, batch.records)
+        if partition.is_same_topic(batch.topic_id):
+            partition.accept(batch.start, batch.end, batch.records, batch.highwater)
+            channels = self._ownership.relay.channels(batch.tp)
+            if channels and not any(channel.acks for channel in channels):
+                self.relayed.send(batch)
+        if partition.deleted:
+            self.deleted[batch.tp] += partition.deleted
+            self.deleted_at[batch.tp] = now
+            partition.deleted = 0
 
 
 def _load(partition: Partition) -> tuple[int, int]:
@@ -136,6 +193,6 @@ def _load(partition: Partition) -> tuple[int, int]:
     return sum(reader.buffered for reader in readers), sum(reader.size for reader in readers)
 
 
-def _room(records: int, size: int, *, least: int) -> int:
-    """Records that fit. Too few to be worth a fetch count as none."""
-    return records if size > 0 and records >= max(1, least) else 0
+def _worthwhile(room: int, least: int) -> int:
+    """Too little room to be worth a fetch counts as none."""
+    return room if room >= max(1, least) else 0

@@ -1,6 +1,7 @@
 """One owned partition: its readers, where fetching stands, and what to commit."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -52,6 +53,12 @@ class Partition:
         self.committed: Commit | None = None
         #: The Kafka timestamp, in seconds, of the oldest unfinished record at the last commit.
         self.oldest_timestamp: float | None = None
+        #: That record's offset, and since when it has been the oldest, by the monotonic clock.
+        self.oldest_offset: int | None = None
+        self.oldest_since = 0.0
+        #: Records that Kafka deleted before they ran. Whoever reports them sets it back to 0.
+        self.deleted = 0
+        self._topic_id: object = None
 
     def restore(self, committed: Commit) -> None:
         """Resume from the group's last commit."""
@@ -100,6 +107,22 @@ class Partition:
         self.position = min(reader.ledger.end for reader in self.readers.values())
         self.must_seek = True
 
+    def is_same_topic(self, topic_id: object) -> bool:
+        """If the topic was deleted and made again, its offsets mean nothing, so start afresh."""
+        before, self._topic_id = self._topic_id, topic_id or self._topic_id
+        if before in (None, self._topic_id):
+            return True
+        log.warning("%s[%d] was deleted and made again, so it is read from its start", *self.tp)
+        self._start_again(0, lost_from=0)
+        self.committed = None  # Kafka has dropped it
+        return False
+
+    def _start_again(self, offset: int, *, lost_from: int) -> None:
+        """Unfinished records from ``lost_from`` on are not in the log, so they will never run."""
+        lost = (_unfinished_from(each.ledger, lost_from) for each in self.readers.values())
+        self.deleted += max(lost, default=0)
+        self.start(offset, {})
+
     def accept(self, start: int, end: int, records: Sequence[Record], highwater: int) -> None:
         self.highwater = highwater
         if self.committed is not None and self._checkpoint_end > highwater:
@@ -112,8 +135,10 @@ class Partition:
                 *(self.position, *self.tp, start),
             )
         if self.position is None or start < self.position:
-            self.start(start, {})
+            self._start_again(start, lost_from=highwater)
             self.must_seek = False
+        elif start > self.position:
+            self.deleted += max(_not_done(each.ledger, start) for each in self.readers.values())
         self.position = end
         for reader in self.readers.values():
             seen = reader.ledger.end
@@ -127,9 +152,12 @@ class Partition:
         return min(reader.ledger.low for reader in self.readers.values())
 
     @property
-    def stamp(self) -> list[tuple[Reader, int, int]]:
+    def stamp(self) -> list[tuple[Reader, int, int, int]]:
         """Changes whenever the next commit might."""
-        return [(each, each.ledger.end, each.finished) for each in self.readers.values()]
+        return [
+            (each, each.ledger.end, each.ledger.tried_to, each.finished)
+            for each in self.readers.values()
+        ]
 
     def next_commit(self, limit: int) -> Commit:
         """Offset and metadata from one instant: nothing here yields to the loop."""
@@ -141,10 +169,24 @@ class Partition:
             limit,
         )
         stamps = [reader.timestamp_at(commit.offset) for reader in readers.values()]
-        self.oldest_timestamp = next((stamp / 1000 for stamp in stamps if stamp), None)
+        self.oldest_timestamp = next((ms / 1000 for ms in stamps if ms and ms > 0), None)
+        oldest = commit.offset if any(each.ledger.unfinished for each in readers.values()) else None
+        if oldest != self.oldest_offset:
+            self.oldest_offset, self.oldest_since = oldest, time.monotonic()
         return commit
 
     def close(self) -> None:
         for reader in self.readers.values():
             reader.close()
         self.readers = {}
+
+
+def _unfinished_from(ledger: Ledger[Any], start: int) -> int:
+    on_disk = sum(each.count for each in ledger.spilled.values() if each.first >= start)
+    return on_disk + sum(offset >= start for offset in ledger.pending)
+
+
+def _not_done(ledger: Ledger[Any], stop: int) -> int:
+    """How many offsets below ``stop`` the reader has not been handed, and are not known as done."""
+    progress = ledger.inherited or Progress(ledger.end, ledger.end)
+    return progress.count_not_done(ledger.end, stop)

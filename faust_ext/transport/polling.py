@@ -1,14 +1,17 @@
 """Asks aiokafka's fetcher for records, on the consumer thread's loop."""
 
 import asyncio
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable
 from typing import Any
 
+from aiokafka.consumer.fetcher import READ_COMMITTED, READ_UNCOMMITTED
 from aiokafka.structs import TopicPartition
-from faust.types import TP
 
+from faust_ext.transport.fetch_replies import FetchReplies
 from faust_ext.transport.group import GroupClient, Membership
-from faust_ext.transport.unpacking import Batch, Want, take_fetched
+from faust_ext.transport.resets import Resets
+from faust_ext.transport.unpacking import Batch, Demand, take_fetched
 
 # aiokafka has one request in flight for each broker, so a long wait on idle partitions would
 # hold up a busy one.
@@ -16,22 +19,35 @@ _BROKER_WAIT_MS = 100
 
 
 class Poller:
-    def __init__(self, group: GroupClient) -> None:
+    def __init__(self, group: GroupClient, replies: FetchReplies) -> None:
         self._group = group
+        self._replies = replies
+        self._resets: Resets | None = None
+
+    def prepare(self, isolation_level: str, is_read_whole: Callable[[str], bool]) -> None:
+        fetcher = self._group.fetcher
+        if fetcher._client is self._replies:
+            return
+        self._replies.attach(fetcher)
+        self._resets = Resets(fetcher, is_read_whole)
+        if isolation_level == "read_committed":
+            _read_committed(fetcher)
 
     async def fetch(
-        self, membership: Membership | None, wants: Mapping[TP, Want], pool: int, wait: float
+        self, membership: Membership | None, demand: Demand, wait: float
     ) -> list[Batch]:
-        """Seek, then take what is wanted. Partitions with records share ``pool`` more."""
-        return await self._group.call(self._fetch(membership, wants, pool, wait))
+        """Seek, then take what is wanted."""
+        return await self._group.call(self._fetch(membership, demand, wait))
 
     async def _fetch(
-        self, membership: Membership | None, wants: Mapping[TP, Want], pool: int, wait: float
+        self, membership: Membership | None, demand: Demand, wait: float
     ) -> list[Batch]:
-        fetcher = self._group.fetcher
+        fetcher, replies = self._group.fetcher, self._replies
         fetcher._fetch_max_wait_ms = _BROKER_WAIT_MS
         subscriptions = fetcher._subscriptions
         self._group.check_background_tasks(fetcher)
+        if self._resets is not None:
+            self._resets.note_topics(subscriptions.topics)
 
         def current_assignment() -> Any:
             if subscriptions.reassignment_in_progress or self._group.membership != membership:
@@ -40,15 +56,18 @@ class Poller:
 
         with subscriptions.fetch_context():
             assignment = current_assignment()
-            if assignment is None or not wants:
+            if assignment is None or not demand.wants:
                 await asyncio.sleep(wait)
                 return []
-            for tp, want in wants.items():
+            replies.follow(assignment)
+            for tp, want in demand.wants.items():
                 if want.seek is not None:
                     state = assignment.state_value(tp)
                     if not state.has_valid_position or state.position != want.seek:
                         fetcher.seek_to(TopicPartition(*tp), want.seek)
-            if batches := take_fetched(fetcher, assignment, wants, pool):
+                    elif tp in replies.logs:
+                        replies.changed.add(tp)
+            if batches := take_fetched(fetcher, assignment, replies, demand):
                 return batches
             arrival = fetcher._create_fetch_waiter()
             await asyncio.wait([arrival], timeout=wait)
@@ -56,4 +75,16 @@ class Poller:
                 arrival.exception()  # the next call raises it, if it matters
             if current_assignment() is not assignment:
                 return []
-            return take_fetched(fetcher, assignment, wants, pool)
+            return take_fetched(fetcher, assignment, replies, demand)
+
+
+def _read_committed(fetcher: Any) -> None:
+    """Fetches, and the start for "latest", now stop at the first open transaction.
+
+    End offsets must not. Table recovery reads up to them, and would miss every write that lies
+    behind the start of such a transaction.
+    """
+    unisolated = copy.copy(fetcher)
+    unisolated._isolation_level = READ_UNCOMMITTED
+    fetcher._isolation_level = READ_COMMITTED
+    fetcher.end_offsets = unisolated.end_offsets

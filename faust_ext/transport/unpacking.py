@@ -1,29 +1,41 @@
-"""Takes records out of what aiokafka has fetched, on the consumer thread's loop.
+"""Takes records out of what aiokafka has fetched, on the consumer thread's loop."""
 
-aiokafka copies each record into a ``ConsumerRecord``, which costs eight times as much as reading
-it. The records that it reads have every field that we need, so they are passed on as they are.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from aiokafka import errors
 from aiokafka.consumer.fetcher import FetchError
 from faust.types import TP
 
 from faust_ext.ordering.job import Record
+from faust_ext.transport.fetch_replies import FetchReplies
+from faust_ext.transport.record_batches import FetchedRecords
+from faust_ext.transport.topic_ids import TopicId
 
-#: Records that one fetch hands over, so that taking them in never blocks the loop for long.
-_BATCH_RECORDS = 4000
+
+class Room(NamedTuple):
+    records: int = 0
+    #: Bytes.
+    size: int = 0
 
 
 class Want(NamedTuple):
-    #: Records that the partition may have whatever the others hold.
-    records: int
+    #: What the partition may have whatever the others hold.
+    room: Room
+    #: Whether it may have a part of the pool too. If not, ``room.size`` is its whole topic's.
+    pooled: bool = True
     seek: int | None = None
-    #: Report its position even if it has no records.
-    locate: bool = False
+
+
+class Demand(NamedTuple):
+    """What one fetch may hand over."""
+
+    wants: Mapping[TP, Want]
+    #: Shared by the partitions that have records.
+    pool: Room = Room()
+    #: The most for all partitions together.
+    total: Room = Room()
+    #: Bytes of part-read batches that may stay decompressed, beside the one being read.
+    decompressed: int = 0
 
 
 class Batch(NamedTuple):
@@ -32,54 +44,87 @@ class Batch(NamedTuple):
     start: int
     end: int
     records: Sequence[Record]
+    #: Bytes of the records, or more.
+    size: int
     highwater: int
+    topic_id: TopicId | None
 
 
-def take_fetched(fetcher: Any, assignment: Any, wants: Mapping[TP, Want], pool: int) -> list[Batch]:
+def take_fetched(
+    fetcher: Any, assignment: Any, replies: FetchReplies, demand: Demand
+) -> list[Batch]:
     """An even share from every partition, so that one's keys do not crowd out the others'."""
-    fetched = [(tp, result) for tp, result in fetcher._records.items() if tp in wants]
+    fetched = [(tp, result) for tp, result in fetcher._records.items() if tp in demand.wants]
+    decompressed = _Decompressed(fetcher)
+    records_left, size_left = demand.total
     batches = []
-    for tp, result in fetched:
+    for key, result in fetched:
+        if records_left <= 0 or size_left <= 0:
+            break
         if isinstance(result, FetchError):
             result.check_raise()
-        if result.check_assignment(tp):
-            share = max(wants[tp].records, pool // len(fetched))
-            state = assignment.state_value(tp)
-            start = state.position
-            records = _take(result, max(1, min(share, _BATCH_RECORDS // len(fetched))))
-            batches.append(Batch(TP(*tp), start, state.position, records, state.highwater))
-        if not result.has_more():
-            del fetcher._records[tp]
+        tp, source = TP(*key), result._partition_records
+        if result.check_assignment(key):
+            decompressed.trim(demand.decompressed - demand.total.size + size_left, but=source)
+            # Decompressing a batch again costs as much for a few of its records as for many.
+            share = _share(demand, tp, 1 if source.was_released else len(fetched))
+            start, log = source.next_fetch_offset, replies.logs[tp]
+            records, size = source.take(
+                min(share.records, records_left), min(share.size, size_left)
+            )
+            decompressed.add(source)
+            result._update_position()
+            records_left, size_left = records_left - len(records), size_left - size
+            end = source.next_fetch_offset
+            batches.append(Batch(tp, start, end, records, size, log.highwater, log.topic_id))
+            replies.changed.discard(tp)
+        if result.has_more() and not source.exhausted:
+            fetcher._records.move_to_end(key)  # those that got nothing come first next time
+        else:
+            del fetcher._records[key]
             fetcher._notify(fetcher._wait_consume_future)
-    for tp in {tp for tp, want in wants.items() if want.locate} - {each.tp for each in batches}:
-        state = assignment.state_value(tp)
-        if state.has_valid_position:
-            batches.append(Batch(tp, state.position, state.position, (), state.position))
+    return batches + _positions(assignment, replies, demand)
+
+
+def _share(demand: Demand, tp: TP, parts: int) -> Room:
+    want = demand.wants[tp]
+    if want.pooled:
+        records = max(want.room.records, demand.pool.records // parts)
+        size = want.room.size + demand.pool.size // parts
+    else:
+        records, size = want.room.records, want.room.size // parts
+    return Room(max(1, min(records, demand.total.records // parts)), max(1, size))
+
+
+def _positions(assignment: Any, replies: FetchReplies, demand: Demand) -> list[Batch]:
+    """Empty batches, since a log's start and end can move without a record for us to read."""
+    batches = []
+    for tp in [tp for tp in replies.changed if tp in demand.wants]:
+        replies.changed.remove(tp)
+        state, log = assignment.state_value(tp), replies.logs[tp]
+        if state.has_valid_position and state.position == log.offset:
+            batches.append(Batch(tp, log.offset, log.offset, (), 0, log.highwater, log.topic_id))
     return batches
 
 
-def _take(result: Any, limit: int) -> list[Record]:
-    source = result._partition_records
-    if not isinstance(source._records_iterator, chain):
-        source._records_iterator = chain.from_iterable(_record_batches(source))
-    records = list(islice(source._records_iterator, limit))
-    if len(records) == limit:
-        source.next_fetch_offset = records[-1].offset + 1
-    result._update_position()
-    if len(records) < limit:
-        result._partition_records = None
-    return records
+class _Decompressed:
+    """The part-read batches that are in memory, which could otherwise be one a partition."""
 
+    def __init__(self, fetcher: Any) -> None:
+        self._sizes: dict[FetchedRecords, int] = {}
+        self._total = 0
+        for result in fetcher._records.values():
+            if not isinstance(result, FetchError) and result.has_more():
+                self.add(result._partition_records)
 
-def _record_batches(source: Any) -> Iterator[Iterator[Record]]:
-    """Faust reads uncommitted records unless it is in a transaction, which we refuse."""
-    start = source.next_fetch_offset
-    while source._records.has_next():
-        batch = source._records.next_batch()
-        if source._check_crcs and not batch.validate_crc():
-            raise errors.CorruptRecordException(f"Invalid CRC in {source._tp}")
-        if not batch.is_control_batch:
-            # The broker sends whole batches, so the first may begin before the position.
-            early = start >= source.next_fetch_offset
-            yield (record for record in batch if record.offset >= start) if early else iter(batch)
-        source.next_fetch_offset = max(source.next_fetch_offset, batch.next_offset)
+    def add(self, source: FetchedRecords) -> None:
+        if source.decompressed:
+            self._sizes[source] = source.decompressed
+            self._total += source.decompressed
+
+    def trim(self, size: int, *, but: FetchedRecords) -> None:
+        self._total -= self._sizes.pop(but, 0)
+        while self._sizes and self._total > size:
+            source, freed = self._sizes.popitem()  # the one whose turn is furthest off
+            source.release()
+            self._total -= freed
