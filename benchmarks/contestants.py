@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from benchmarks.environments import pyrallel_python
+from benchmarks.environments import pyrallel_python, released_path
 from benchmarks.loads import Lines, Uniform
 
 SLEEP_1000 = {"sleep": 0.01, "options": {"concurrency": 1000}}
@@ -10,6 +10,11 @@ SLEEP_1000 = {"sleep": 0.01, "options": {"concurrency": 1000}}
 
 def ours(rig, records=250_000, *, module="sleeper", **job):
     return rig.run(module, Uniform(rig.size(records)), kind="ext", **job)
+
+
+def released():
+    """How to launch a run on the last release, in place of this checkout."""
+    return {"path": [released_path()]}
 
 
 def stock(rig, *, kind="stock", **job):

@@ -11,6 +11,7 @@ from tests.support.paths import CHECKOUT
 
 CACHE = CHECKOUT / ".cache"
 PYRALLEL = "pyrallel-consumer==1.0.0"
+RELEASE = "d370322"
 _PIP = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check")
 
 
@@ -41,6 +42,19 @@ def pyrallel_python():
     if not (directory / "ready").exists():
         _build(directory, [_python_312(), "-m", "venv", directory], [python, *_PIP, PYRALLEL])
     return python
+
+
+def released_path():
+    """A directory for PYTHONPATH that has the last release's faust_ext, from git's history."""
+    directory = CACHE / f"faust_ext-{RELEASE}"
+    archive = directory / "source.tar"
+    _build(
+        directory,
+        ["mkdir", "-p", directory],
+        ["git", "-C", CHECKOUT, "archive", "--output", archive, RELEASE, "faust_ext"],
+        ["tar", "-xf", archive, "-C", directory],
+    )
+    return directory
 
 
 def package_path(name):

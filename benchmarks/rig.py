@@ -37,7 +37,7 @@ class Process(Worker):
         env = {
             **{name: value for name, value in os.environ.items() if not name.startswith("AWS_")},
             **fake_aws_env(),
-            "PYTHONPATH": os.pathsep.join(map(str, [ROOT, *path])),
+            "PYTHONPATH": os.pathsep.join(map(str, [*path, ROOT])),
             "BENCH_JOB": json.dumps(job),
             **(env or {}),
         }

@@ -12,6 +12,8 @@ class Wait:
     what: str
     #: Why the last try failed, if one has.
     error: str = ""
+    #: Every worker would wait for it too, so a body that it holds up is no stall.
+    shared: bool = False
     since: float = field(default_factory=time.monotonic)
 
 
@@ -22,13 +24,17 @@ class Waits:
         self._waits: dict[Wait, None] = {}
 
     @contextmanager
-    def on(self, what: str) -> Iterator[Wait]:
-        wait = Wait(what)
+    def on(self, what: str, *, shared: bool = False) -> Iterator[Wait]:
+        wait = Wait(what, shared=shared)
         self._waits[wait] = None
         try:
             yield wait
         finally:
             del self._waits[wait]
+
+    @property
+    def any_shared(self) -> bool:
+        return any(wait.shared for wait in list(self._waits))
 
     def overdue(self, seconds: float) -> list[str]:
         """One reason for each thing that has been awaited for that long, oldest first."""

@@ -4,11 +4,14 @@ from collections import Counter
 from functools import partial
 
 from benchmarks import contestants
-from benchmarks.contestants import SLEEP_1000, ours, pyrallel, stock
-from benchmarks.environments import package_path
+from benchmarks.contestants import SLEEP_1000, ours, pyrallel, released, stock
+from benchmarks.environments import RELEASE, package_path
 from benchmarks.loads import Uniform, Zipf
 from benchmarks.results import Section
 from benchmarks.suites.search import best
+
+#: Two medians of the same code differ by about this much.
+_NO_SLOWER = 0.95
 
 
 def _against(section, baseline, least=None):
@@ -22,12 +25,14 @@ def empty(rig):
         section,
         {
             "faust_ext": lambda: ours(rig),
+            RELEASE: lambda: ours(rig, launch=released()),
             "faust_ext, no freeze": lambda: ours(rig, settings={"ext_gc_freeze": False}),
             "stock": lambda: stock(rig, settings=best(rig, "stock, empty body")),
             "pyrallel": lambda: pyrallel(rig, settings=best(rig, "pyrallel, empty body")),
             "aiokafka": lambda: rig.run("bare_aiokafka", Uniform(rig.size(250_000))),
         },
     )
+    _against(section, RELEASE, _NO_SLOWER)
     _against(section, "stock", 7)
     _against(section, "pyrallel", 3)
     _against(section, "aiokafka")

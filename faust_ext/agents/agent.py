@@ -183,8 +183,9 @@ class KeyParallelAgent(AgentBase):
         outbox = self.runtime.app.producer.outbox
         policy = self.options.on_failure
         if isinstance(policy, DeadLetter):
-            topic = policy.topic
-            await outbox.prepare(self.app.topic(topic) if isinstance(topic, str) else topic)
+            topic = self.app.topic(policy.topic) if isinstance(policy.topic, str) else policy.topic
+            await outbox.prepare(topic)
+            outbox.policies.watch(topic)
         for hop in route.hops:
             name = hop.target.get_topic_name()
             partitions = await outbox.prepare(hop.target)

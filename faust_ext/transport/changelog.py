@@ -81,6 +81,7 @@ class ChangelogWriter:
         value: bytes | None,
         headers: Headers = (),
         future: Any = None,
+        fenced: bool | None = None,
     ) -> None:
         """``place`` is the topic and partition, and ``future`` is Faust's, if it made one."""
         scope = current_scope.get()
@@ -96,7 +97,7 @@ class ChangelogWriter:
         topic, partition = place
         self._guard.check(table, key, partition)
         write = _Write(self._runtime, table, receipt, future)
-        self._outbox.send(topic, partition, key, value, headers, write)
+        self._outbox.send(topic, partition, key, value, headers, write, fenced)
         if receipt is not None:
             receipt.hold()
         if has_echoes(table, place):

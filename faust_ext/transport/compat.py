@@ -34,10 +34,13 @@ def check_libraries() -> None:
 
 
 def _check_private_parts() -> None:
+    from aiokafka.client import AIOKafkaClient
     from aiokafka.consumer.fetcher import Fetcher
     from aiokafka.consumer.group_coordinator import GroupCoordinator
+    from faust.tables.recovery import Recovery
     from faust.transport.conductor import Conductor
     from faust.transport.consumer import Consumer
+    from faust.transport.producer import ProducerBuffer
 
     needed = [
         (faust.App, "_new_transport _load_settings _stop_consumer _crash"),
@@ -45,7 +48,13 @@ def _check_private_parts() -> None:
         (Consumer, "_drain_messages _commit_handler wait_empty perform_seek force_commit"),
         (Conductor, "_update_indices"),
         (Fetcher, "_create_fetch_waiter _update_fetch_positions seek_to"),
-        (GroupCoordinator, "_do_commit_offsets fetch_committed_offsets _do_heartbeat"),
+        (GroupCoordinator, "_do_commit_offsets fetch_committed_offsets _send_req"),
+        (GroupCoordinator, "_on_join_complete reset_generation"),
+        (AIOKafkaClient, "_get_conn _metadata_update _md_synchronizer _wait_on_metadata"),
+        (aiokafka.AIOKafkaProducer, "_partition"),
+        (faust.App, "_producer_flush"),
+        (ProducerBuffer, "_send_pending"),
+        (Recovery, "_wait"),
     ]
     for owner, names in needed:
         for name in names.split():

@@ -11,6 +11,7 @@ import logging
 import random
 import socket
 import struct
+import time
 from collections import Counter
 from collections.abc import Collection, Coroutine
 from typing import Any, TypeVar
@@ -38,6 +39,7 @@ _CONNECT_SECONDS = 10.0
 _DOUBT_SECONDS = 1.0
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
+_UPDATE_SECONDS = 0.05
 
 #: A broker's id, or the name of a bootstrap address, and what the connection is for.
 _Route = tuple[int | str, int]
@@ -94,6 +96,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
     bootstrap_seconds = float("inf")
     #: Why the last try to reach a broker failed.
     last_error = ""
+    _next_update = 0.0
 
     @classmethod
     def adopt(cls: type[Result], client: Any) -> Result:
@@ -109,8 +112,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
 
     async def bootstrap(self) -> None:
         self._watcher: asyncio.Task[None] | None = self._watcher or detached(self._watch())
-        loop = asyncio.get_running_loop()
-        began, tries = loop.time(), 0
+        began, tries = time.monotonic(), 0
         while not self.cluster._brokers:
             try:
                 self.cluster.update_metadata(await self.ask_any(MetadataRequest([])))
@@ -118,7 +120,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
                 tries += 1
             if self.cluster._brokers:
                 break
-            if tries > 1 and loop.time() - began >= self.bootstrap_seconds:
+            if tries > 1 and time.monotonic() - began >= self.bootstrap_seconds:
                 self._watcher.cancel()
                 self._watcher = None
                 raise errors.KafkaConnectionError(
@@ -177,12 +179,14 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         return not connected, connection.silence if connected else 0.0
 
     async def _metadata_update(self, cluster: ClusterMetadata, topics: Collection[str]) -> bool:
+        # A failed connection or a missing leader asks for another update at once: a busy loop.
+        await asyncio.sleep(self._next_update - time.monotonic())
         try:
             reply = await self.ask_any(MetadataRequest(list(topics) if topics else None))
         except UNANSWERED:
-            # Each failed connection asks for another update, which would make a busy loop.
-            await asyncio.sleep(_RETRY_SECONDS)
+            self._next_update = time.monotonic() + _RETRY_SECONDS
             return False
+        self._next_update = time.monotonic() + _UPDATE_SECONDS
         if reply.brokers:
             cluster.update_metadata(reply)
         return bool(reply.brokers)

@@ -57,7 +57,8 @@ class Outbox:
     async def prepare(self, topic: Any) -> int:
         """Make a Faust topic if it is missing, and return its number of partitions."""
         partitions = await self.topics.prepare(topic)
-        self.policies.watch(topic)
+        if topic.internal:
+            self.policies.watch(topic)
         return partitions
 
     def partition_for(self, topic: str, key: bytes | None) -> int:

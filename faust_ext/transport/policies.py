@@ -41,10 +41,8 @@ class PolicyCheck:
         self._added = asyncio.Event()
 
     def watch(self, topic: Any) -> None:
-        """Of a topic that the user keeps, only a policy that the app declares is known."""
-        if topic.internal or topic.compacting or topic.deleting or _SETTING in topic.config:
-            self._wanted[topic.get_topic_name()] = _declared_policy(topic)
-            self._added.set()
+        self._wanted[topic.get_topic_name()] = _declared_policy(topic)
+        self._added.set()
 
     async def run(self) -> None:
         await self._added.wait()

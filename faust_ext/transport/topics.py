@@ -109,7 +109,7 @@ class Topics:
             return self.partitions[topic]
         client.add_topic(topic)
         deadline = time.monotonic() + patience
-        with self._waits.on(f"the partitions of {topic}") as wait:
+        with self._waits.on(f"the partitions of {topic}", shared=True) as wait:
             while True:
                 if await client.force_metadata_update():
                     wait.error = "Kafka has no such topic"

@@ -267,14 +267,14 @@ class Windows:
         first_open = min((end for end in windows if windows[end]), default=math.inf)
         through = min(end, math.nextafter(first_open, -math.inf))
         key, value = self._store.unchanged_record(key, value)
-        table.changelog_topic.send_soon(
-            key=key,
-            value=value,
-            partition=number,
-            headers=[(_CLOSED_THROUGH, repr(through).encode())],
-            key_serializer=table.key_serializer,
-            value_serializer=table.value_serializer,
+        future = table.changelog_topic.as_future_message(
+            key, value, key_serializer=table.key_serializer, value_serializer=table.value_serializer
         )
+        data, place = future.message, (table.changelog_topic_name, number)
+        headers = [(_CLOSED_THROUGH, repr(through).encode())]
+        # Fenced, since the next owner may have a newer value for that window.
+        changelogs = self._runtime.app.producer.changelogs
+        changelogs.write(table, place, data.key, data.value, headers, future, fenced=True)
 
     def _report(self) -> None:
         source = f"windows of {self._table.name}"

@@ -58,7 +58,10 @@ async def slow_recovery():
     for each in (port, worker.web_port):
         assert probe(each, "live")[0] == 200
         code, body = probe(each, "ready")
-        assert (code, body["reasons"]) == (503, ["not ready: recovering state"])
+        assert (code, body["status"]) == (503, "degraded")
+        stuck, waiting = body["reasons"]
+        assert "no record has run for" in stuck
+        assert waiting == "not ready: recovering state"
 
     workers.set_flag("recovered")
     workers.wait_committed(topic)

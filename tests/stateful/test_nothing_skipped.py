@@ -45,10 +45,10 @@ async def regroup(stream):
 )
 
 
-def counted_to_ten(workers):
+def counted_to_ten(workers, policy="compact"):
     """A topic with one more record for a key that the changelog has at 10."""
     kafka, topic = workers.broker, workers.broker.create_topic()
-    config = {"cleanup.policy": "compact,delete"}
+    config = {"cleanup.policy": policy}
     kafka.create_topic(name=changelog(workers, "counts"), config=config)
     kafka.produce(changelog(workers, "counts"), [(b'"a"', n) for n in range(1, 11)])
     kafka.set_offsets(workers.group, topic, {0: 0})
@@ -57,7 +57,7 @@ def counted_to_ten(workers):
 
 
 def test_a_changelog_that_was_trimmed_is_recovered_under_latest(kafka, workers):
-    topic = counted_to_ten(workers)
+    topic = counted_to_ten(workers, "compact,delete")
     start = TopicPartition(changelog(workers, "counts"), 0, 5)
     for deletion in kafka.admin.delete_records([start]).values():
         deletion.result()

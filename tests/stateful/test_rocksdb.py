@@ -84,6 +84,8 @@ def test_stores_that_faust_filled_get_back_what_they_lack(kafka, workers, tmp_pa
     runs = Runs(kafka, workers)
     runs.run(tmp_path / "here", ("add", 1), ("add", 2), STOCK=1)
     assert runs.worker.stop() == 0
+    # Faust compacts it, which health would report.
+    kafka.configure(changelog(workers, "windowed"), {"cleanup.policy": "delete"})
     runs.check(runs.run(tmp_path / "here"), [1, 2], 2)
 
 
