@@ -33,13 +33,15 @@ def produce_at(kafka, topic, records):
 
     They go in a transaction, so that a backlog ends in an offset that is no record.
     """
-    producer = Producer({"bootstrap.servers": kafka.address, "transactional.id": unique("test")})
+    name = unique("test")
+    producer = Producer({"bootstrap.servers": kafka.address, "transactional.id": name})
     producer.init_transactions(30)
     producer.begin_transaction()
     for key, value, seconds in records:
         place = {"partition": int(key[-1]) % 4, "timestamp": int(seconds * 1000)}
         producer.produce(topic, json.dumps(value), key, **place)
     producer.commit_transaction(30)
+    kafka.wait_for_markers(name)
 
 
 def long_ago():

@@ -175,7 +175,12 @@ class KafkaClient:
         if transaction:
             end = {"commit": producer.commit_transaction, "abort": producer.abort_transaction}
             end[transaction](TIMEOUT)
+            self.wait_for_markers(config["transactional.id"])
         return stored
+
+    def wait_for_markers(self, transactional_id):
+        """Kafka writes them after its answer to the commit, and before the id can be reused."""
+        Producer({**self._config, "transactional.id": transactional_id}).init_transactions(TIMEOUT)
 
     def read(self, topic):
         """Every record now in the topic, aborted ones aside, by partition and offset."""
