@@ -15,6 +15,7 @@ from faust_ext.transport.consumer import Consumer
 from faust_ext.transport.heartbeats import rejoin
 from faust_ext.transport.plain import PlainWork
 from faust_ext.transport.producer import Producer
+from faust_ext.transport.topics import default_to_cluster_replication
 
 #: Topics that are added within this time of each other cause one rebalance between them.
 _GATHER_SECONDS = 0.5
@@ -45,6 +46,8 @@ class Conductor(FaustConductor):
             rejoin(consumer._thread)
 
     def add(self, topic: Any) -> None:
+        if topic.internal:  # such as a plain agent's repartition topic, which is made next
+            default_to_cluster_replication(topic)
         if self.app.client_only:
             super().add(topic)
         # Faust adds the reply topic twice. Nothing reads the first, so no reply would be acked.
