@@ -70,7 +70,9 @@ _ALL = [
         "ext_max_buffered_bytes",
         64 * 1024 * 1024,
         _count,
-        "The same limit in bytes of keys, values and headers.",
+        "The same limit in bytes of keys, values and headers, after decompression. Beyond it a "
+        "worker holds the batch that it is reading, and unread replies from Kafka: a quarter as "
+        "much again, or one stored batch for each partition with a backlog if that is more.",
     ),
     Setting(
         "ext_max_spill_bytes",
@@ -140,8 +142,8 @@ _ALL = [
         "ext_max_record_age",
         24 * 3600.0,
         _seconds,
-        "Age in seconds, by its Kafka timestamp, at which the oldest unfinished record degrades "
-        "health. Keep it well under the topic's retention.",
+        "Age in seconds, by its Kafka timestamp, at which a record that holds up its partition's "
+        "commit degrades health. Keep it well under the topic's retention.",
     ),
     Setting(
         "ext_table_guard",

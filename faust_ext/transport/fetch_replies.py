@@ -46,9 +46,9 @@ class FetchReplies:
         self._assignment: object = None
         self._max_partition_bytes = 0
         #: The record batches in the reply that aiokafka is working through.
-        self._data: dict[TP, bytes] = {}
+        self._data: dict[tuple[str, int], bytes] = {}
         #: For the present assignment. Any thread may look a partition up.
-        self.logs: dict[TP, LogState] = {}
+        self.logs: dict[tuple[str, int], LogState] = {}
         #: Partitions whose state has changed since it was last passed on.
         self.changed: set[TP] = set()
 
@@ -94,9 +94,9 @@ class FetchReplies:
         answered: list[tuple[str, LogState]] = []
         for topic, partitions in reply.topics:
             for number, code, *_ in partitions:
-                log = self.logs.get((topic, number))  # type: ignore[call-overload]
+                log = self.logs.get((topic, number))
                 if log is None:
-                    log = self.logs[TP(topic, number)] = LogState()
+                    log = self.logs[topic, number] = LogState()
                 if not code:
                     answered.append((topic, log))
         if any(log.error or now - log.identified_at >= _IDENTIFY_SECONDS for _, log in answered):
@@ -112,7 +112,7 @@ class FetchReplies:
         asked = {(topic, each[0]): each for topic, wanted in request.topics for each in wanted}
         for topic, partitions in reply.topics:
             for index, fields in enumerate(partitions):
-                tp = TP(topic, fields[0])
+                tp = topic, fields[0]
                 if (log := self.logs.get(tp)) is None:
                     continue
                 if fields[1]:
@@ -122,18 +122,19 @@ class FetchReplies:
                 highwater, data = fields[2], fields[-1] or b""
                 end = fields[3] if committed_only and fields[3] >= 0 else highwater
                 if offset != log.offset or highwater != log.highwater:
-                    self.changed.add(tp)
+                    self.changed.add(TP(*tp))
                 log.offset, log.readable_end, log.highwater = offset, end, highwater
                 log.start = fields[4] if version >= 5 else 0
                 log.answered_at, log.error = now, ""
-                if first := batch_length(data):
+                if data and (first := batch_length(data)):
                     self._data[tp] = data
                     log.backlog_batch = first if 2 * len(data) >= max_bytes else 0
                     continue
                 log.backlog_batch = max(1, log.backlog_batch) if offset < end else 0
                 # Kafka sends an oversize batch whole once its partition is first in a request.
                 # Given only its beginning, aiokafka would skip a record.
-                partitions[index] = (*fields[:-1], b"")
+                if fields[-1] != b"":
+                    partitions[index] = (*fields[:-1], b"")
 
     def _limit_prefetching(self) -> None:
         """aiokafka keeps one reply for each partition, so many backlogs must share the memory."""

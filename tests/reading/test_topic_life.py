@@ -8,9 +8,11 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.e2e.apps import HEAD, REPORT, STICKY, numbered, offsets_run
 from tests.e2e.test_checkpoints import wait_checkpoint
-from tests.reading.rig import delete_records, reasons_given, wait_reasons, wait_well
-from tests.support.client import TIMEOUT
+from tests.reading.rig import delete_records, reasons_given, reports_for, wait_reasons, wait_well
+from tests.support.client import TIMEOUT, KafkaClient
+from tests.support.kafka import ApacheKafka
 from tests.support.wait import wait_until
+from tests.support.workers import Workers
 
 LATEST = {"consumer_auto_offset_reset": "latest"}
 
@@ -86,6 +88,22 @@ def test_a_log_that_is_emptied_or_shorter_than_the_commit(kafka, workers):
     workers.wait_committed(topic)
     assert offsets_run(workers, worker) == [0, 1, 2, 3]
     wait_reasons(workers, f"Kafka deleted 3 records of {topic}[0] that never ran")
+
+
+def test_a_topic_made_after_the_start_is_read_from_its_start_under_latest(needs_kafka, tmp_path):
+    with (
+        ApacheKafka({"auto.create.topics.enable": "false"}) as server,
+        KafkaClient(server.address) as kafka,
+        Workers(kafka, tmp_path) as workers,
+    ):
+        settings = LATEST | {"broker_session_timeout": 30}
+        worker = workers.start(STICKY, topic="late", settings=settings)
+        reports_for(workers, 1)
+        worker.process.send_signal(signal.SIGSTOP)
+        kafka.produce(kafka.create_topic(name="late"), numbered(3, keys=3))
+        worker.process.send_signal(signal.SIGCONT)
+        workers.wait_committed("late")
+        assert offsets_run(workers, worker) == [0, 1, 2]
 
 
 def remake(kafka, topic):
