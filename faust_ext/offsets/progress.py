@@ -9,6 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from zlib import crc32
 
+#: A frontier with a higher number is no key's, but a mark.
+_KEY_HASHES = 2**32
+
 
 def key_hash(key: bytes | None) -> int:
     return crc32(key or b"")
@@ -39,7 +42,8 @@ class Progress:
         beyond = max(0, stop - max(start, self.end))
         runs = zip(self.holes[::2], self.holes[1::2], strict=True)
         listed = sum(max(0, min(stop, last) - max(start, first)) for first, last in runs)
-        listed += sum(start <= first < stop for first in self.frontiers.values())
+        firsts = (first for key, first in self.frontiers.items() if key < _KEY_HASHES)
+        listed += sum(start <= first < stop for first in firsts)
         if start <= self.low and stop >= self.end:
             listed = max(listed, self.unfinished)
         return listed + beyond

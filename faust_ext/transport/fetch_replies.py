@@ -121,7 +121,7 @@ class FetchReplies:
                 _, offset, max_bytes = asked[tp]
                 highwater, data = fields[2], fields[-1] or b""
                 end = fields[3] if committed_only and fields[3] >= 0 else highwater
-                if offset != log.offset or highwater != log.highwater:
+                if offset != log.offset or highwater != log.highwater or log.error:
                     self.changed.add(TP(*tp))
                 log.offset, log.readable_end, log.highwater = offset, end, highwater
                 log.start = fields[4] if version >= 5 else 0

@@ -1,30 +1,24 @@
 """What Kafka will not take in one commit is split or shrunk, and holds no other partition up."""
 
+import asyncio
 import random
+from functools import partial
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
+from aiokafka import errors
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from faust.types import TP
 
-from tests.e2e.apps import HEAD, REPORT, numbered
+from faust_ext.transport.commits import Committer
+from faust_ext.transport.group import Membership
+from faust_ext.transport.partition import Partition
+from faust_ext.transport.plain import PlainReader
+from tests.e2e.apps import numbered
 from tests.reading.test_topic_life import PARKING
 from tests.support.client import TIMEOUT, KafkaClient
 from tests.support.kafka import ApacheKafka
 from tests.support.workers import Workers
-
-TWO_TOPICS = (
-    HEAD
-    + REPORT
-    + """
-@ext.agent(app.topic(TOPIC, TOPIC + "-doomed"))
-async def work(stream):
-    async for value in stream:
-        with handling():
-            await until_flag("go")
-
-@app.timer(0.1)
-async def offsets():
-    note("committed", topics=[tp.topic for tp, n in app.monitor.tp_committed_offsets.items() if n])
-"""
-)
 
 
 def test_a_commit_past_the_offsets_topics_limit_is_split_and_shrunk(needs_kafka, tmp_path):
@@ -57,20 +51,40 @@ def test_a_commit_past_the_offsets_topics_limit_is_split_and_shrunk(needs_kafka,
         assert "commits are failing" not in str(workers.events("report")[-1])
 
 
-def test_a_deleted_topic_does_not_keep_the_others_from_being_committed(needs_kafka, tmp_path):
-    with (
-        ApacheKafka({"auto.create.topics.enable": "false"}) as server,
-        KafkaClient(server.address) as kafka,
-        Workers(kafka, tmp_path) as workers,
-    ):
-        topic = kafka.create_topic()
-        doomed = kafka.create_topic(name=f"{topic}-doomed")
-        kafka.produce(topic, [("a", 1)])
-        kafka.produce(doomed, [("b", 1)])
-        workers.start(TWO_TOPICS, topic=topic)
-        workers.wait_events("start", 2)
-        kafka.admin.delete_topics([doomed])[doomed].result(TIMEOUT)
-        workers.set_flag("go")
-        workers.wait_committed(topic)
-        # Tables' stores learn of a commit in the same step as the monitor.
-        workers.wait_events("committed", topics=[topic])
+class Coordinator:
+    """Refuses whole every commit that names a deleted topic."""
+
+    def __init__(self):
+        self.deleted = {"doomed"}
+        self.offsets = {}
+
+    async def commit(self, membership, commits):
+        if self.deleted & {tp.topic for tp in commits}:
+            raise errors.UnknownTopicOrPartitionError
+        self.offsets |= {tp.topic: commit.offset for tp, commit in commits.items()}
+
+
+def read_to(topic, offset):
+    partition = Partition(TP(topic, 0), {b"reader": partial(PlainReader, None, None, None)})
+    partition.start(offset, {})
+    return partition
+
+
+def test_a_deleted_topic_does_not_keep_the_others_from_being_committed():
+    app = MagicMock()
+    app.conf.configure_mock(id="app", ext_max_checkpoint_chars=4096)
+    runtime, coordinator = SimpleNamespace(app=app, notices={}), Coordinator()
+    partitions = {topic: read_to(topic, 5) for topic in ("first", "doomed", "last")}
+
+    async def commit_twice():
+        ownership = SimpleNamespace(partitions=partitions)
+        committer = Committer(runtime, coordinator, ownership, MagicMock())
+        committer.membership = Membership("member", 1)
+        await committer.commit()
+        assert coordinator.offsets == {"first": 5, "last": 5}
+        assert runtime.notices["commit"].endswith("for doomed")
+        coordinator.deleted.clear()
+        await committer.commit()
+
+    asyncio.run(commit_twice())
+    assert (coordinator.offsets["doomed"], runtime.notices) == (5, {})
