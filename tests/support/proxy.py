@@ -12,6 +12,7 @@ import threading
 from aiokafka.protocol import metadata
 
 from tests.support.kafka import ApacheKafka
+from tests.support.wait import wait_until
 
 LEADER_NOT_AVAILABLE, GROUP_AUTHORIZATION_FAILED = 5, 30
 LOAD_IN_PROGRESS, COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR = 14, 15, 16
@@ -145,9 +146,7 @@ class _Proxy(socketserver.ThreadingTCPServer):
 
     def silence(self, api=None, client="faust"):
         """From now on, drop all that goes over the open connections that have carried `api`."""
-        chosen = self._chosen(client, api)
-        assert chosen, "there is no such connection"
-        for connection in chosen:
+        for connection in wait_until(lambda: self._chosen(client, api), describe="a connection"):
             connection.silent = True
 
     def reset(self, api=None, client="faust"):
