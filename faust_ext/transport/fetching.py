@@ -126,15 +126,19 @@ class FetchLoop:
         most = self._max_bytes - reserved * (len(sizes) - 1)
         free = self._max_bytes - sum(min(size, most) for size in sizes)
         also_relayed = self.relayed.topics
+        whole_share = Want(Room(share, reserved))
         for tp in active & loads.keys():
+            partition = partitions[tp]
             records, size = loads[tp]
+            if free > 0 and not (records or size or partition.must_seek or also_relayed):
+                wants[tp] = whole_share  # a short cut, since there may be thousands of idle ones
+                continue
             room = Room(
                 _worthwhile(share - records, share // 2),
                 _worthwhile(reserved - size, reserved // 2),
             )
             fits = (room.records or pool.records) and (room.size or pool.size) and free > 0
             if fits and (tp.topic not in also_relayed or self.relayed.room(tp)):
-                partition = partitions[tp]
                 wants[tp] = Want(room, True, partition.position if partition.must_seek else None)
                 partition.must_seek = False
             else:
@@ -189,8 +193,11 @@ class FetchLoop:
 
 
 def _load(partition: Partition) -> tuple[int, int]:
-    readers = partition.readers.values()
-    return sum(reader.buffered for reader in readers), sum(reader.size for reader in readers)
+    records = size = 0
+    for reader in partition.readers.values():
+        records += reader.buffered
+        size += reader.size
+    return records, size
 
 
 def _worthwhile(room: int, least: int) -> int:

@@ -22,6 +22,7 @@ STUCK = (
     + REPORT
     + """
 from faust.types import TP
+from faust_ext.scope import current_scope
 
 @ext.agent(app.topic(TOPIC + "-retry"), retry=Retry(initial=999, maximum=999))
 async def retries(stream):
@@ -43,6 +44,16 @@ async def never_acks(stream):
 async def never_iterates(stream):
     await until_flag("never")
 
+@ext.agent(app.topic(TOPIC + "-output"))
+async def never_delivers(stream):
+    async for value in stream:
+        current_scope.get().receipt.hold()  # as a sink does
+
+@app.task
+async def hang_commits():
+    await until_flag("hang")
+    await app.consumer.committer._lock.acquire()
+
 @ext.agent(topic)
 async def healthy(stream):
     async for value in stream:
@@ -57,7 +68,7 @@ async def tick():
 
 def test_health_says_where_each_partition_is_stuck_while_others_move(kafka, workers):
     topic = kafka.create_topic()
-    for name, count in {"retry": 30, "paused": 1, "noack": 1, "untaken": 1}.items():
+    for name, count in {"retry": 30, "paused": 1, "noack": 1, "untaken": 1, "output": 1}.items():
         kafka.create_topic(name=f"{topic}-{name}", partitions=count)
         kafka.produce(f"{topic}-{name}", [("secret", "secret", n) for n in range(count)])
     settings = {"ext_slow_record_timeout": 2, "ext_stall_keys": 99, "topic_partitions": 1}
@@ -65,16 +76,20 @@ def test_health_says_where_each_partition_is_stuck_while_others_move(kafka, work
     workers.wait_events("paused")
     wait_reasons(workers, "to retry one")
     kafka.produce(f"{topic}-paused", [("secret", "secret")])
-    reasons = wait_reasons(workers, "29 other", "paused it", "not acknowledged", "not been taken")
-    for name, words in {
+    causes = {
+        "output": "is waiting for its output",
         "retry": "and 29 other partitions",
         "paused": "the app has paused it",
         "noack": "a plain agent has not acknowledged",
         "untaken": "not been taken by a plain agent",
-    }.items():
+    }
+    reasons = wait_reasons(workers, *causes.values())
+    for name, words in causes.items():
         (reason,) = [each for each in reasons if f"nothing has moved on {topic}-{name}[" in each]
         assert words in reason
     assert not any("secret" in reason or f"{topic}[" in reason for reason in reasons)
+    workers.set_flag("hang")
+    wait_reasons(workers, f"{topic}[0]", "done but not committed")
 
 
 def test_health_says_that_parked_keys_have_stopped_fetching(kafka, workers):
