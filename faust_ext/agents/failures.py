@@ -192,7 +192,7 @@ class _DeadLetterWrite:
         self._failures.dead_letters_in_flight += 1
         try:
             partition = outbox.partition_for(topic, record.key)
-            outbox.send(topic, partition, record.key, record.value, headers, self)
+            outbox.send(topic, partition, record.key, record.value, headers, self, fenced=True)
         except KafkaError as error:
             self.refused(error)
 

@@ -61,7 +61,7 @@ class StallCheck:
             return fault
         untimed = [busy for busy in self.busy if not busy.timed]
         sink_waits = any(sink.full or sink.trouble() for sink in runtime.sinks.sinks)
-        if not flowing or sink_waits or runtime.output_troubles:
+        if not flowing or sink_waits or runtime.output_troubles or runtime.waits.any_shared:
             return None
         self._running_for = self._running_for + elapsed if untimed else 0.0
         self._failing_for = self._failing_for + elapsed if failing >= conf.ext_stall_keys else 0.0

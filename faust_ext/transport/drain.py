@@ -132,7 +132,14 @@ class Drain:
         def a_sink_stopped() -> bool:
             return flushed.done() and flushed.exception() is not None
 
-        self.clean &= await self._until(lambda: settled() or a_sink_stopped(), grace=_GRACE_SECONDS)
+        def only_held_output() -> bool:
+            """Nothing more goes to Kafka until the worker has rejoined."""
+            return flushed.done() and runtime.lease.lapsed
+
+        await self._until(
+            lambda: settled() or a_sink_stopped() or only_held_output(), grace=_GRACE_SECONDS
+        )
+        self.clean &= settled()
         if a_sink_stopped():
             # What it holds will never settle, so only Kafka's last acknowledgements are waited for.
             self.clean = False

@@ -94,3 +94,34 @@ def test_output_that_waits_through_a_rebalance_goes_only_if_its_partition_stays(
     workers.wait_committed(topic)
     assert old.stop() == 0
     assert by_key(kafka.read(out)) == by_key(records)
+
+
+def test_dead_letters_queued_by_a_worker_that_was_cut_off_are_never_sent(proxy, workers):
+    app = (
+        HEAD
+        + """
+@ext.agent(topic, retry=Retry(attempts=1), on_failure=DeadLetter(os.environ["OUT"]))
+async def work(stream):
+    async for n in stream:
+        with handling():
+            await until_flag("cut")
+            raise ValueError
+"""
+    )
+    kafka = workers.broker
+    topic, dead = kafka.create_topic(), kafka.create_topic()
+    kafka.produce(topic, numbers(0, 4))
+    options = {"topic": topic, "env": {"OUT": dead}}
+    workers.start(app, settings={"broker_client_id": "faust-old"}, **options)
+    workers.wait_events("start", 4)
+    proxy.cut_off.add("faust-old")
+    workers.set_flag("cut")
+    new = workers.start(app, **options)
+    workers.wait_committed(topic)
+    assert new.stop() == 0
+
+    proxy.cut_off.clear()
+    proxy.reset(client="faust-old")
+    kafka.produce(topic, numbers(4, 5))
+    workers.wait_committed(topic)
+    assert sorted(record.json for record in kafka.read(dead)) == list(range(5))
