@@ -15,6 +15,7 @@ from faust_ext.offsets.checkpoint import (
     read_checkpoint,
     reader_id,
 )
+from faust_ext.offsets.failure_mark import FailureMark
 from faust_ext.offsets.ledger import Ledger
 from faust_ext.offsets.progress import Progress
 
@@ -22,6 +23,7 @@ AGENT = reader_id("orders.enrich")
 
 # Written by format version 1. Every later release must read it the same way.
 FROZEN_V1 = "fx1:8V1QD3vBzrTw3cSLS7c/6nvFyHCjbyMTJxMjA+NZIIO5ee2HZxwpC48/aOho3vWZZUbXF0YGIAAA"
+FROZEN_V1_WITH_MARK = "fx1:9vQBUHvBzth8ZuL1xZ/f9J1gZOBiYmJkYGRj7GhoaBBgAAA="
 
 
 def ledger_with(pending, end, start=0):
@@ -53,6 +55,17 @@ def test_the_frozen_version_1_sample_opens_whole():
     assert not readers[AGENT].is_done(2000, b"x")
     assert readers[AGENT].is_done(2000, b"y")
     assert readers[AGENT].is_done(1099, b"x")
+
+
+def test_the_frozen_failure_mark_opens_and_hides_no_record():
+    (progress,) = read_checkpoint(1000, FROZEN_V1_WITH_MARK).values()
+    assert FailureMark(progress).inherited == 1008
+    assert [n for n in range(998, 1012) if not progress.is_done(n, b"k")] == [
+        1000,
+        1007,
+        1010,
+        1011,
+    ]
 
 
 @given(st.sets(st.integers(0, 300)))
