@@ -89,12 +89,13 @@ from faust_ext.transport.polling import Poller
 
 fetch = Poller.fetch
 
-async def fetch_late(group, membership, wants, *rest):
-    batches = await fetch(group, membership, wants, *rest)
+async def fetch_late(group, membership, demand, *rest):
+    batches, wants = await fetch(group, membership, demand, *rest), demand.wants
     if any(batch.records for batch in batches) and not flag("arrive"):
         # Either partition may be the one that moves.
         while missing := wants.keys() - {batch.tp for batch in batches if batch.records}:
-            batches += await fetch(group, membership, {tp: wants[tp] for tp in missing}, *rest)
+            others = demand._replace(wants={tp: wants[tp] for tp in missing})
+            batches += await fetch(group, membership, others, *rest)
         note("delayed")
         await until_flag("arrive")
     return batches
