@@ -48,6 +48,7 @@ def _check_private_parts() -> None:
         (Consumer, "_drain_messages _commit_handler wait_empty perform_seek force_commit"),
         (Conductor, "_update_indices"),
         (Fetcher, "_create_fetch_waiter _update_fetch_positions seek_to"),
+        (Fetcher, "_proc_fetch_request _set_error end_offsets"),
         (GroupCoordinator, "_do_commit_offsets fetch_committed_offsets _send_req"),
         (GroupCoordinator, "_on_join_complete reset_generation"),
         (AIOKafkaClient, "_get_conn _metadata_update _md_synchronizer _wait_on_metadata"),
