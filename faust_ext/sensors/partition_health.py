@@ -58,6 +58,7 @@ class _PartitionCheck:
             if ownership.flowing:
                 standstills += self._readers.standstills(views, consumer, now, slow)
                 standstills += self._not_committed(consumer, now, slow)
+                standstills += self._not_read(consumer, now, slow)
             self._reasons = [
                 *_describe(standstills, now),
                 *_deleted(consumer, now, slow),
@@ -89,6 +90,15 @@ class _PartitionCheck:
             for tp, partition in consumer.ownership.partitions.items():
                 if not committer.has_saved(partition):
                     yield Standstill(tp, since, "its records are done but not committed")
+
+    def _not_read(self, consumer: Consumer, now: float, slow: float) -> Iterator[Standstill]:
+        """The other clocks belong to a partition's readers, so they miss one that has none."""
+        ownership = consumer.ownership
+        if now - self._flowing_since >= slow:
+            topics = {t for agent in consumer.app.agents.values() for t in agent.get_topic_names()}
+            for tp in ownership.assigned - ownership.partitions.keys():
+                if tp.topic in topics and not ownership.relay.channels(tp):
+                    yield Standstill(tp, self._flowing_since, "no agent is reading it")
 
     def _near_retention(
         self, views: ReaderViews, consumer: Consumer, now: float, slow: float

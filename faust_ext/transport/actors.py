@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Awaitable
 from typing import Any
 
+from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
+from faust.exceptions import ProducerSendError
+
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.scope import current_scope
@@ -19,6 +22,7 @@ CRASH_LOOP = 10
 #: A run that lasted this long and was given no record is no part of a crash loop.
 _SETTLED_SECONDS = 60.0
 _RESTART_DELAYS = (0.25, 0.5)
+_CLOSED_TOPIC = (TopicAuthorizationFailedError, UnknownTopicOrPartitionError)
 
 
 def watch_plain_agents(runtime: Runtime, plain: PlainWork) -> None:
@@ -70,6 +74,11 @@ class _Watch:
             if topics := self._agent.get_topic_names():
                 self._runtime.app.agents.update_topic_index()
                 self._runtime.app.topics.agent_started(topics)
+        # Faust goes on naming an isolated partition's first actor, so a later one is never stopped.
+        by_partition = self._agent._actor_by_partition
+        by_partition.update(
+            {tp: actor for tp in actor.active_partitions or () if tp in by_partition}
+        )
         slot = (self._agent.name, actor.index, frozenset(actor.active_partitions or ()))
         run = self._plain.begin_run(slot, actor)
         current_scope.set(run)
@@ -122,6 +131,10 @@ class _Watch:
         if isinstance(error, asyncio.CancelledError) and expected:
             run.cancelled = True
             return False
+        if isinstance(error, ProducerSendError) and isinstance(error.__cause__, _CLOSED_TOPIC):
+            # Faust's restart would commit this record, and every later one, with no output.
+            self._fail("a plain agent sends to a topic that is missing or forbidden", error, run)
+            return True
         if not self._runtime.is_fatal(error):
             return False
         self._fail(f"an agent raised {type(error).__name__}", error, run)
@@ -138,7 +151,9 @@ class _Watch:
         return self._crashes >= CRASH_LOOP
 
     def _stopping(self, actor: Any) -> bool:
-        return bool(self._runtime.ending or self._agent.should_stop or actor.should_stop)
+        isolated = actor.active_partitions
+        revoked = isolated and isolated.isdisjoint(self._agent._actor_by_partition)
+        return bool(self._runtime.ending or self._agent.should_stop or actor.should_stop or revoked)
 
     def _fail(self, cause: str, error: BaseException | None, run: Run) -> None:
         self._plain.abandoned = True

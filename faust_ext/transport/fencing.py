@@ -1,27 +1,48 @@
 """Which writes to Kafka belong to a partition's owner, and may be made by nobody else.
 
-Such a write can be dropped, since its record runs again. One that a timer or a web handler makes
-has no record to make it again, and no next owner to overwrite, so it is always sent.
+Such a write can be dropped, since its record runs again. One that a timer, a web handler or a
+body's background task makes has no record to make it again, so it is always sent.
 """
+
+import asyncio
 
 from faust import current_event
 from faust.types import TopicT
 
-from faust_ext.agents.copy import Copy
+from faust_ext.agents.copy import Copy, current_batch
 from faust_ext.scope import Scope
+from faust_ext.transport.events import current_record
 from faust_ext.transport.plain import PlainMessage
 from faust_ext.transport.runs import Run
 
 
-def is_fenced(scope: Scope | None) -> bool:
+def reads_kafka(scope: Scope | None) -> bool:
+    """Whether the running code, or the body that started it, has a record from Kafka."""
+    if scope is None or scope.receipt is None:
+        return False
     if type(scope) is Copy:
         # A stage on an in-memory channel has a lease of its own.
-        return scope.receipt is not None and scope.stage.lease is scope.stage.runtime.lease
-    if type(scope) is Run and scope.batching:
+        return scope.stage.lease is scope.stage.runtime.lease
+    if (event := current_event()) is not None:
+        return type(event.message) is PlainMessage
+    # With no current event, it can only be a batch from take().
+    if type(scope) is Run:
         channel = scope.stream.channel
-        return isinstance(channel, TopicT) and channel.acks
-    event = None if scope is None else current_event()
-    return event is not None and type(event.message) is PlainMessage
+        return scope.batching and isinstance(channel, TopicT) and channel.acks
+    return True
+
+
+def is_fenced(scope: Scope | None) -> bool:
+    """Whether a send by the running code would be made again if it were dropped."""
+    if not reads_kafka(scope):
+        return False
+    task = asyncio.current_task()
+    if type(scope) is Copy:
+        owner = current_batch.get() or current_record()
+        drawn_elsewhere = owner is None and scope.reader is not scope.task
+        return owner is scope.receipt or scope.runs_body(task) or drawn_elsewhere
+    event = current_event()
+    return event is None or not event.message.acked or (type(scope) is Run and task is scope.task)
 
 
 def has_lost_its_record(scope: Scope | None) -> bool:

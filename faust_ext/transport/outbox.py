@@ -13,7 +13,7 @@ from faust_ext.runtime import Runtime
 from faust_ext.scope import current_scope
 from faust_ext.transport.connections import Client
 from faust_ext.transport.dropped import OutputDropped
-from faust_ext.transport.fencing import is_fenced
+from faust_ext.transport.fencing import reads_kafka
 from faust_ext.transport.policies import PolicyCheck
 from faust_ext.transport.rollback import roll_back_tables
 from faust_ext.transport.send_sensors import SendSensors
@@ -109,7 +109,7 @@ class Outbox:
         if sensors.listening:
             headers, sender = sensors.announce(TP(topic, partition), key, value, headers, sender)
         if fenced is None:
-            fenced = is_fenced(current_scope.get())
+            fenced = reads_kafka(current_scope.get())
         self.writer.add(topic, partition, Entry(key, value, headers, None, size, sender, fenced))
         sensors.sent[topic] += 1
 

@@ -43,6 +43,7 @@ class Producer(driver.Producer):
         self._runtime: Runtime = transport.runtime
         #: What ``send_soon`` has put in Faust's buffer, and its task has not yet passed on.
         self._buffered: dict[FutureMessage, Send] = {}
+        self._last_buffered: dict[str, FutureMessage] = {}
         self._policy_check: asyncio.Task[None] | None = None
         self._flush_by = math.inf
         self.buffer._send_pending = self._send_buffered
@@ -98,14 +99,16 @@ class Producer(driver.Producer):
         await self._flush_at_stop(self.log, stopping=True)
         await super().on_stop()
 
-    async def send(self, *args: Any, **kwargs: Any) -> Any:
+    async def send(self, topic: str, *args: Any, **kwargs: Any) -> Any:
         send = current_send.get()
         if send is not None and not send.queued:
-            return await super().send(*args, **kwargs)  # from the buffer, which looks after it
+            return await super().send(topic, *args, **kwargs)  # the buffer looks after it
         send = Send(self.outbox, current_scope.get())
         token = current_send.set(send)
         try:
-            return await super().send(*args, **kwargs)
+            if topic in self._last_buffered:  # or this message would overtake that one
+                await self._wait_until_passed_on(self._last_buffered[topic])
+            return await super().send(topic, *args, **kwargs)
         finally:
             current_send.reset(token)
             if not send.queued:
@@ -125,7 +128,14 @@ class Producer(driver.Producer):
             self.changelogs.write(table, place, message.key, message.value, headers, fut)
             return
         self._buffered[fut] = Send(self.outbox, current_scope.get())
+        self._last_buffered[topic] = fut
         self.buffer.pending.put_nowait(fut)
+
+    async def _wait_until_passed_on(self, fut: FutureMessage) -> None:
+        with waiting_for_output():
+            await asyncio.sleep(0)  # as a rule the buffer's task needs only this turn
+            while fut in self._buffered:
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def _send_buffered(self, fut: FutureMessage) -> None:
         send = self._buffered.get(fut) or Send(self.outbox, None)
@@ -144,16 +154,17 @@ class Producer(driver.Producer):
         finally:
             current_send.reset(token)
             self._buffered.pop(fut, None)
+            if self._last_buffered.get(topic := fut.message.channel.get_topic_name()) is fut:
+                del self._last_buffered[topic]
 
     def key_partition(self, topic: str, key: bytes) -> TP:
         return TP(topic, self.outbox.partition_for(topic, key))
 
     async def flush(self) -> None:
-        with waiting_for_output():
-            if last := next(reversed(self._buffered), None):
-                while last in self._buffered:
-                    await asyncio.sleep(_POLL_SECONDS)
-            if self._producer is not None:
+        if self._buffered:
+            await self._wait_until_passed_on(next(reversed(self._buffered)))
+        if self._producer is not None:
+            with waiting_for_output():
                 await self._producer.flush()
 
     async def _flush_at_stop(self, logger: object, *, stopping: bool = False) -> None:

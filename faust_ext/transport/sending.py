@@ -13,7 +13,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.structs import RecordMetadata, TopicPartition
 from faust.types import TP, FutureMessage, PendingMessage, TopicT
 
-from faust_ext.scope import Scope, waiting_for_output
+from faust_ext.scope import Scope, current_scope, waiting_for_output
 from faust_ext.transport.connections import Client, Connection
 from faust_ext.transport.dropped import OutputDropped
 from faust_ext.transport.fencing import has_lost_its_record, is_fenced
@@ -183,7 +183,7 @@ class ProducerFront(AIOKafkaProducer):  # type: ignore[misc]
                 await self.outbox.wait_for_room()
         send = current_send.get()
         if send is None or send.queued:
-            send = Send(self.outbox, None)
+            send = Send(self.outbox, current_scope.get())
         return send.enqueue(TP(*tp), key, value, headers, timestamp)
 
 

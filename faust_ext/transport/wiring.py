@@ -7,6 +7,7 @@ from typing import Any
 from faust.agents.models import ReqRepResponse
 from faust.transport.conductor import Conductor as FaustConductor
 from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
 from mode import Service
 
 from faust_ext.errors import ConfigurationError
@@ -58,6 +59,17 @@ class Conductor(FaustConductor):
                 self._topics.add(topic)
                 self._changed.set()
 
+    async def on_partitions_assigned(self, assigned: set[TP]) -> None:
+        # Faust forgets an isolated partition's channel when its actor crashes, and restarts the
+        # actor on that channel all the same.
+        app: Any = self.app
+        for agent in app.agents.values():
+            self._topics |= {each.stream.channel for each in agent._actor_by_partition.values()}
+        for channel in list(self._topics):
+            if not (channel.active_partitions or set()) <= assigned:
+                self._topics.discard(channel)
+        await super().on_partitions_assigned(assigned)
+
     @Service.task
     async def _follow_changes(self) -> None:
         app: Any = self.app
@@ -78,6 +90,10 @@ class Conductor(FaustConductor):
             if stage.topics and stage.source.internal:
                 await stage.source.maybe_declare()
             topics.update(stage.topics)
+        for agent in app.agents.values():
+            # It has no channel while it has no partition, and would then never get one again.
+            if agent.isolated_partitions and agent.started:
+                topics.update(agent.get_topic_names())
         self._subscribed = topics
         return topics
 

@@ -35,6 +35,8 @@ _LONGEST_BACKOFF = 1.0
 #: A shorter wait, as for a new leader, is routine and stays out of health and the log.
 _TROUBLE_SECONDS = 5.0
 _MAX_REASONS = 3
+#: About 10 s, which is ample for every broker to hear of a partition that was added.
+_TRIES_WITHOUT_PARTITION = 13
 #: The broker must give up on its replicas, and say so, before its silence counts against it.
 _REPLICATION_MS = int(SILENCE_SECONDS * 2 / 3 * 1000)
 
@@ -144,7 +146,7 @@ class Writer:
             self.recall_fenced()
         due: defaultdict[int, list[WriteQueue]] = defaultdict(list)
         wake_at = now + _TICK_SECONDS
-        for queue in self._filled:
+        for queue in list(self._filled):
             if queue.in_flight or (lapsed and queue.fenced):
                 continue
             lingers = queue.size < self._options.batch_bytes
@@ -152,7 +154,7 @@ class Writer:
             if start_at > now:
                 wake_at = min(wake_at, start_at)
             elif (leader := self._client.cluster.leader_for_partition(queue.tp)) in (None, -1):
-                self._retry(queue, "Kafka lists no leader for it")
+                self._wait_for_leader(queue)
             elif leader not in self._requests:
                 due[leader].append(queue)
         for leader, queues in due.items():
@@ -164,6 +166,21 @@ class Writer:
         if self._timer is not None:
             self._timer.cancel()
         self._timer = self._loop.call_later(wake_at - now, self.wake) if self._filled else None
+
+    def _wait_for_leader(self, queue: WriteQueue) -> None:
+        topic, partition = queue.tp
+        listed = self._client.cluster.partitions_for_topic(topic)
+        if not listed:
+            self._retry(queue, "Kafka does not list the topic")
+        elif partition in listed:
+            self._retry(queue, "it has no leader")
+        elif queue.failures < _TRIES_WITHOUT_PARTITION:
+            self._retry(queue, "Kafka does not list the partition")
+        else:
+            # The topic has been made again with fewer, so its records must choose another.
+            queue.batch_count = len(queue.entries)
+            message = f"{topic} has no partition {partition} any more"
+            self._refuse(queue, errors.UnknownTopicOrPartitionError(message))
 
     def recall_fenced(self) -> None:
         """Break off the requests that carry fenced entries, which stay queued."""

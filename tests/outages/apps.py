@@ -26,6 +26,10 @@ async def work(stream):
             await out.send(key=key, value=value)
 """
 )
+#: The same, but the body waits for Kafka's answer.
+AWAITING_COPIER = COPIER.replace("await out.send(", "await (await out.send(").replace(
+    "value=value)", "value=value))"
+)
 
 
 def numbers(first, last, keys=4):

@@ -1,14 +1,10 @@
 """Three brokers, of which one fails. Each test covers several faults, since a cluster is slow."""
 
 from tests.e2e.apps import wait_reason, wait_report
-from tests.outages.apps import COPIER, by_key, numbers
+from tests.outages.apps import AWAITING_COPIER, COPIER, by_key, numbers
 from tests.support.client import KafkaClient
 
 SPREAD = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
-AWAIT_ANSWER = """
-async def await_answer(topic, **message):
-    await (await topic.send(**message))
-"""
 
 
 def without(cluster, node):
@@ -59,9 +55,8 @@ def test_a_broker_that_is_down_is_waited_for_by_what_needs_it(cluster, cluster_w
     # Faust gives a write up after this long, and recovery after the other.
     settings |= {"producer_request_timeout": 3, "broker_request_timeout": 8}
     records = kafka.produce(topic, numbers(0, 4))
-    patient = COPIER.replace("await out.send(", "await await_answer(out, ") + AWAIT_ANSWER
     env = {"OUT": out, "OPTIONS": {"timeout": 2, "on_failure": "crash"}}
-    worker = workers.start(patient, topic=topic, env=env, settings=settings)
+    worker = workers.start(AWAITING_COPIER, topic=topic, env=env, settings=settings)
     workers.wait_committed(topic)
     assert sorted(kafka.replicas(f"{workers.group}-ext-control")) == [1, 2, 3]
     lone, quiet = f"{workers.group}-lone", kafka.create_topic()

@@ -125,3 +125,42 @@ async def work(stream):
     kafka.produce(topic, numbers(4, 5))
     workers.wait_committed(topic)
     assert sorted(record.json for record in kafka.read(dead)) == list(range(5))
+
+
+def test_what_a_background_task_sends_in_a_lost_session_is_kept(proxy, workers):
+    app = (
+        HEAD
+        + HEALTH
+        + """
+async def report_later():
+    await until_flag("cut")
+    await out.send(value="of record 0")
+    note("sent")
+
+@ext.agent(topic, concurrency=1)
+async def work(stream):
+    async for n in stream:
+        if n == 0:
+            task = asyncio.create_task(report_later())
+        elif app.conf.broker_client_id == "faust-old":
+            await until_flag("never")
+"""
+    )
+    kafka = workers.broker
+    topic, out = kafka.create_topic(), kafka.create_topic()
+    kafka.produce(topic, numbers(0, 2, keys=1))
+    # A first send waits for its topic's partitions, so make one before the cut.
+    app += "@app.task\nasync def first(): await out.send(value='first')"
+    settings = {"broker_client_id": "faust-old", "ext_drain_timeout": 0}
+    workers.start(app, topic=topic, settings=settings, env={"OUT": out})
+    workers.wait_committed(topic, {0: 1})
+    workers.wait_until(lambda: kafka.read(out))
+    proxy.cut_off.add("faust-old")
+    workers.set_flag("cut")
+    workers.wait_events("sent")
+    workers.wait_until(lambda: not kafka.members(workers.group))
+
+    proxy.cut_off.clear()
+    proxy.reset(client="faust-old")
+    workers.wait_until(lambda: len(kafka.read(out)) == 2)
+    assert kafka.read(out)[1].json == "of record 0"

@@ -1,7 +1,10 @@
 """Writes that Kafka turns away, and those that a tracer must see."""
 
+import pytest
+
 from tests.e2e.apps import HEAD
-from tests.outages.apps import COPIER, by_key, numbers
+from tests.outages.apps import AWAITING_COPIER, COPIER, by_key, numbers
+from tests.support.proxy import TOPIC_AUTHORIZATION_FAILED
 
 
 def test_with_acks_0_a_refused_write_is_still_not_lost(kafka, workers):
@@ -64,3 +67,48 @@ async def work(stream):
     before, after = workers.events("span")
     assert (before["topic"], after["trace"]) == (topic, before["trace"])
     assert before["trace"] in kafka.read(out)[0].headers["traceparent"].decode()
+
+
+def test_a_plain_agent_whose_sink_is_forbidden_commits_nothing(proxy, workers):
+    app = (
+        HEAD
+        + """
+@app.agent(topic, sink=[app.topic(os.environ["OUT"])])
+async def work(stream):
+    async for value in stream:
+        yield value
+"""
+    )
+    topic, out = workers.broker.create_topic(), workers.broker.create_topic()
+    workers.broker.produce(topic, numbers(0, 4))
+    proxy.topic_errors = {out: TOPIC_AUTHORIZATION_FAILED}
+    worker = workers.start(app, topic=topic, env={"OUT": out})
+
+    assert worker.wait() == 70
+    assert "missing or forbidden" in worker.log()
+    assert workers.committed(topic).get(0, 0) == 0
+
+
+def test_send_does_not_overtake_send_soon(kafka, workers):
+    app = COPIER.replace("await out.send(", "out.send_soon(key=key, value=-value); await out.send(")
+    topic, out = kafka.create_topic(), kafka.create_topic()
+    kafka.produce(topic, numbers(1, 6, keys=1))
+    workers.start(app, topic=topic, env={"OUT": out})
+
+    workers.wait_committed(topic)
+    assert [record.json for record in kafka.read(out)] == [-1, 1, -2, 2, -3, 3, -4, 4, -5, 5]
+
+
+@pytest.mark.parametrize("proxy", [{"auto.create.topics.enable": "false"}], indirect=True)
+def test_writes_for_a_partition_that_is_gone_are_made_again_for_another(proxy, workers):
+    kafka = workers.broker
+    topic, out = kafka.create_topic(), kafka.create_topic(partitions=4)
+    kafka.produce(topic, numbers(0, 8, keys=8))
+    workers.start(AWAITING_COPIER, topic=topic, env={"OUT": out})
+    workers.wait_committed(topic)
+
+    kafka.admin.delete_topics([out])[out].result()
+    kafka.create_topic(name=out, partitions=1)
+    records = kafka.produce(topic, numbers(8, 16, keys=8))
+    workers.wait_committed(topic)
+    assert by_key(kafka.read(out)) == by_key(records)

@@ -8,7 +8,7 @@ from confluent_kafka.admin import NewPartitions
 from tests.e2e.apps import HEAD, wait_reason, wait_report
 from tests.outages.apps import HEALTH, numbers
 from tests.support.client import unique
-from tests.support.proxy import CREATE_TOPICS, POLICY_VIOLATION
+from tests.support.proxy import CREATE_TOPICS, POLICY_VIOLATION, TOPIC_AUTHORIZATION_FAILED
 
 READER = (
     HEAD
@@ -20,7 +20,6 @@ async def work(stream):
         note("ran", value=value)
 """
 )
-TOPIC_AUTHORIZATION_FAILED = 29
 
 
 def wait_ok(workers):
