@@ -25,6 +25,11 @@ from confluent_kafka.admin import (
 from tests.support.wait import wait_until
 
 TIMEOUT = 60
+_COORDINATOR_MOVING = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 
 
 @dataclass(frozen=True)
@@ -244,7 +249,16 @@ class KafkaClient:
     def committed(self, group, topic):
         """{partition: committed offset}, for partitions that have a commit."""
         wanted = [TopicPartition(topic, number) for number in self.partitions(topic)]
-        found = self._consumer(group).committed(wanted, timeout=TIMEOUT) if wanted else []
+
+        def ask():
+            try:
+                return self._consumer(group).committed(wanted, timeout=TIMEOUT)
+            except KafkaException as error:
+                if error.args[0].code() not in _COORDINATOR_MOVING:
+                    raise
+                return None
+
+        found = wait_until(ask, TIMEOUT, f"the coordinator of {group}") if wanted else []
         return {tp.partition: tp.offset for tp in found if tp.offset >= 0}
 
     def lag(self, group, topic):
