@@ -10,7 +10,7 @@ import os
 import signal
 import socket
 
-_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
 class SignalTap:
@@ -44,4 +44,4 @@ class SignalTap:
         if self._onward >= 0 and not self._loop.is_closed():
             with contextlib.suppress(OSError):
                 os.write(self._onward, numbers)
-        return not _STOP_SIGNALS.isdisjoint(numbers)
+        return not STOP_SIGNALS.isdisjoint(numbers)

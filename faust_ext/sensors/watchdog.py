@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import logging
+import os
 import threading
 import time
 
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.sensors.crash import CrashSensor
+from faust_ext.sensors.forks import separate_signals_of_forks
 from faust_ext.sensors.signals import SignalTap
 from faust_ext.sensors.stacks import thread_stacks
 from faust_ext.sensors.surrender import EXIT_CODE, Patience, end_process, say
@@ -63,6 +65,8 @@ class Watchdog:
         self.awake = 0.0
 
     def start(self) -> None:
+        if self._runtime.app.in_worker:
+            separate_signals_of_forks(os.getpid())
         self.keep_listening()
         self._thread.start()
 
