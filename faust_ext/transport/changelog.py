@@ -96,6 +96,8 @@ class ChangelogWriter:
             )
         topic, partition = place
         self._guard.check(table, key, partition)
+        if table.window is not None and (windows := getattr(table, "_ext_windows", None)):
+            headers = windows.changelog_headers(headers)
         write = _Write(self._runtime, table, receipt, future)
         self._outbox.send(topic, partition, key, value, headers, write, fenced)
         if receipt is not None:

@@ -2,10 +2,15 @@
 
 from typing import Any
 
+from mode import want_seconds
+
 from faust_ext.runtime import Runtime
 from faust_ext.transport.sets import mend_set_table
 from faust_ext.transport.stores import apply_only_last_values, logs_steps, store_by_partitioner
 from faust_ext.transport.windows import Windows
+
+#: In seconds. As milliseconds, it still fits the 64 bits of ``retention.ms``.
+_LONGEST_RETENTION = 1e15
 
 
 def mend_tables(runtime: Runtime) -> None:
@@ -23,6 +28,14 @@ def mend_tables(runtime: Runtime) -> None:
             apply_only_last_values(table)
             store_by_partitioner(table)
         table._ext_windows = Windows(runtime, table) if expires else None
+        if expires and table.changelog_topic.retention == table.window.expires:
+            _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)
+
+
+def _keep_held_back_windows(changelog: Any, longest_delay: float) -> None:
+    """Faust has Kafka delete a window at ``expires``, when it may still be open here."""
+    retention = want_seconds(changelog.retention) + longest_delay
+    changelog.retention = min(retention, _LONGEST_RETENTION)
 
 
 def windows_of(table: Any) -> Windows | None:

@@ -6,7 +6,8 @@ newer. It also never expires a window that recovery brought back. This takes its
 An expired window stays in the changelog, so the next owner must learn which were closed. After
 closing some, the owner writes the last of them again, unchanged, with the header
 ``faust-ext-closed-through``: every window of that partition that ends by then is closed. To stock
-Faust that record changes nothing.
+Faust that record changes nothing. Every other write has the header with an empty value, which
+tells it from a write of stock Faust, whose windows are closed on time and with no such record.
 """
 
 import asyncio
@@ -24,6 +25,7 @@ from faust_ext.errors import SinkStopped
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.transport.expiry import ExpiryClock
+from faust_ext.transport.outbox import Headers
 from faust_ext.transport.window_stores import MISSING, window_store
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ class _Window:
     key: Any
     #: Not written by this worker since the last rebalance.
     recovered: bool = False
-    #: When an earlier owner wrote it, if recovery said.
+    #: When stock Faust last wrote it, if recovery said and only Faust has written it.
     written_at: float = math.inf
 
 
@@ -52,8 +54,9 @@ class _Partition:
         default_factory=lambda: defaultdict(dict)
     )
     scanned: bool = False
-    #: The time of the last changelog record that was read, and whether any had our header.
-    last_write: float = -math.inf
+    #: The time of the last changelog record without our header.
+    last_stock_write: float = -math.inf
+    #: Whether any record said how far windows are closed.
     marked: bool = False
     #: The end, key and value of the window closed last, until the changelog has been told.
     to_mark: tuple[float, Any, object] | None = None
@@ -64,11 +67,6 @@ def _end_of(key: Any) -> float | None:
         case (_, (_, int() | float() as end)):
             return end
     return None
-
-
-def _closed_through(message: Any) -> float | None:
-    value = dict(message.headers or ()).get(_CLOSED_THROUGH)
-    return float(value) if value else None
 
 
 class Windows:
@@ -88,6 +86,12 @@ class Windows:
         table._del_old_keys = self._expire
         for method in ("on_key_get", "_get_key", "_has_key"):
             setattr(table, method, self._noting_use(getattr(table, method)))
+
+    def changelog_headers(self, headers: Headers) -> Headers:
+        """The headers of a write, with ours among them if the table has ``on_window_close``."""
+        if not self._has_callback or any(name == _CLOSED_THROUGH for name, _ in headers):
+            return headers
+        return [*headers, (_CLOSED_THROUGH, b"")]
 
     def _noting_use(self, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
         note_use = self.clock.note_use
@@ -137,16 +141,18 @@ class Windows:
         for event in events:
             message, key = event.message, store.key_of(event)
             number, partition = message.partition, self._scanned(message.partition)
-            partition.last_write = message.timestamp or -math.inf
+            headers, written_at = dict(message.headers or ()), math.inf
+            if _CLOSED_THROUGH not in headers and message.timestamp:
+                partition.last_stock_write = written_at = message.timestamp
             if (end := _end_of(key)) is None:
                 continue
             name = store.name(key)
             closed.discard((number, name))
             window = partition.windows[end].setdefault(name, _Window(key, True, -math.inf))
-            window.written_at = max(window.written_at, message.timestamp or math.inf)
-            if (through := _closed_through(message)) is not None:
+            window.written_at = max(window.written_at, written_at)
+            if through := headers.get(_CLOSED_THROUGH):
                 partition.marked = True
-                closed.update((number, name) for name in _take_recovered(partition, through))
+                closed.update((number, name) for name in _take_recovered(partition, float(through)))
         self._stock_apply(events)
         for number, name in closed:
             store.drop(number, name)
@@ -247,7 +253,7 @@ class Windows:
 
     def _closed_by_faust(self, partition: _Partition, end: float, window: _Window) -> bool:
         """Faust leaves no header, but its worker was still writing a round after this expired."""
-        then = partition.last_write - self._runtime.app.conf.table_cleanup_interval
+        then = partition.last_stock_write - self._runtime.app.conf.table_cleanup_interval
         unmarked = window.written_at < then and not partition.marked
         return unmarked and bool(self._table.window.stale(end, then))
 
