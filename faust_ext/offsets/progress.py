@@ -38,15 +38,14 @@ class Progress:
         return offset < self.frontiers.get(key_hash(key), self.end)
 
     def count_not_done(self, start: int, stop: int) -> int:
-        """Offsets in ``[start, stop)`` that are not done. Of a frontier only its first is known."""
+        """At least so many offsets in ``[start, stop)`` are not done. A frontier hides some."""
         beyond = max(0, stop - max(start, self.end))
         runs = zip(self.holes[::2], self.holes[1::2], strict=True)
         listed = sum(max(0, min(stop, last) - max(start, first)) for first, last in runs)
         firsts = (first for key, first in self.frontiers.items() if key < _KEY_HASHES)
         listed += sum(start <= first < stop for first in firsts)
-        if start <= self.low and stop >= self.end:
-            listed = max(listed, self.unfinished)
-        return listed + beyond
+        outside = max(0, start - self.low) + max(0, self.end - stop)
+        return max(listed, self.unfinished - outside) + beyond
 
     @property
     def facts(self) -> int:

@@ -29,6 +29,7 @@ class Ownership:
         self._plain = plain
         self._opened = False
         self._resuming: asyncio.Task[None] | None = None
+        self._wait_for_late_agents: asyncio.TimerHandle | None = None
         self.relay = Relay(runtime)
         self.partitions: dict[TP, Partition] = {}
         self.assigned: set[TP] = set()
@@ -139,6 +140,13 @@ class Ownership:
         self._runtime.sinks.hurry(False)
         for stage in self._runtime.stages:
             stage.resume()
+        self._wait_for_late_agents = asyncio.get_running_loop().call_later(
+            self._runtime.app.conf.ext_slow_record_timeout, self._drop_unclaimed
+        )
+
+    def _drop_unclaimed(self) -> None:
+        for partition in self.partitions.values():
+            partition.drop_unclaimed()
 
     def halt(self) -> None:
         """Start no more records. Those that wait in lanes stay, in case their partition does."""
@@ -148,6 +156,8 @@ class Ownership:
         if self._resuming is not None:
             self._resuming.cancel()
             self._resuming = None
+        if self._wait_for_late_agents is not None:
+            self._wait_for_late_agents.cancel()
         self.relay.discard_all()
         for stage in self._runtime.stages:
             if stage.topics:

@@ -10,6 +10,7 @@ from faust.types import TP
 from faust_ext.offsets.checkpoint import Commit, UnusableCheckpoint, make_commit, read_checkpoint
 from faust_ext.offsets.ledger import Ledger
 from faust_ext.offsets.progress import Progress
+from faust_ext.offsets.recount import Recount
 from faust_ext.ordering.job import Record
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,9 @@ class Partition:
         self.tp = tp
         self.openers = openers
         self.readers: dict[bytes, Reader] = {}
+        #: Inherited progress of readers that have unfinished records and are not here. An agent
+        #: that a service makes may still come, so commits include it until ``drop_unclaimed``.
+        self._unclaimed: dict[bytes, Progress] = {}
         #: The next offset to fetch. None while a new group waits to learn where it starts.
         self.position: int | None = None
         #: While set, a batch that arrives was asked for from an old position.
@@ -58,6 +62,7 @@ class Partition:
         self.oldest_since = 0.0
         #: Records that Kafka deleted before they ran. Whoever reports them sets it back to 0.
         self.deleted = 0
+        self._recounts: list[Recount] = []
         self._topic_id: object = None
 
     def restore(self, committed: Commit) -> None:
@@ -70,6 +75,23 @@ class Partition:
             return
         self.start(committed.offset, saved)
         self._checkpoint_end = max((progress.end for progress in saved.values()), default=0)
+        self._unclaimed = {
+            name: progress
+            for name, progress in saved.items()
+            if name not in self.readers and progress.low < self._checkpoint_end
+        }
+
+    def drop_unclaimed(self) -> None:
+        """Take their agents for removed or renamed, so that the commit can move on."""
+        if self._unclaimed:
+            log.warning(
+                "The checkpoint of %s[%d] has unfinished records from offset %d for an agent that "
+                "has not started within ext_slow_record_timeout. It is taken for removed or "
+                "renamed, and the commit moves on. If it is only late, make it sooner or raise "
+                "that setting.",
+                *(*self.tp, min(progress.low for progress in self._unclaimed.values())),
+            )
+            self._unclaimed = {}
 
     def _ignore_checkpoint(self, offset: int, reason: object) -> None:
         log.warning(
@@ -95,10 +117,11 @@ class Partition:
         """Carry on after a rebalance, with the readers that there now are."""
         self.openers = openers
         if self.readers:
-            low = self.low
+            low = min([self.low, *(progress.low for progress in self._unclaimed.values())])
             for name in self.readers.keys() - openers.keys():
                 self.readers.pop(name).close()
-            self._open(low, {})
+            claimed = self._unclaimed.keys() & openers.keys()
+            self._open(low, {name: self._unclaimed.pop(name) for name in claimed})
 
     def _open(self, offset: int, saved: Mapping[bytes, Progress]) -> None:
         for name, opener in self.openers.items():
@@ -106,6 +129,7 @@ class Partition:
                 self.readers[name] = opener(saved.get(name, Progress(offset, offset)))
         self.position = min(reader.ledger.end for reader in self.readers.values())
         self.must_seek = True
+        self._recounts = []
 
     def is_same_topic(self, topic_id: object) -> bool:
         """If the topic was deleted and made again, its offsets mean nothing, so start afresh."""
@@ -138,7 +162,9 @@ class Partition:
             self._start_again(start, lost_from=highwater)
             self.must_seek = False
         elif start > self.position:
-            self.deleted += max(_not_done(each.ledger, start) for each in self.readers.values())
+            self._count_deleted(start)
+        if self._recounts:
+            self._recount(records, end)
         self.position = end
         for reader in self.readers.values():
             seen = reader.ledger.end
@@ -147,30 +173,52 @@ class Partition:
                 reader.accept(fresh)
             reader.ledger.advance(end)
 
+    def _count_deleted(self, log_start: int) -> None:
+        ledgers = [each.ledger for each in self.readers.values()]
+        known = max(_not_done(ledger, log_start) for ledger in ledgers)
+        self.deleted += known
+        self._recounts = [
+            Recount(saved, known)
+            for ledger in ledgers
+            if (saved := ledger.inherited) and ledger.end == saved.low < log_start < saved.end
+        ]
+
+    def _recount(self, records: Sequence[Record], end: int) -> None:
+        for recount in self._recounts:
+            recount.see(records)
+        if all(recount.end <= end for recount in self._recounts):
+            self.deleted += max(0, *(recount.missing for recount in self._recounts))
+            self._recounts = []
+
     @property
     def low(self) -> int:
         return min(reader.ledger.low for reader in self.readers.values())
 
     @property
-    def stamp(self) -> list[tuple[Reader, int, int, int]]:
+    def stamp(self) -> list[object]:
         """Changes whenever the next commit might."""
-        return [
+        stamp: list[object] = [
             (each, each.ledger.end, each.ledger.tried_to, each.finished)
             for each in self.readers.values()
         ]
+        stamp += self._unclaimed
+        return stamp
 
     def next_commit(self, limit: int) -> Commit:
         """Offset and metadata from one instant: nothing here yields to the loop."""
         readers = self.readers
-        commit = make_commit(
-            lambda by_key: {
-                name: reader.ledger.progress(by_key=by_key) for name, reader in readers.items()
-            },
-            limit,
-        )
-        stamps = [reader.timestamp_at(commit.offset) for reader in readers.values()]
+
+        def snapshot(by_key: bool) -> dict[bytes, Progress]:
+            own = {name: each.ledger.progress(by_key=by_key) for name, each in readers.items()}
+            return own | self._unclaimed
+
+        commit = make_commit(snapshot, limit)
+        low = commit.offset
+        if self._unclaimed:  # health is about the readers that are here
+            low = min((each.ledger.inherited or each.ledger).low for each in readers.values())
+        stamps = [reader.timestamp_at(low) for reader in readers.values()]
         self.oldest_timestamp = next((ms / 1000 for ms in stamps if ms and ms > 0), None)
-        oldest = commit.offset if any(each.ledger.unfinished for each in readers.values()) else None
+        oldest = low if any(each.ledger.unfinished for each in readers.values()) else None
         if oldest != self.oldest_offset:
             self.oldest_offset, self.oldest_since = oldest, time.monotonic()
         return commit
@@ -178,7 +226,7 @@ class Partition:
     def close(self) -> None:
         for reader in self.readers.values():
             reader.close()
-        self.readers = {}
+        self.readers, self._unclaimed = {}, {}
 
 
 def _unfinished_from(ledger: Ledger[Any], start: int) -> int:
