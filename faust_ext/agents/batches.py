@@ -24,6 +24,8 @@ class Batch:
         self.lane_firsts: list[Job] = []
         self.lane_ends: dict[Job, None] = {}
         self.filling = True
+        #: Fetching has stopped, and will not go on until this batch has run.
+        self.out_of_room = False
         #: Its turn ended without success, so each of its jobs runs again.
         self.given_back = False
         self._holds = 0
@@ -140,6 +142,8 @@ async def _fill(copy: Copy, size: int, within: float) -> Batch:
         elif not (stage.may_start and _extend_lanes(copy, batch, size, list(batch.lane_ends))):
             left = deadline - monotonic()
             if batch.jobs and (left <= 0 or not stage.open or stage.runtime.ending):
+                break
+            if batch.out_of_room:
                 break
             # With keys= or causal=, what waits behind a job cannot join its batch.
             if isinstance(stage.lanes, Graph) and any(map(stage.lanes.holds_up, batch.jobs)):

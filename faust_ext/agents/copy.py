@@ -99,6 +99,11 @@ class Copy:
         attempts = self.stage.lingering.attempts
         return next((attempts[owner].calls for owner in owners if owner in attempts), None)
 
+    def note_waiters(self) -> None:
+        """The body may begin to wait for a task long after that task made its call."""
+        for call in still_running(self.calls):
+            call.note_waiters()
+
     def __aiter__(self) -> Copy:
         return self
 
@@ -205,7 +210,8 @@ class Copy:
                 stage.succeed(job, seconds, follower_taken=taken)
             stage.wake()
 
-        # A call that nothing has waited for was meant to run in the background.
+        self.note_waiters()
+        # A call that the body has not waited for was meant to run in the background.
         return self._end_turn([call for call in still_running(self.calls) if call.awaited], succeed)
 
     def _end_turn(self, calls: list[Call], outcome: Callable[[BaseException | None], None]) -> bool:
@@ -223,6 +229,7 @@ class Copy:
 
     def interrupt(self, error: BaseException | None) -> None:
         """Cancel the record in hand. With no error, that does not count as an attempt."""
+        self.note_waiters()
         self.interrupted = True
         self.error = self.error or error
         self.task.cancel()
@@ -252,6 +259,7 @@ class Copy:
         self.interrupted = False
         self._false_starts = 0
         self._unwatch()
+        self.note_waiters()
         for call in still_running(self.calls):
             call.abandon()
         self._end_turn(
@@ -312,6 +320,7 @@ class Copy:
             self._surrender(f"an agent raised {type(error).__name__}", error)
             return False
         if self.receipt is not None:
+            await self._let_new_tasks_start()
             self._give_back(error)
             await self.stage.lingering.wait_for_room()
             return True
@@ -324,6 +333,14 @@ class Copy:
             log.error("%s raised outside its loop, and starts again:\n%s", self.stage.agent, trace)
         await asyncio.sleep(0.05 * 2**self._false_starts)
         return True
+
+    async def _let_new_tasks_start(self) -> None:
+        """A task that the body made just before it raised has not yet made its call."""
+        try:
+            await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            if self.stage.stopping or not self.interrupted:
+                raise
 
     def _leave_unfinished(self) -> None:
         """The jobs in hand keep their lanes for good."""

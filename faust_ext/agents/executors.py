@@ -2,6 +2,9 @@
 
 Cancelling ``await asyncio.to_thread(save)`` ends the wait but not the thread. So the running
 loop's ``run_in_executor`` is wrapped, on that one instance, to learn when each call really ends.
+
+A call is its attempt's own if the body made it, or has waited for the task that did. Any other
+call is a background task's, which may well run for ever.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any, ParamSpec, Protocol, TypeVar
 
+from faust_ext.agents.waiters import body_waited_for, in_gather
 from faust_ext.scope import current_scope
 
 log = logging.getLogger(__name__)
@@ -26,14 +30,24 @@ _LOOKUPS = (socket.getaddrinfo, socket.getnameinfo)
 class Call:
     """One function that was handed to an executor."""
 
-    __slots__ = ("_answer", "_outcome", "_waiters")
+    __slots__ = ("_answer", "_awaited", "_is_body", "_outcome", "_task", "owned")
 
-    def __init__(self, outcome: Future[Any], answer: asyncio.Future[Any]) -> None:
+    def __init__(
+        self,
+        outcome: Future[Any],
+        answer: asyncio.Future[Any],
+        task: asyncio.Task[Any] | None,
+        is_body: Callable[[object], bool],
+    ) -> None:
         #: Done only once the function has returned, or is sure never to start.
         self._outcome = outcome
         #: What the caller awaits.
         self._answer = answer
-        self._waiters: set[str] = set()
+        self._task = task
+        self._is_body = is_body
+        self._awaited = False
+        #: Whether it is its attempt's own. It can become so later.
+        self.owned = task is not None and body_waited_for(task, is_body)
 
     @property
     def ended(self) -> bool:
@@ -42,21 +56,21 @@ class Call:
     @property
     def awaited(self) -> bool:
         """False for a call that was started and deliberately left to run in the background."""
-        return self._answer.cancelled() or bool(self._waiters)
+        return self._awaited or (self.owned and self._answer.cancelled())
 
-    def note_waiters(self, subject: asyncio.Future[Any]) -> None:
-        """See whether ``gather``, ``wait`` or ``shield`` has the call, or the task that made it.
-
-        These can return or raise without cancelling it, and asyncio has no public way to ask.
-        """
-        for callback, _ in getattr(subject, "_callbacks", None) or ():
-            function = getattr(callback, "func", callback)
-            if getattr(function, "__module__", None) == asyncio.tasks.__name__:
-                self._waiters.add(function.__qualname__.partition(".")[0])
+    def note_waiters(self, _: object = None) -> None:
+        """``gather``, ``wait`` and ``shield`` can return or raise without cancelling the call."""
+        if not self._awaited:
+            self._awaited = body_waited_for(self._answer, self._is_body)
+        if not self.owned:
+            task = self._task
+            self.owned = self._awaited or bool(task and body_waited_for(task, self._is_body))
 
     def abandon(self) -> None:
         """Its attempt has failed. A ``gather`` would go on to start what is still queued."""
-        if "gather" in self._waiters:
+        task = self._task
+        subject = self._answer if task is None or self._is_body(task) else task
+        if self._awaited and in_gather(subject):
             self._outcome.cancel()
             self._answer.cancel()
 
@@ -69,8 +83,15 @@ def still_running(calls: set[Call]) -> list[Call]:
     return [call for call in calls.copy() if not call.ended]
 
 
+def owns_running_call(calls: set[Call]) -> bool:
+    return any(call.owned for call in still_running(calls))
+
+
 class Caller(Protocol):
     """A scope whose records keep their lanes until their calls have ended."""
+
+    #: Those of the attempt in hand.
+    calls: set[Call]
 
     def runs_body(self, task: object) -> bool: ...
 
@@ -130,11 +151,15 @@ class _Hook:
             recorder = _Recorder(executor)
             answer = self._stock(recorder, func, *args)
             outcome = recorder.submitted
-        call = Call(outcome, answer)
-        calls.add(call)
-        call.leave_when_ended(calls)
-        # By then the caller has begun to wait, if it means to.
-        loop.call_soon(call.note_waiters, answer if task is None or scope.runs_body(task) else task)
+        call = Call(outcome, answer, task, scope.runs_body)
+        if call.owned or calls is scope.calls:
+            calls.add(call)
+            call.leave_when_ended(calls)
+            # By then the caller has begun to wait, if it means to.
+            loop.call_soon(call.note_waiters)
+            if not call.owned:
+                # A body that waits for the task later, and cancels it, is still waiting then.
+                answer.add_done_callback(call.note_waiters)
         return answer
 
     def _run_in_default(

@@ -15,6 +15,8 @@ from faust_ext.ordering.job import Job
 #: So many may linger, or ``concurrency`` if that is more, before copies stop taking records.
 _LEAST_LIMIT = 100
 _ROOM_POLL_SECONDS = 0.05
+#: How long a failed attempt waits for the calls of tasks that its body never waited for.
+_BACKGROUND_SECONDS = 3.0
 
 
 @dataclass(eq=False)
@@ -27,6 +29,11 @@ class LingeringAttempt:
     #: Why some of its output was refused in the meantime.
     refusal: BaseException | None = None
     since: float = field(default_factory=monotonic)
+
+    @property
+    def ended(self) -> bool:
+        patient = monotonic() - self.since < _BACKGROUND_SECONDS
+        return not any(patient or call.owned for call in still_running(self.calls))
 
 
 class Lingering:
@@ -52,7 +59,7 @@ class Lingering:
 
     def conclude_ended(self) -> bool:
         """Says whether there were any."""
-        ended = [key for key, attempt in self.attempts.items() if not still_running(attempt.calls)]
+        ended = [key for key, attempt in self.attempts.items() if attempt.ended]
         for attempt in map(self.attempts.pop, ended):
             attempt.conclude(attempt.refusal)
         return bool(ended)

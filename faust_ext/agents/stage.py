@@ -8,14 +8,14 @@ that is first in its lanes is in exactly one place: ``lanes.ready``, a copy, ``l
 import asyncio
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from faust.types import TP, TopicT
 
 from faust_ext.agents.causality import Causality
 from faust_ext.agents.copy import Copy
-from faust_ext.agents.executors import still_running, watch_executors
+from faust_ext.agents.executors import owns_running_call, watch_executors
 from faust_ext.agents.failures import Failures
 from faust_ext.agents.feed import Feed
 from faust_ext.agents.lingering import Lingering, LingeringAttempt
@@ -260,6 +260,20 @@ class Stage:
         if self.gathering.locked():
             self.turns.wake_all()  # so that a part-filled batch runs now
 
+    def fetching_stopped(self, full: Collection[TP]) -> None:
+        """Run a part-filled batch of these partitions, unless work under way will make room."""
+        if not self.gathering.locked() or self.lingering:
+            return
+        if self.causality is None and self.unsettled:
+            return
+        if not all(copy.filling for copy in self.running()):
+            return
+        stopped = {feed for tp, feed in self.feeds.items() if tp in full}
+        for copy in self.running():
+            if copy.batch and any(job.origin in stopped for job in copy.jobs):
+                copy.batch.out_of_room = True
+                self.turns.wake_all()
+
     def running(self) -> Iterator[Copy]:
         return (copy for copy in self.copies if copy.receipt is not None)
 
@@ -271,10 +285,10 @@ class Stage:
 
     @property
     def in_executor(self) -> Job | None:
-        """An unfinished record with a call running in an executor. Any thread may ask."""
+        """An unfinished record with a call of its own in an executor. Any thread may ask."""
         holders: list[LingeringAttempt | Copy] = [*self.lingering.attempts.copy().values()]
         for holder in holders + self.copies:
-            if holder.calls and still_running(holder.calls) and (jobs := holder.jobs):
+            if holder.calls and owns_running_call(holder.calls) and (jobs := holder.jobs):
                 return jobs[0]
         return None
 
@@ -322,6 +336,8 @@ class Stage:
         self._ticker = self._loop.call_later(interval, tick)
         now = time.monotonic()
         for copy in self.running():
+            if copy.calls:
+                copy.note_waiters()
             if copy.output_waits or copy.filling:
                 copy.started = now
             elif timeout and now - copy.started >= timeout and not copy.interrupted:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from faust_ext.agents.executors import owns_running_call
 from faust_ext.agents.lingering import LingeringAttempt
 from faust_ext.agents.stage import Stage
 from faust_ext.faults import Fault
@@ -83,7 +84,7 @@ class StallCheck:
         for stage in self._runtime.stages:
             for attempt in stage.lingering:
                 self._lingering[attempt] = since = before.get(attempt, awake)
-                if awake - since >= limit:
+                if awake - since >= limit and owns_running_call(attempt.calls):
                     cause = (
                         f"an agent is stuck: a thread or process has run on in an executor for "
                         f"{limit:g} s (ext_stall_timeout) after its attempt ended"

@@ -127,6 +127,7 @@ _CAUSES = {
     "output": "{} is waiting for its output to be delivered",
     "settling": "{} is waiting for its output to be delivered",
     "running": "{} has not finished the records that it has in hand",
+    "filling": "{} is waiting for more records to fill a batch",
     "queued": "its records have not been taken by {}",
     "unacknowledged": "{} has not acknowledged its records",
     "retrying": "its records are waiting for {} to retry one",
@@ -149,7 +150,8 @@ class ReaderClocks:
         for tp, reader, agent, since in self._unmoved(views, consumer, now):
             view = views.of(reader)
             state = view.state(tp, reader)
-            if state == "filling":  # take() waits as long as it was told to
+            stopped, limit = tp in consumer.fetching.full, slow
+            if state == "filling" and not stopped:  # take() waits as long as it was told to
                 since = self._moved_at[agent] = now
             elif state in (
                 "queued",
@@ -157,7 +159,6 @@ class ReaderClocks:
             ):  # to wait one's turn at a working agent is no fault
                 since = max(since, self._moved_at.get(agent, since))
             self._clocks[reader] = reader.finished, since
-            stopped, limit = tp in consumer.fetching.full, slow
             if state in ("output", "settling"):
                 limit += max((sink.linger for sink in consumer.runtime.sinks.sinks), default=0)
             elif stopped and state in ("parked", "paused"):

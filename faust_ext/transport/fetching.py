@@ -13,6 +13,7 @@ from faust_ext.transport.fetch_replies import FetchReplies
 from faust_ext.transport.group import GroupClient
 from faust_ext.transport.ownership import Ownership
 from faust_ext.transport.partition import Partition
+from faust_ext.transport.plain import PlainWork
 from faust_ext.transport.polling import Poller
 from faust_ext.transport.relayed import ChangelogTails, RelayedTopics
 from faust_ext.transport.unpacking import Batch, Demand, Room, Want
@@ -95,7 +96,11 @@ class FetchLoop:
         pool, free = Room(), self._max_bytes
         if ownership.flowing and ownership.partitions:
             pool, free = self._add_owned_wants(wants, active)
-            size = max(size, free)
+            size = max(size, free, self._add_wants_of_plain_batches(wants))
+            # A partition that has only just filled may yet get room by spilling.
+            if stopped := self.full & was_full:
+                for stage in self._runtime.stages:
+                    stage.fetching_stopped(stopped)
             for tp in (self.full - was_full) & ownership.partitions.keys():
                 self._runtime.app.sensors.on_topic_buffer_full(tp)
             if pool.records and pool.size:
@@ -139,11 +144,37 @@ class FetchLoop:
             )
             fits = (room.records or pool.records) and (room.size or pool.size) and free > 0
             if fits and (tp.topic not in also_relayed or self.relayed.room(tp)):
-                wants[tp] = Want(room, True, partition.position if partition.must_seek else None)
-                partition.must_seek = False
+                wants[tp] = _want(partition, room)
             else:
                 self.full.add(tp)
         return pool, free
+
+    def _add_wants_of_plain_batches(self, wants: dict[TP, Want]) -> int:
+        """Go past the limits for a plain agent's ``take()``, which cannot be made to run early.
+
+        Its partitions may hold as many records as its batch. Gives the bytes to fetch for that.
+        """
+        if not self.full:
+            return 0
+        partitions, relay = self._ownership.partitions, self._ownership.relay
+        plain: PlainWork = self._consumer.plain
+        step, size = max(1, self._max_bytes // 16), 0
+        for queue, batch_size in plain.awaited_batches().items():
+            tps = [tp for tp in partitions if any(c.queue is queue for c in relay.channels(tp))]
+            # Counting what other agents hold keeps this bounded when one of them is stuck.
+            missing = batch_size - sum(
+                max((reader.buffered for reader in partitions[tp].readers.values()), default=0)
+                for tp in tps
+            )
+            if missing <= 0 or any(relay.waiting[tp] for tp in tps):
+                continue
+            stopped = self.full.intersection(tps)
+            for tp in stopped:
+                if tp.topic not in self.relayed.topics or self.relayed.room(tp):
+                    wants[tp] = _want(partitions[tp], Room(max(1, missing // len(stopped)), step))
+                    self.full.remove(tp)
+                    size = step
+        return size
 
     def _spill(self) -> None:
         partitions = self._ownership.partitions
@@ -190,6 +221,12 @@ class FetchLoop:
             self.deleted[batch.tp] += partition.deleted
             self.deleted_at[batch.tp] = now
             partition.deleted = 0
+
+
+def _want(partition: Partition, room: Room) -> Want:
+    seek = partition.position if partition.must_seek else None
+    partition.must_seek = False
+    return Want(room, True, seek)
 
 
 def _load(partition: Partition) -> tuple[int, int]:

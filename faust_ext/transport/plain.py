@@ -10,7 +10,7 @@ next record, or has ended in a way that is no fault.
 
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -179,6 +179,14 @@ class PlainWork(Sensor):
     def forget_run(self, slot: Hashable) -> None:
         if slot in self.runs:
             self._may_batch.discard(self.runs.pop(slot))
+
+    def awaited_batches(self) -> Counter[object]:
+        """By empty queue, the total size of the batches that agents are waiting to fill from it."""
+        sizes: Counter[object] = Counter()
+        for run in self._may_batch:
+            if size := run.awaited_batch_size:
+                sizes[run.stream.channel.queue] += size
+        return sizes
 
     def doubts(self, run: Run) -> bool:
         return any(doubt.run is run for doubt in self._doubts)

@@ -97,6 +97,15 @@ class Run:
         queue = getattr(self.stream.channel, "queue", None)
         return queue is not None and not queue.empty()
 
+    @property
+    def awaited_batch_size(self) -> int:
+        """The size of the ``take()`` that the body waits in with nothing queued, or else 0."""
+        if self.batching and not self.has_backlog:
+            for wait in waits_of(self.task):
+                if wait.for_value and wait.frame.f_globals is vars(faust.streams):
+                    return int(wait.frame.f_locals.get("max_", 0))
+        return 0
+
     async def prepare_for_restart(self) -> None:
         """Leave the stream so that it neither blocks nor drops records until Faust restarts us."""
         stream, body = self.stream, self.actor.it
