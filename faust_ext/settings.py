@@ -136,7 +136,8 @@ _ALL = [
         30.0,
         _seconds,
         "Seconds that a record may run or wait, or a partition with records to do may stand still, "
-        "before health names it.",
+        "before health names it. Also how long a commit waits for an agent that its checkpoint "
+        "names and that has not started.",
     ),
     Setting(
         "ext_max_record_age",

@@ -5,12 +5,33 @@ loop reads the other end. So ``Process.terminate()``, or a process pool that end
 would stop the worker and leave the child running.
 """
 
+import ctypes
 import functools
+import mmap
 import os
 import signal
 import threading
+import time
 
 from faust_ext.sensors.signals import STOP_SIGNALS
+
+#: Signals that reach the worker and a child this close together were sent to both.
+_TOGETHER_SECONDS = 0.25
+#: When the worker was told to stop, in memory that its forks share.
+_stop_signalled_at = ctypes.c_double.from_buffer(mmap.mmap(-1, ctypes.sizeof(ctypes.c_double)))
+
+
+def note_stop_signal() -> None:
+    _stop_signalled_at.value = time.monotonic()
+
+
+def _end_unless_worker_drains(number: int, frame: object) -> None:
+    """systemd sends SIGTERM to every process of a unit, and a drain needs the worker's children."""
+    signal.signal(number, signal.SIG_DFL)
+    arrived = time.monotonic()
+    time.sleep(_TOGETHER_SECONDS)
+    if _stop_signalled_at.value < arrived - _TOGETHER_SECONDS:
+        os.kill(os.getpid(), number)
 
 
 class _ForkHooks(threading.local):
@@ -30,7 +51,7 @@ class _ForkHooks(threading.local):
             signal.set_wakeup_fd(-1)
             # SIGINT keeps the loop's handler, which now does nothing. Ctrl-C goes to the whole
             # process group, and the worker needs its children while it drains.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, _end_unless_worker_drains)
         self.unblock()
 
     def unblock(self) -> None:

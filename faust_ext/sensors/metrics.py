@@ -48,7 +48,8 @@ METRICS = {
     "deleted_records_total": Metric(
         "counter",
         _PARTITION,
-        "Records that Kafka deleted before they ran. Gaps among their offsets count too.",
+        "Records that Kafka deleted before they ran. Gaps among their offsets count too, and "
+        "after a restart some of a backlog on disk may be missed.",
     ),
     "checkpoint_chars": Metric("gauge", _PARTITION, "Length of the last commit's metadata."),
     "fetching_paused": Metric("gauge", _PARTITION, "1 while the buffer limits hold fetching."),

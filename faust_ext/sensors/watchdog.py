@@ -10,7 +10,7 @@ import time
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
 from faust_ext.sensors.crash import CrashSensor
-from faust_ext.sensors.forks import separate_signals_of_forks
+from faust_ext.sensors.forks import note_stop_signal, separate_signals_of_forks
 from faust_ext.sensors.signals import SignalTap
 from faust_ext.sensors.stacks import thread_stacks
 from faust_ext.sensors.surrender import EXIT_CODE, Patience, end_process, say
@@ -101,6 +101,7 @@ class Watchdog:
                 if self._tap is None:
                     self._cancelled.wait(_TICK_SECONDS)
                 elif self._tap.wait(_TICK_SECONDS):
+                    note_stop_signal()
                     self.expect_exit()
                 now = time.monotonic()
                 self.awake += min(now - before, _LONGEST_TICK_SECONDS)

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.e2e.apps import HEAD
 
 APP = (
@@ -43,7 +45,8 @@ async def work(stream):
 )
 
 
-def test_children_end_alone_and_ctrl_c_lets_them_finish(kafka, workers):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "systemd"])
+def test_children_end_alone_and_a_signal_to_all_lets_them_finish(kafka, workers, stop):
     topic = kafka.create_topic()
     kafka.produce(topic, [("key", step) for step in ("terminate", "die", "work")])
     worker = workers.start(APP, topic=topic)
@@ -52,7 +55,7 @@ def test_children_end_alone_and_ctrl_c_lets_them_finish(kafka, workers):
     workers.wait_events("working")
     assert "Signal received" not in worker.log()
 
-    os.killpg(worker.pid, signal.SIGINT)
+    os.killpg(worker.pid, stop)
     workers.wait_until(lambda: "Signal received" in worker.log())
     workers.set_flag("interrupted")
     assert worker.wait() == 0
