@@ -9,6 +9,7 @@ from collections.abc import Callable
 from mode import Service
 
 from faust_ext.agents.copy import Copy
+from faust_ext.agents.executors import watch_executors
 from faust_ext.errors import ConfigurationError
 from faust_ext.faults import Fault
 from faust_ext.runtime import Runtime
@@ -51,6 +52,7 @@ class Lifecycle(Service):
         self._watchdog: Watchdog | None = None
         self._probe_server: ProbeServer | None = None
         self._restore_crashes: Callable[[], None] = lambda: None
+        self._unwatch_executors: Callable[[], None] | None = None
         self._idle_because: str | None = "the app has not started"
         self._troubles: tuple[str, ...] = ()
         self._checked_at = 0.0
@@ -96,6 +98,7 @@ class Lifecycle(Service):
         runtime.sinks.start()
         runtime.spill.remove_leftovers()
         current_scope.set(OutsideAgents(self._plain))
+        self._unwatch_executors = watch_executors(asyncio.get_running_loop(), Copy)
         watch_plain_agents(runtime, self._plain)
         mend_tables(runtime)
         if not (app.client_only or app.producer_only):
@@ -175,6 +178,9 @@ class Lifecycle(Service):
         runtime = self._runtime
         self._idle_because = "the app has stopped"
         self._services.open()
+        if self._unwatch_executors is not None:
+            self._unwatch_executors()
+            self._unwatch_executors = None
         if self._timer is not None:
             self._timer.cancel()
         if self._probe_server is not None:

@@ -12,7 +12,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from faust_ext.agents.executors import Call, still_running
 from faust_ext.agents.lingering import LingeringAttempt
@@ -22,7 +22,7 @@ from faust_ext.ordering.job import UNDECODED, Job, Trouble
 from faust_ext.scope import Receipt, current_scope
 from faust_ext.text import describe_traceback
 from faust_ext.transport.decoding import set_current_event
-from faust_ext.transport.events import current_record
+from faust_ext.transport.events import current_event_variable, current_record
 from faust_ext.transport.observers import Watch
 
 if TYPE_CHECKING:
@@ -45,6 +45,11 @@ current_batch: ContextVar[Batch | None] = ContextVar("faust_ext_batch", default=
 
 class Copy:
     has_failure_policy = True
+    record_variables: ClassVar[Sequence[ContextVar[Any]]] = (
+        current_scope,
+        current_batch,
+        current_event_variable,
+    )
 
     def __init__(self, stage: Stage, body: Callable[[Copy], Any], emit: Emit | None) -> None:
         self.stage = stage

@@ -12,9 +12,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
-from typing import Any, ParamSpec, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar
 
 from faust_ext.agents.waiters import body_waited_for, in_gather
 from faust_ext.scope import current_scope
@@ -90,6 +91,8 @@ def owns_running_call(calls: set[Call]) -> bool:
 class Caller(Protocol):
     """A scope whose records keep their lanes until their calls have ended."""
 
+    #: What ties output to its record, in this kind of scope and in any other.
+    record_variables: ClassVar[Sequence[ContextVar[Any]]]
     #: Those of the attempt in hand.
     calls: set[Call]
 
@@ -108,7 +111,7 @@ def watch_executors(loop: asyncio.AbstractEventLoop, kind: type[Caller]) -> Call
 
 
 class _Hook:
-    """Stands in for one loop's ``run_in_executor`` while any agent runs on that loop."""
+    """Stands in for one loop's ``run_in_executor`` while an app or an agent runs on that loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, kind: type[Caller]) -> None:
         self._loop = loop
@@ -140,7 +143,11 @@ class _Hook:
         loop, scope = self._loop, current_scope.get()
         # In debug mode the loop looks names up through a method of its own.
         is_lookup = func in _LOOKUPS or getattr(func, "__self__", None) is loop
-        if not isinstance(scope, self._kind) or is_lookup:
+        if scope is None or is_lookup:
+            return self._stock(executor, func, *args)
+        if executor is None or isinstance(executor, ThreadPoolExecutor):
+            func = _carrying(self._kind.record_variables, func)
+        if not isinstance(scope, self._kind):
             return self._stock(executor, func, *args)
         task = asyncio.current_task(loop)
         if (calls := scope.calls_for(task)) is None:
@@ -179,6 +186,21 @@ class _Hook:
         answer = self._stock(None, run)
         answer.add_done_callback(lambda _: outcome.cancel())
         return outcome, answer
+
+
+def _carrying(variables: Sequence[ContextVar[Any]], func: Callable[..., T]) -> Callable[..., T]:
+    """``run_in_executor`` copies no context, so what its thread sent would hold no record."""
+    values = [(variable, variable.get(None)) for variable in variables]
+
+    def run(*args: Any) -> T:
+        tokens = [variable.set(value) for variable, value in values]
+        try:
+            return func(*args)
+        finally:
+            for token in tokens:
+                token.var.reset(token)
+
+    return run
 
 
 class _Recorder(Executor):

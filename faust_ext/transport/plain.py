@@ -8,17 +8,20 @@ is fatal. So an ack made while an exception unwinds is in doubt until its agent 
 next record, or has ended in a way that is no fault.
 """
 
+import asyncio
 import sys
 import time
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from faust import Sensor, current_event
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
+from faust_ext.agents.waiters import body_waited_for
 from faust_ext.faults import Fault
 from faust_ext.offsets.ledger import Ledger
 from faust_ext.offsets.progress import Progress
@@ -27,7 +30,7 @@ from faust_ext.runtime import Runtime
 from faust_ext.scope import Receipt, current_scope
 from faust_ext.transport.observers import has_record_sensors, stock_monitor
 from faust_ext.transport.relay import Relay
-from faust_ext.transport.runs import Run
+from faust_ext.transport.runs import Run, has_taker
 from faust_ext.transport.shared_messages import shared_messages
 
 
@@ -155,6 +158,8 @@ class PlainWork(Sensor):
         self.runs: dict[Hashable, Run] = {}
         #: Messages that streams have taken and not acked, oldest first, with those streams.
         self.in_hand: dict[Any, list[Any]] = {}
+        #: Streams outside any agent whose ``take()`` has been given records from Kafka.
+        self.outside_batchers: WeakSet[Any] = WeakSet()
         self.acks = 0
         #: While set, no ack counts: Faust acks a record whose agent was cancelled or has died.
         self.deaf = False
@@ -201,6 +206,8 @@ class PlainWork(Sensor):
     def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
         if isinstance(event.message, PlainMessage):
             self.in_hand.setdefault(event.message, []).append(stream)
+            if stream._passive and isinstance(current_scope.get(), OutsideAgents):
+                self.outside_batchers.add(stream)
 
     def on_stream_event_out(
         self, tp: TP, offset: int, stream: Any, event: Any, state: Any = None
@@ -301,7 +308,19 @@ class OutsideAgents:
 
     @property
     def receipt(self) -> Receipt | None:
-        return None if current_event() is None else self._work.receipt
+        has_record = current_event() is not None or self._works_on_a_batch()
+        return self._work.receipt if has_record else None
+
+    def _works_on_a_batch(self) -> bool:
+        """``take()`` sets no current event, so go by the task that made the stream."""
+        if not self._work.outside_batchers:
+            return False
+        try:
+            task = asyncio.current_task()
+        except RuntimeError:  # in a thread
+            return False
+        owners = [each.task_owner for each in self._work.outside_batchers if has_taker(each)]
+        return task is not None and body_waited_for(task, owners.__contains__)
 
     def output_failed(self, receipt: Receipt, error: BaseException) -> None:
         self._work.output_failed(receipt, error)

@@ -20,7 +20,7 @@ _CLOSING_TURNS = 20
 _GATE_POLL_SECONDS = 0.01
 
 
-def _has_taker(stream: Any) -> bool:
+def has_taker(stream: Any) -> bool:
     return any(getattr(each, "__name__", "") == "add_to_buffer" for each in stream._processors)
 
 
@@ -31,7 +31,7 @@ class _Gate:
         self._stream = stream
 
     async def __call__(self, value: Any) -> Any:
-        while not (_has_taker(self._stream) or self._stream.should_stop):
+        while not (has_taker(self._stream) or self._stream.should_stop):
             await asyncio.sleep(_GATE_POLL_SECONDS)
         return value
 
@@ -90,7 +90,7 @@ class Run:
     @property
     def discarding(self) -> bool:
         """When the body leaves ``take()``, that task goes on, and acks records that nobody sees."""
-        return self.batching and not _has_taker(self.stream)
+        return self.batching and not has_taker(self.stream)
 
     @property
     def has_backlog(self) -> bool:
