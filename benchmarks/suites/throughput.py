@@ -127,9 +127,11 @@ def word_count(rig):
         section,
         {
             "faust_ext": lambda: run(kind="ext"),
+            RELEASE: lambda: run(kind="ext", launch=released()),
             "stock": lambda: run(kind="stock", settings=best(rig, "stock, word count")),
         },
     )
+    _against(section, RELEASE, _NO_SLOWER)
     _against(section, "stock", 2)
     return [section]
 

@@ -19,6 +19,7 @@ from faust_ext.runtime import Runtime
 from faust_ext.scope import Receipt, current_scope
 from faust_ext.transport.dropped import OutputDropped
 from faust_ext.transport.echoes import Echoes, has_echoes
+from faust_ext.transport.fencing import has_lost_its_record
 from faust_ext.transport.outbox import Headers, Outbox
 
 _CACHED_KEYS = 20_000
@@ -86,8 +87,8 @@ class ChangelogWriter:
         """``place`` is the topic and partition, and ``future`` is Faust's, if it made one."""
         scope = current_scope.get()
         receipt = None if scope is None else scope.receipt
-        if type(scope) is Copy and _is_late(scope):
-            if receipt is not None and scope.stage.lease.lapsed:
+        if _is_late(scope) if type(scope) is Copy else has_lost_its_record(scope):
+            if type(scope) is Copy and receipt is not None and scope.stage.lease.lapsed:
                 scope.interrupted = True  # neither done nor an attempt, whatever the body does
             raise ProducerSendError(
                 f"The write to the table {table.name!r} came after a rebalance, stop or lost "

@@ -5,6 +5,7 @@ body's background task makes has no record to make it again, so it is always sen
 """
 
 import asyncio
+from typing import Any
 
 from faust import current_event
 from faust.types import TopicT
@@ -12,7 +13,7 @@ from faust.types import TopicT
 from faust_ext.agents.copy import Copy, current_batch
 from faust_ext.scope import Scope
 from faust_ext.transport.events import current_record
-from faust_ext.transport.plain import PlainMessage
+from faust_ext.transport.plain import OutsideAgents, PlainMessage
 from faust_ext.transport.runs import Run
 
 
@@ -46,5 +47,15 @@ def is_fenced(scope: Scope | None) -> bool:
 
 
 def has_lost_its_record(scope: Scope | None) -> bool:
-    """For a body that ignored its cancellation, and runs on after its partition has moved."""
-    return type(scope) is Copy and scope.interrupted and any(j.origin.closed for j in scope.jobs)
+    """For code that a drain could not cancel, and that runs on after its partition has moved."""
+    if type(scope) is Copy:
+        return scope.interrupted and any(job.origin.closed for job in scope.jobs)
+    event = None if scope is None else current_event()
+    if event is None and isinstance(scope, Run | OutsideAgents):
+        # A batch's newest record stands for it: if that one runs again, so do the others.
+        stream = scope.stream if isinstance(scope, Run) else scope.batching_stream()
+        event = None if stream is None else stream.current_event
+    if event is None or type(message := event.message) is not PlainMessage or message.acked:
+        return False
+    app: Any = event.app
+    return not app.consumer.ownership.has_owned_since(message.tp, message.generation_id)

@@ -32,6 +32,8 @@ class Ownership:
         self._wait_for_late_agents: asyncio.TimerHandle | None = None
         self.relay = Relay(runtime)
         self.partitions: dict[TP, Partition] = {}
+        #: The generation in which each of those was opened.
+        self._first_generation: dict[TP, int] = {}
         self.assigned: set[TP] = set()
         self.membership: Membership | None = None
         #: Counts halts. What was asked for before one is dropped when it arrives.
@@ -59,6 +61,9 @@ class Ownership:
         self.halted = self._runtime.ending
         self._check_changelogs()
         return unbroken and not lost
+
+    def has_owned_since(self, tp: TP, generation: int | None) -> bool:
+        return tp in self.partitions and self._first_generation[tp] <= (generation or 0)
 
     def close_all(self) -> None:
         """Those that are its own in the next generation then start again from their commits."""
@@ -102,6 +107,7 @@ class Ownership:
                 self.partitions[tp].reread(self._plain_id(tp))
             else:
                 self.partitions[tp] = Partition(tp, found)
+                self._first_generation[tp] = self._runtime.app.consumer_generation_id
                 if tp in committed:
                     self.partitions[tp].restore(committed[tp])
         self._opened = True

@@ -308,19 +308,21 @@ class OutsideAgents:
 
     @property
     def receipt(self) -> Receipt | None:
-        has_record = current_event() is not None or self._works_on_a_batch()
+        has_record = current_event() is not None or self.batching_stream() is not None
         return self._work.receipt if has_record else None
 
-    def _works_on_a_batch(self) -> bool:
-        """``take()`` sets no current event, so go by the task that made the stream."""
+    def batching_stream(self) -> Any:
+        """The one whose batch the running task works on. ``take()`` sets no current event."""
         if not self._work.outside_batchers:
-            return False
+            return None
         try:
             task = asyncio.current_task()
         except RuntimeError:  # in a thread
-            return False
-        owners = [each.task_owner for each in self._work.outside_batchers if has_taker(each)]
-        return task is not None and body_waited_for(task, owners.__contains__)
+            return None
+        for stream in filter(has_taker, self._work.outside_batchers):
+            if task is not None and body_waited_for(task, [stream.task_owner].__contains__):
+                return stream
+        return None
 
     def output_failed(self, receipt: Receipt, error: BaseException) -> None:
         self._work.output_failed(receipt, error)

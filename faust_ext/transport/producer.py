@@ -17,7 +17,6 @@ from mode import Seconds, want_seconds
 from faust_ext.runtime import Runtime
 from faust_ext.scope import current_scope, waiting_for_output
 from faust_ext.transport.changelog import ChangelogWriter
-from faust_ext.transport.dropped import OutputDropped
 from faust_ext.transport.outbox import Outbox
 from faust_ext.transport.sending import ProducerClient, ProducerFront, Send, current_send
 from faust_ext.transport.topics import default_to_cluster_replication
@@ -143,7 +142,7 @@ class Producer(driver.Producer):
         try:
             await fut.message.channel.publish_message(fut, wait=False)
         except Exception as error:
-            if not (send.has_record or isinstance(error, OutputDropped)):
+            if not send.has_record:
                 raise
             send.abandon(error)
             if not fut.done():

@@ -21,6 +21,7 @@ from faust_ext.transport.outbox import Outbox
 from faust_ext.transport.write_queue import Entry, Headers, WriteQueue
 
 _CREATE_TIME, _LOG_APPEND_TIME = 0, 1
+_ALREADY_DROPPED = -1
 
 
 def sends_are_traced() -> bool:
@@ -47,14 +48,14 @@ class Send:
     __slots__ = ("_answer", "_drops", "_outbox", "_queue", "_receipt", "_scope", "_timestamp")
 
     def __init__(self, outbox: Outbox, scope: Scope | None) -> None:
-        if has_lost_its_record(scope):
-            raise OutputDropped
         self._outbox = outbox
         self._scope = scope
         self._receipt = None if scope is None else scope.receipt
         self._queue: WriteQueue | None = None
         #: For a fenced send that is not yet with the writer, the outbox's drops when it was made.
         self._drops = outbox.drops if is_fenced(scope) else None
+        if has_lost_its_record(scope):
+            self._drops = _ALREADY_DROPPED
         outbox.expected += self._drops is not None
         if self._receipt is not None:
             self._receipt.hold()
@@ -71,14 +72,15 @@ class Send:
         self, tp: TP, key: bytes | None, value: bytes | None, headers: Headers, timestamp: int
     ) -> _Answer:
         outbox, fenced = self._outbox, self._drops is not None
+        self._answer = _Answer()
         if fenced and self._drops != outbox.drops:
-            raise OutputDropped
+            self.refused(OutputDropped())
+            return self._answer
         size = len(key or b"") + len(value or b"") + sum(len(h or b"") for _, h in headers)
         entry = Entry(key, value, headers, timestamp, size, self, fenced)
         self._queue = outbox.writer.add(*tp, entry)
         self._stop_expecting()
         self._timestamp = timestamp
-        self._answer = _Answer()
         return self._answer
 
     def _stop_expecting(self) -> None:

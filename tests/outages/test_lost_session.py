@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.apps import HEAD, wait_reason
+from tests.e2e.apps import HEAD, wait_reason, wait_report
 from tests.outages.apps import COPIER, HEALTH, by_key, numbers
 from tests.support.proxy import PRODUCE
 
@@ -164,3 +164,55 @@ async def work(stream):
     proxy.reset(client="faust-old")
     workers.wait_until(lambda: len(kafka.read(out)) == 2)
     assert kafka.read(out)[1].json == "of record 0"
+
+
+def test_a_task_that_outlasts_its_partition_sends_nothing_for_it(proxy, workers):
+    app = (
+        HEAD
+        + HEALTH
+        + """
+async def send(key, n):
+    if n == 0 and app.conf.broker_client_id == "faust-old":
+        note("held")
+        await until_flag("rejoined")
+    await out.send(key=key, value=n)
+
+@app.task
+async def singly():
+    async for n in topic.stream():
+        await send("singly", n)
+
+@app.task
+async def in_batches():
+    async for (n,) in app.topic(TOPIC + "-batches").stream().take(1, within=1):
+        await send("in batches", n)
+"""
+    )
+    kafka = workers.broker
+    topic, out = kafka.create_topic(), kafka.create_topic()
+    sources = topic, kafka.create_topic(name=f"{topic}-batches")
+
+    def produce(first, last):
+        for source in sources:
+            kafka.produce(source, numbers(first, last))
+
+    produce(0, 3)
+    options = {"topic": topic, "env": {"OUT": out}}
+    # With no agent, Faust has only its leader topic to subscribe to at first.
+    settings = {"topic_disable_leader": False, "ext_drain_timeout": 0}
+    old = workers.start(app, settings=settings | {"broker_client_id": "faust-old"}, **options)
+    workers.wait_events("held", 2)
+    proxy.cut_off.add("faust-old")
+    new = workers.start(app, settings=settings, **options)
+    for source in sources:
+        workers.wait_committed(source)
+    assert new.stop() == 0
+
+    proxy.cut_off.clear()
+    proxy.reset(client="faust-old")
+    wait_report(workers, lambda report: report["pid"] == old.pid and report["ready"], "a rejoin")
+    workers.set_flag("rejoined")
+    produce(3, 4)
+    for source in sources:
+        workers.wait_committed(source)
+    assert by_key(kafka.read(out)) == {b"singly": [0, 1, 2, 3], b"in batches": [0, 1, 2, 3]}
