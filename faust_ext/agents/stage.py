@@ -41,6 +41,42 @@ _STOP_SECONDS = 1.0
 
 
 class Stage:
+    # With over 30 attributes in a dict, CPython reads each one more slowly, for every record.
+    __slots__ = (
+        "__weakref__",
+        "_has_had_tombstones",
+        "_loop",
+        "_ticker",
+        "_unwatch_executors",
+        "agent",
+        "causality",
+        "copies",
+        "failures",
+        "feeds",
+        "gathering",
+        "lanes",
+        "last_runtime",
+        "lease",
+        "lingering",
+        "name",
+        "observers",
+        "open",
+        "options",
+        "paused",
+        "placement",
+        "relief",
+        "runtime",
+        "runtime_total",
+        "runtimes",
+        "simple",
+        "source",
+        "started",
+        "stopping",
+        "successes",
+        "turns",
+        "unseen",
+    )
+
     def __init__(
         self, runtime: Runtime, agent: str, name: str, source: Any, options: AgentOptions
     ) -> None:
@@ -219,7 +255,11 @@ class Stage:
             self._free_detained(job)
         origin.ran += 1
         job.holds -= 1
-        if not job.holds:
+        if job.holds:
+            return
+        if self.causality is None:
+            origin.finish(job)  # all that ``done`` would do, and this runs for every record
+        else:
             origin.done(job)
 
     def dispose(self, job: Any) -> None:
