@@ -67,14 +67,14 @@ def test_deletion_while_the_worker_runs_is_reported_and_skips_nothing_else(kafka
     wait_reasons(workers, f"Kafka has deleted unfinished records of {topic}[0]")
     assert deleted_metric(worker, topic) == 0
 
-    # Larger than a fetch, so that most of them are still only in Kafka.
-    kafka.produce(topic, [("big", {"padding": "x" * 600_000})] * 10)
-    delete_records(kafka, topic, 18)
+    # More than the buffer and a fetch can hold, so that most of them are still only in Kafka.
+    kafka.produce(topic, [("key0", {"padding": "x" * 600_000})] * 40)
+    delete_records(kafka, topic, 48)
     workers.set_flag("go")
     workers.wait_committed(topic)
     run = offsets_run(workers, worker)
-    assert run[:10] + run[-2:] == [*range(10), 18, 19]
-    wait_reasons(workers, f"Kafka deleted {20 - len(run)} records of {topic}[0] that never ran")
+    assert run[:10] + run[-2:] == [*range(10), 48, 49]
+    wait_reasons(workers, f"Kafka deleted {50 - len(run)} records of {topic}[0] that never ran")
 
 
 def test_a_log_that_is_emptied_or_shorter_than_the_commit(kafka, workers):

@@ -80,6 +80,20 @@ def _run(coroutine):
         return thread.submit(asyncio.run, coroutine).result()
 
 
+def _from_coordinator(ask):
+    """Asks again while the group's coordinator is loading or moving."""
+
+    def answer():
+        try:
+            return ask()
+        except KafkaException as error:
+            if error.args[0].code() not in _COORDINATOR_MOVING:
+                raise
+            return None
+
+    return wait_until(answer, TIMEOUT, "the group's coordinator")
+
+
 class KafkaClient:
     """A client of the broker at `address`; `embedded` is its EmbeddedBroker, if it is one."""
 
@@ -249,16 +263,8 @@ class KafkaClient:
     def committed(self, group, topic):
         """{partition: committed offset}, for partitions that have a commit."""
         wanted = [TopicPartition(topic, number) for number in self.partitions(topic)]
-
-        def ask():
-            try:
-                return self._consumer(group).committed(wanted, timeout=TIMEOUT)
-            except KafkaException as error:
-                if error.args[0].code() not in _COORDINATOR_MOVING:
-                    raise
-                return None
-
-        found = wait_until(ask, TIMEOUT, f"the coordinator of {group}") if wanted else []
+        consumer = self._consumer(group)
+        found = _from_coordinator(lambda: consumer.committed(wanted, TIMEOUT)) if wanted else []
         return {tp.partition: tp.offset for tp in found if tp.offset >= 0}
 
     def lag(self, group, topic):
@@ -282,7 +288,9 @@ class KafkaClient:
     def members(self, group):
         """{member id: {(topic, partition), ...}}. Apache Kafka only."""
         try:
-            found = self.admin.describe_consumer_groups([group])[group].result(TIMEOUT)
+            found = _from_coordinator(
+                lambda: self.admin.describe_consumer_groups([group])[group].result(TIMEOUT)
+            )
         except KafkaException as error:
             if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
                 return {}
