@@ -82,7 +82,10 @@ class FetchLoop:
             wait = _SHORTEST_WAIT if batches else min(wait * 1.5, _LONGEST_WAIT)
             if epoch == ownership.epoch:
                 self._deliver_all(batches)
-            del batches  # or its records would stay in memory throughout the next fetch
+            # Freeing records together, after they have run, is quicker than one by one. But
+            # large ones must not stay in memory throughout the next fetch.
+            if sum(batch.size for batch in batches) > self._max_bytes // 16:
+                del batches
             await asyncio.sleep(0)
 
     def _demand(self) -> Demand:
