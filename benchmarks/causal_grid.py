@@ -16,13 +16,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from faust_ext import Causal
-from faust_ext.agents.options import AgentOptions
-from faust_ext.agents.placement import Placement
-from faust_ext.ordering.causal import CausalIndex
-from faust_ext.ordering.chains import ChainState
-from faust_ext.ordering.graph import Graph
-from faust_ext.ordering.job import Record
-from faust_ext.ordering.spill import SpillStore
+from faust_ext.core.scheduling.causal import CausalIndex
+from faust_ext.core.scheduling.chains import ChainState
+from faust_ext.core.scheduling.graph import Graph
+from faust_ext.core.scheduling.job import Record
+from faust_ext.core.scheduling.spill import SpillStore
+from faust_ext.engine.key_extractor import KeyExtractor
+from faust_ext.options import AgentOptions
 
 WIDTH = 100
 MOST_GROWTH = 1.5
@@ -43,13 +43,13 @@ def run_indexed(records):
     """Schedule the records as faust_ext does. Returns the steps taken and the records run."""
     steps = ran = 0
     causal = Causal(position=lambda value: value[0], after=lambda value: value[1])
-    placement = Placement(AgentOptions(causal=causal))
+    key_extractor = KeyExtractor(AgentOptions(causal=causal))
     origin = SimpleNamespace(topic="grid", partition=0, closed=False)
     never_used = SpillStore(Path(tempfile.gettempdir()), 0, time.monotonic)
     graph = Graph(never_used, CausalIndex(lambda: steps))
     for start in range(0, len(records), _FETCH):
         fetched = records[start : start + _FETCH]
-        graph.add(0, placement.jobs(origin, fetched, lambda record: record.value, sized=False))
+        graph.add(0, key_extractor.jobs(origin, fetched, lambda record: record.value, sized=False))
     states, unstarted = {}, ChainState()
     while graph.ready:
         steps += 1

@@ -1,6 +1,8 @@
 """Per-key parallelism, a Firehose sink and a crash sensor for faust-streaming."""
 
-from faust_ext.agents.options import Causal, DeadLetter
+from faust_ext.app.extension import Extension, install
+from faust_ext.common.faults import Fault
+from faust_ext.core.scheduling.retry import Retry
 from faust_ext.errors import (
     CausalError,
     ConfigurationError,
@@ -9,12 +11,10 @@ from faust_ext.errors import (
     SinkStopped,
     TableMisuse,
 )
-from faust_ext.extension import Extension, install
-from faust_ext.faults import Fault
-from faust_ext.ordering.retry import Retry
-from faust_ext.sensors.crash import CrashSensor
-from faust_ext.sensors.health import Health
-from faust_ext.sinks.firehose import FirehoseSink
+from faust_ext.options import Causal, DeadLetter
+from faust_ext.sinks.firehose.sink import FirehoseSink
+from faust_ext.supervision.crash import CrashSensor
+from faust_ext.supervision.health import Health
 
 __all__ = [
     "Causal",

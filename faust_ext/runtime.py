@@ -8,19 +8,19 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from faust_ext.faults import Fault
-from faust_ext.offsets.checkpoint import reader_id
-from faust_ext.ordering.controls import Controls
-from faust_ext.ordering.lease import Lease
-from faust_ext.ordering.spill import SpillStore
+from faust_ext.common.faults import Fault
+from faust_ext.core.offsets.checkpoint import reader_id
+from faust_ext.core.scheduling.controls import Controls
+from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.sinks.base import SinkHost
-from faust_ext.waits import Waits
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.waits import Waits
 
 if TYPE_CHECKING:
     from faust.types import TP
 
-    from faust_ext.agents.stage import Stage
-    from faust_ext.transport.compacted import CompactedLog
+    from faust_ext.adapters.faust.compacted import CompactedLog
+    from faust_ext.engine.stage import Stage
 
 
 class Runtime:
@@ -61,7 +61,7 @@ class Runtime:
 
     def reread(self, tp: TP, stage: str) -> None:
         """Have a stage take a partition up afresh from what it has done, as after a restart."""
-        self.app.consumer.ownership.partitions[tp].reread(reader_id(stage))
+        self.app.consumer.assignments.partitions[tp].reread(reader_id(stage))
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Start a task that the worker cannot do without."""

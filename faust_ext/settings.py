@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from faust_ext.checks import check_choice, check_count, check_seconds
+from faust_ext.common.checks import check_choice, check_count, check_seconds
+from faust_ext.core.offsets.checkpoint import MAX_CHARACTERS
 from faust_ext.errors import ConfigurationError
-from faust_ext.offsets.checkpoint import MAX_CHARACTERS
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTH |= {"0": False, "false": False, "no": False, "off": False, "": False}

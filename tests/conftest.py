@@ -4,9 +4,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from faust_ext.testing import FirehoseDouble
 from tests.support import shared_kafka
 from tests.support.client import KafkaClient
-from tests.support.kafka import BROKER_VARIABLE, why_unavailable
+from tests.support.kafka import BROKER_VARIABLE, KafkaCluster, why_unavailable
 from tests.support.net import fake_aws_env
 from tests.support.proxy import proxied_kafka
 from tests.support.workers import Workers
@@ -108,3 +109,21 @@ def workers(request, tmp_path):
     found = request.getfixturevalue(asked[0] if asked else "broker")
     with Workers(found.client if asked == ["proxy"] else found, tmp_path) as group:
         yield group
+
+
+@pytest.fixture
+def cluster(needs_kafka):
+    with KafkaCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster_workers(cluster, tmp_path):
+    with KafkaClient(cluster.address) as client, Workers(client, tmp_path) as workers:
+        yield workers
+
+
+@pytest.fixture
+def double():
+    with FirehoseDouble(["events", "other"]) as server:
+        yield server

@@ -3,8 +3,8 @@
 from unittest import mock
 
 from benchmarks.apps.sleeper import app
-from faust_ext.lifecycle import Lifecycle
-from faust_ext.sensors.watchdog import Watchdog
+from faust_ext.app.lifecycle import Lifecycle
+from faust_ext.supervision.watchdog import Watchdog
 
 __all__ = ["app"]
 

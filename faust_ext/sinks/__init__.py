@@ -1,0 +1,1 @@
+"""Destinations that take values at once and deliver them in the background."""

@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 from faust_ext.errors import ConfigurationError
-from faust_ext.scope import Receipt
+from faust_ext.worker.scope import Completion
 
 
 class BufferedSink(ABC):
@@ -29,7 +29,7 @@ class BufferedSink(ABC):
         """Start working for ``host``. The loop is running. Called once for each run."""
 
     @abstractmethod
-    def offer(self, value: Any, receipt: Receipt | None) -> None:
+    def offer(self, value: Any, completion: Completion | None) -> None:
         """Buffer ``value`` and hold ``receipt`` until it is delivered.
 
         Raises ``RejectedValue``, holding nothing, if it can never be.
@@ -40,7 +40,7 @@ class BufferedSink(ABC):
         """Return once ``full`` is false."""
 
     @abstractmethod
-    def hurry(self, on: bool) -> None:
+    def disable_linger(self, on: bool) -> None:
         """While on, send without lingering: a rebalance or stop is waiting."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class SinkHost:
         self.on_fatal = on_fatal
         self.sinks: list[BufferedSink] = []
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._hurrying = False
+        self._linger_disabled = False
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -79,12 +79,12 @@ class SinkHost:
         if sink not in self.sinks:
             self.sinks.append(sink)
             sink.attach(self)
-            sink.hurry(self._hurrying)
+            sink.disable_linger(self._linger_disabled)
 
-    def hurry(self, on: bool) -> None:
-        self._hurrying = on
+    def disable_linger(self, on: bool) -> None:
+        self._linger_disabled = on
         for sink in self.sinks:
-            sink.hurry(on)
+            sink.disable_linger(on)
 
     async def flush(self) -> None:
         """A sink that has stopped raises only once the others have delivered."""

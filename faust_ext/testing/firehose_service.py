@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from faust_ext.sinks import limits
+from faust_ext.sinks.firehose import limits
 
 MALFORMED_SHAPES = ("empty", "object", "html", "cut", "short", "no_ids", "wrong_types")
 _STATUS = {"InternalFailure": 500, "ServiceUnavailableException": 503}

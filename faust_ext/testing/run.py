@@ -12,13 +12,13 @@ from typing import IO, Any
 
 from faust.utils.json import dumps
 
-from faust_ext.ops.jsonlines import Line
-from faust_ext.ops.load import load
-from faust_ext.ops.render import worker_report
+from faust_ext.adapters.aiokafka.admin import Admin
+from faust_ext.cli.jsonlines import Line
+from faust_ext.cli.load import load
+from faust_ext.cli.render import worker_report
 from faust_ext.testing.broker import EmbeddedBroker
 from faust_ext.testing.firehose import FirehoseDouble
 from faust_ext.testing.sandbox import Sandbox, WorkerExited
-from faust_ext.transport.admin import Admin
 
 _LOG_LINES_SHOWN = 40
 

@@ -18,10 +18,10 @@ from typing import IO, Any
 
 from faust.types import TP
 
-from faust_ext.ops.load import Pace
+from faust_ext.adapters.aiokafka.admin import Admin
+from faust_ext.cli.load import Pace
 from faust_ext.testing.broker import EmbeddedBroker
 from faust_ext.testing.firehose import FirehoseDouble
-from faust_ext.transport.admin import Admin
 
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 30.0

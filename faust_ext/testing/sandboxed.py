@@ -13,11 +13,11 @@ from faust.cli.base import find_app
 from faust.cli.faust import cli
 from faust.types import TopicT
 
-from faust_ext.extension import extension_of
+from faust_ext.adapters.faust.app_parts import repoint, sinks_of
+from faust_ext.app.extension import extension_of
 from faust_ext.sinks.base import BufferedSink, SinkHost
-from faust_ext.sinks.firehose import FirehoseSink
+from faust_ext.sinks.firehose.sink import FirehoseSink
 from faust_ext.testing.sandbox import local_aws_env
-from faust_ext.transport.app_parts import repoint, sinks_of
 
 _HOST = "127.0.0.1"
 _REPORT_SECONDS = 0.1

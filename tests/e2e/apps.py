@@ -15,11 +15,11 @@ OPTIONS = eval(os.environ.get("OPTIONS", "{}"))
 REPORT = """
 @app.timer(0.1)
 async def report():
-    from faust_ext.transport.wiring import started_consumer
+    from faust_ext.adapters.faust.transport import started_consumer
     runtime = app.transport.runtime
     readers = [
         reader
-        for partition in started_consumer(app).ownership.partitions.values()
+        for partition in started_consumer(app).assignments.partitions.values()
         for reader in partition.readers.values()
     ]
     note(
@@ -28,7 +28,7 @@ async def report():
         received=app.monitor.messages_received_total,
         rebalances=app.rebalancing_count,
         buffered=sum(reader.buffered for reader in readers),
-        held=sum(reader.size + reader.ledger.unfinished for reader in readers)
+        held=sum(reader.size + reader.tracker.unfinished for reader in readers)
         + sum(stage.lanes.size + len(stage.failures.failing) for stage in runtime.stages)
         + runtime.spill.rows + app.monitor.events_active,
         tasks=len(asyncio.all_tasks()),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from faust_ext.offsets.checkpoint import make_commit, reader_id
-from faust_ext.offsets.progress import Progress
+from faust_ext.core.offsets.checkpoint import make_commit, reader_id
+from faust_ext.core.offsets.progress import Progress
 from tests.e2e.apps import HEAD, STICKY, numbered, offsets_run, wait_reason, wait_report
 from tests.support.promises import check_lane_order, check_nothing_lost
 

@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass, field
 
 from faust_ext.sinks.base import SinkHost
-from faust_ext.sinks.firehose import FirehoseSink
+from faust_ext.sinks.firehose.sink import FirehoseSink
 
 
-class Receipt:
+class Completion:
     def __init__(self):
         self.held = 0
 
@@ -23,7 +23,7 @@ class Receipt:
 @dataclass
 class Scope:
     has_failure_policy: bool
-    receipt: Receipt = field(default_factory=Receipt)
+    completion: Completion = field(default_factory=Completion)
     output_waits: int = 0
 
 
@@ -51,15 +51,15 @@ class Host(SinkHost):
 
 
 def offer_all(sink, values):
-    receipts = []
+    completions = []
     for value in values:
-        receipts.append(Receipt())
-        sink.offer(value, receipts[-1])
-    return receipts
+        completions.append(Completion())
+        sink.offer(value, completions[-1])
+    return completions
 
 
-def still_held(receipts):
-    return [index for index, receipt in enumerate(receipts) if receipt.held]
+def still_held(completions):
+    return [index for index, completion in enumerate(completions) if completion.held]
 
 
 async def until(condition, timeout=30):

@@ -5,7 +5,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faust_ext.sinks.backlog import Backlog
+from faust_ext.sinks.firehose.backlog import Backlog
 
 sizes = st.integers(0, 300) | st.sampled_from([5119, 5120, 5121, 400_000, 976_000, 1_024_000])
 steps = st.one_of(
@@ -39,8 +39,8 @@ def test_each_event_is_delivered_once_whole_and_within_the_limits(script, pack):
     def accept(sent):
         for entry, data in sent:
             assert len(data) <= 1_024_000
-            assert len(entry.receipts) <= (500 if pack else 1)
-            assert data == b"".join(waiting.pop(number) for number in entry.receipts)
+            assert len(entry.completions) <= (500 if pack else 1)
+            assert data == b"".join(waiting.pop(number) for number in entry.completions)
         backlog.settle([entry for entry, _ in sent])
 
     for step, first, second in script:
@@ -69,7 +69,7 @@ def test_each_event_is_delivered_once_whole_and_within_the_limits(script, pack):
         if len(waiting) <= 750 and size <= 3_750_000:
             assert not backlog.full
         assert backlog.delivered_through(backlog.newest) == (not waiting)
-        assert not waiting or min(waiting) in backlog.oldest.receipts
+        assert not waiting or min(waiting) in backlog.oldest.completions
 
     backlog.requeue(math.inf)
     while backlog.queue:

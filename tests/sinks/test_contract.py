@@ -80,12 +80,12 @@ async def test_the_stored_objects_split_into_the_original_events(service, pack, 
     with Host(service.endpoint_url) as host:
         client = {} if own_client else {"client": service.client}
         sink = host.sink(service.stream, pack=pack, **client)
-        receipts = offer_all(sink, events)
+        completions = offer_all(sink, events)
         await sink.flush()
     lines = service.stored().decode().split("\n")
     assert lines.pop() == ""
     assert sorted(map(json.loads, lines), key=lambda event: event["n"]) == events
-    assert not still_held(receipts)
+    assert not still_held(completions)
 
 
 @on_a_loop
@@ -102,7 +102,7 @@ async def test_a_stopped_sink_does_not_cut_short_the_flush_of_another(service):
     with Host(service.endpoint_url) as host:
         offer_all(host.sink("missing"), [1])
         await until(lambda: host.fatal)
-        receipts = offer_all(host.sink(service.stream, linger=600), range(10))
+        completions = offer_all(host.sink(service.stream, linger=600), range(10))
         with pytest.raises(SinkStopped, match="'missing'"):
             await host.flush()
-        assert not still_held(receipts)
+        assert not still_held(completions)

@@ -29,11 +29,11 @@ async def test_only_failed_entries_are_sent_again(double, either_client):
     double.fail_entries(every=2, calls=1)
     with Host(double.endpoint_url) as host:
         sink = host.sink(**either_client)
-        receipts = offer_all(sink, range(100))
+        completions = offer_all(sink, range(100))
         await sink.flush()
     assert double.events() == [*range(0, 100, 2), *range(1, 100, 2)]
     assert [call.records for call in double.calls()] == [100, 50]
-    assert not still_held(receipts)
+    assert not still_held(completions)
 
 
 @on_a_loop
@@ -41,17 +41,17 @@ async def test_an_entry_that_always_fails_stays_held_and_holds_up_no_other(doubl
     double.fail_entries(containing=b"secret")
     with Host(double.endpoint_url) as host:
         sink = host.sink()
-        receipts = offer_all(sink, [0, "secret", 2])
+        completions = offer_all(sink, [0, "secret", 2])
         trouble = await until(sink.trouble)
         assert "InternalFailure" in trouble
         assert "secret" not in trouble
-        receipts += offer_all(sink, range(3, 2000))
-        await until(lambda: still_held(receipts) == [1])
+        completions += offer_all(sink, range(3, 2000))
+        await until(lambda: still_held(completions) == [1])
         assert sink.stats()["paced_bytes_per_second"] == 0
         double.heal()
         await sink.flush()
         assert sink.trouble() is None
-    assert not still_held(receipts)
+    assert not still_held(completions)
     assert len(double.lines()) == 2000
 
 
@@ -134,9 +134,9 @@ async def test_an_outage_is_waited_out(double):
     double.stop()
     with Host(double.endpoint_url) as host:
         sink = host.sink(max_in_flight=2)
-        receipts = offer_all(sink, range(3000))
+        completions = offer_all(sink, range(3000))
         assert "EndpointConnectionError" in await until(sink.trouble)
-        assert len(still_held(receipts)) == 3000
+        assert len(still_held(completions)) == 3000
         double.start()
         await sink.flush()
         assert sink.trouble() is None
@@ -163,13 +163,13 @@ async def test_a_fatal_error_names_stream_cause_and_fix_and_releases_nothing(dou
     double.fail_calls(code)
     with Host(double.endpoint_url) as host:
         sink = host.sink(refusal_timeout=0.1)
-        receipts = offer_all(sink, range(1200))
+        completions = offer_all(sink, range(1200))
         with pytest.raises(SinkStopped, match=code):
             await sink.flush()
         assert code in sink.trouble()
     (message,) = host.fatal
     assert all(part in message for part in ("'events'", code, remedy))
-    assert len(still_held(receipts)) == 1200
+    assert len(still_held(completions)) == 1200
 
 
 @pytest.mark.parametrize(
@@ -186,10 +186,10 @@ async def test_missing_aws_configuration_is_fatal(double, monkeypatch, tmp_path,
     for name in unset:
         monkeypatch.delenv(name)
     with Host(double.endpoint_url) as host:
-        receipts = offer_all(host.sink(), [1])
+        completions = offer_all(host.sink(), [1])
         (message,) = await until(lambda: host.fatal)
     assert words in message
-    assert still_held(receipts) == [0]
+    assert still_held(completions) == [0]
 
 
 @on_a_loop
@@ -197,17 +197,17 @@ async def test_an_executor_that_was_shut_down_is_fatal(double):
     with Host(double.endpoint_url) as host:
         with ThreadPoolExecutor(1) as executor:
             sink = host.sink(executor=executor)
-        receipts = offer_all(sink, [1])
+        completions = offer_all(sink, [1])
         (message,) = await until(lambda: host.fatal)
     assert "executor=" in message
-    assert still_held(receipts) == [0]
+    assert still_held(completions) == [0]
 
 
 @on_a_loop
 async def test_an_error_in_the_background_is_fatal(double):
     with Host(double.endpoint_url) as host:
-        (receipt,) = offer_all(host.sink(), [1])
-        receipt.release = lambda: 1 / 0
+        (completion,) = offer_all(host.sink(), [1])
+        completion.release = lambda: 1 / 0
         (message,) = await until(lambda: host.fatal)
     assert "ZeroDivisionError" in message
 
@@ -216,11 +216,11 @@ async def test_an_error_in_the_background_is_fatal(double):
 async def test_a_batch_closes_on_count_and_the_rest_on_hurry(double):
     with Host(double.endpoint_url) as host:
         sink = host.sink(linger=NEVER)
-        receipts = offer_all(sink, range(1003))
-        await until(lambda: len(still_held(receipts)) <= 3)
+        completions = offer_all(sink, range(1003))
+        await until(lambda: len(still_held(completions)) <= 3)
         assert (sink.stats()["buffered_records"], sink.stats()["calls_in_flight"]) == (3, 0)
-        host.hurry(True)
-        await until(lambda: not still_held(receipts))
+        host.disable_linger(True)
+        await until(lambda: not still_held(completions))
     assert [call.records for call in double.calls()] == [500, 500, 3]
 
 
@@ -237,8 +237,8 @@ async def test_a_batch_closes_on_count_and_the_rest_on_hurry(double):
 @on_a_loop
 async def test_a_short_batch_closes_on(double, options, value):
     with Host(double.endpoint_url) as host:
-        receipts = offer_all(host.sink(**options), [value, value])
-        await until(lambda: not still_held(receipts))
+        completions = offer_all(host.sink(**options), [value, value])
+        await until(lambda: not still_held(completions))
     assert [call.records for call in double.calls()] == [2]
 
 

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faust_ext.errors import RejectedValue
-from faust_ext.sinks.encoding import make_encoder
+from faust_ext.sinks.firehose.encoding import make_encoder
 
 encode = make_encoder(None, b"\n")
 

@@ -56,11 +56,11 @@ def untrusted(tmp_path_factory):
 async def gives_up(endpoint):
     with Host(endpoint) as host:
         began, sink = time.monotonic(), host.sink(refusal_timeout=0.3)
-        receipts = offer_all(sink, [1])
+        completions = offer_all(sink, [1])
         (message,) = await until(lambda: host.fatal, 10)
         assert time.monotonic() - began >= 0.3
         assert sink.stats()["failed_calls"] > 1
-    assert still_held(receipts) == [0]
+    assert still_held(completions) == [0]
     return message
 
 

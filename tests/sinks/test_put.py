@@ -11,8 +11,8 @@ import pytest
 
 from faust_ext import FirehoseSink, SinkStopped
 from faust_ext.errors import ConfigurationError, RejectedValue
-from faust_ext.scope import current_scope
-from tests.sinks.rig import Host, Receipt, Scope, offer_all, on_a_loop, still_held, until
+from faust_ext.worker.scope import current_scope
+from tests.sinks.rig import Completion, Host, Scope, offer_all, on_a_loop, still_held, until
 
 OVERSIZE = "x" * 1_024_000
 
@@ -20,7 +20,7 @@ OVERSIZE = "x" * 1_024_000
 def enter_agent(*, has_failure_policy):
     scope = Scope(has_failure_policy)
     current_scope.set(scope)
-    return scope.receipt
+    return scope.completion
 
 
 def sink_threads(stream):
@@ -37,12 +37,12 @@ async def test_use_without_install_says_so():
 async def test_put_holds_the_record_in_hand_until_delivery(double):
     sink = FirehoseSink("events", endpoint_url=double.endpoint_url)
     with Host(double.endpoint_url):
-        receipt = enter_agent(has_failure_policy=True)
+        completion = enter_agent(has_failure_policy=True)
         await sink.put(1)
         await sink(2)
-        assert receipt.held == 2
+        assert completion.held == 2
         await sink.flush()
-        assert receipt.held == 0
+        assert completion.held == 0
     assert double.events() == [1, 2]
 
 
@@ -51,34 +51,34 @@ async def test_put_holds_the_record_in_hand_until_delivery(double):
 async def test_a_rejected_value_harms_no_neighbour(double, bad):
     with Host(double.endpoint_url) as host:
         sink = host.sink()
-        receipt = enter_agent(has_failure_policy=True)
+        completion = enter_agent(has_failure_policy=True)
         await sink.put(1)
         with pytest.raises(RejectedValue, match="'events'"):
             await sink.put(bad)
         await sink.put(2)
         await sink.flush()
-    assert (double.events(), receipt.held, host.fatal) == ([1, 2], 0, [])
+    assert (double.events(), completion.held, host.fatal) == ([1, 2], 0, [])
 
 
 @on_a_loop
 async def test_a_rejected_value_alone_makes_no_call(double):
     with Host(double.endpoint_url) as host:
         sink = host.sink(on_reject="skip")
-        receipts = offer_all(sink, [OVERSIZE])
+        completions = offer_all(sink, [OVERSIZE])
         await sink.flush()
         await sink.put(1)
         await sink.flush()
     assert [call.records for call in double.calls()] == [1]
-    assert not still_held(receipts)
+    assert not still_held(completions)
 
 
 @on_a_loop
 async def test_a_rejection_in_a_plain_agent_is_fatal_and_keeps_the_record(double):
     with Host(double.endpoint_url) as host:
-        receipt = enter_agent(has_failure_policy=False)
+        completion = enter_agent(has_failure_policy=False)
         with pytest.raises(RejectedValue):
             await host.sink()(OVERSIZE)
-    assert receipt.held == 1
+    assert completion.held == 1
     assert "on_reject=" in host.fatal[0]
 
 
@@ -86,12 +86,12 @@ async def test_a_rejection_in_a_plain_agent_is_fatal_and_keeps_the_record(double
 async def test_a_callback_takes_a_rejected_value_over(double):
     taken = []
     with Host(double.endpoint_url) as host:
-        receipt = enter_agent(has_failure_policy=False)
+        completion = enter_agent(has_failure_policy=False)
         await host.sink(on_reject=lambda *given: taken.append(given)).put(OVERSIZE)
     ((value, error),) = taken
     assert value == OVERSIZE
     assert "1,024,001 bytes" in str(error)
-    assert (receipt.held, host.fatal) == (0, [])
+    assert (completion.held, host.fatal) == (0, [])
 
 
 @pytest.mark.parametrize("callback", [lambda *_: 1 / 0, lambda *_: asyncio.sleep(0)])
@@ -133,29 +133,29 @@ async def test_waiters_hear_that_the_sink_stopped_and_their_records_stay_held(do
     double.fail_calls("AccessDeniedException")
 
     async def in_agent(action):
-        receipt = enter_agent(has_failure_policy=True)
+        completion = enter_agent(has_failure_policy=True)
         with pytest.raises(SinkStopped):
             await action()
-        return receipt
+        return completion
 
     with Host(double.endpoint_url) as host:
         sink = host.sink(max_buffered_records=1, call_timeout=0.5 if ending == "fatal" else 60)
-        receipts = offer_all(sink, [1])
+        completions = offer_all(sink, [1])
         waiters = asyncio.gather(in_agent(lambda: sink.put(2)), in_agent(sink.flush))
         await until(double.calls)
         if ending == "close":
             host.close()
-        receipts += await waiters
+        completions += await waiters
         await sink.wait_for_room()
-        receipts += offer_all(sink, [3])
+        completions += offer_all(sink, [3])
         with pytest.raises(SinkStopped):
             sink.offer(4, None)
-    assert still_held(receipts) == [0, 1, 2, 3]
+    assert still_held(completions) == [0, 1, 2, 3]
 
 
 def test_a_sink_works_again_after_its_app_restarts(double):
     sink = FirehoseSink("events", endpoint_url=double.endpoint_url, max_buffered_records=1)
-    abandoned = Receipt()
+    abandoned = Completion()
 
     async def run(values):
         with Host(double.endpoint_url):
@@ -237,7 +237,7 @@ def test_a_hanging_call_does_not_keep_the_process_alive(double):
     program = f"""
 import asyncio, sys
 from faust_ext.sinks.base import SinkHost
-from faust_ext.sinks.firehose import FirehoseSink
+from faust_ext.sinks.firehose.sink import FirehoseSink
 
 async def main():
     SinkHost(print).start()

@@ -2,7 +2,7 @@
 
 import inspect
 
-from faust_ext.sinks.firehose import FirehoseSink
+from faust_ext.sinks.firehose.sink import FirehoseSink
 from faust_ext.sinks.stats import COUNTERS, GAUGES
 from tests.support.paths import ROOT
 

@@ -5,20 +5,20 @@ changes hands meanwhile.
 """
 
 from benchmarks.chaos.apps.real import app
-from faust_ext.offsets.ledger import Ledger
+from faust_ext.core.offsets.tracker import OffsetTracker
 
 __all__ = ["app"]
 
-_sound_progress = Ledger.progress
+_sound_progress = OffsetTracker.progress
 
 
 def _progress(self, **options):
     pending = self.pending
-    self.pending = {offset: job for offset, job in pending.items() if job.trouble is None}
+    self.pending = {offset: job for offset, job in pending.items() if job.failure is None}
     try:
         return _sound_progress(self, **options)
     finally:
         self.pending = pending
 
 
-Ledger.progress = _progress
+OffsetTracker.progress = _progress

@@ -1,0 +1,1 @@
+"""Kafka's protocol, through aiokafka: connections, group, fetching and writing."""

@@ -1,0 +1,197 @@
+"""Requests to Kafka, made on the consumer thread's loop for one generation of the group."""
+
+import asyncio
+import concurrent.futures
+import logging
+import time
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from aiokafka import errors
+from aiokafka.client import AIOKafkaClient, CoordinationType
+from aiokafka.protocol.group import LeaveGroupRequest
+from aiokafka.structs import OffsetAndMetadata, TopicPartition
+from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
+from faust.types import TP
+
+from faust_ext.adapters.aiokafka.connections import Client
+from faust_ext.core.offsets.checkpoint import Commit
+from faust_ext.worker.lease import Lease
+
+log = logging.getLogger("faust_ext.transport.group")
+Result = TypeVar("Result")
+
+_CANCELLATIONS = 100
+_REFRESH_SECONDS = 1.0
+_HOPELESS = (
+    errors.GroupAuthorizationFailedError,
+    errors.TopicAuthorizationFailedError,
+    errors.InconsistentGroupProtocolError,
+    errors.InvalidSessionTimeoutError,
+    errors.InvalidGroupIdError,
+)
+
+
+class Membership(NamedTuple):
+    member: str
+    generation: int
+
+
+class GroupClient:
+    def __init__(self, thread: Any, lease: Lease) -> None:
+        self._thread = thread
+        self._lease = lease
+        self._left = False
+        self._last_member = ""
+        self._refresh_due = 0.0
+        self._fenced = False
+
+    @property
+    def fenced(self) -> bool:
+        """Once set, no commit and no record's output goes out. Any thread may set it."""
+        return self._fenced
+
+    @fenced.setter
+    def fenced(self, fenced: bool) -> None:
+        self._fenced = fenced
+        if fenced:
+            self._lease.ends = 0.0
+
+    @property
+    def client(self) -> Client:
+        client: Client = self._thread._ensure_consumer()._client
+        return client
+
+    @property
+    def coordinator(self) -> Any:
+        return self._thread._ensure_consumer()._coordinator
+
+    @property
+    def fetcher(self) -> Any:
+        return self._thread._ensure_consumer()._fetcher
+
+    @property
+    def membership(self) -> Membership:
+        return Membership(self.coordinator.member_id, self.coordinator.generation)
+
+    @property
+    def member(self) -> str:
+        """The id under which the broker knows this worker, even after it has begun to leave."""
+        return str(self.coordinator.member_id or self._last_member)
+
+    def _submit(self, work: Coroutine[Any, Any, Result]) -> concurrent.futures.Future[Result]:
+        try:
+            return asyncio.run_coroutine_threadsafe(work, self._thread.thread_loop)
+        except RuntimeError:
+            work.close()  # the thread has ended
+            raise
+
+    async def call(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Run it on the consumer thread's loop."""
+        return await asyncio.wrap_future(self._submit(work))
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self._thread.thread_loop.call_soon_threadsafe(callback)
+
+    def check_background_tasks(self, fetcher: Any) -> None:
+        """aiokafka stops rejoining until someone has taken its last error."""
+        if self._left:
+            return
+        for task in (fetcher.error_future, self.coordinator._coordination_task):
+            if task.done():
+                cause = None if task.cancelled() else task.exception()
+                raise RuntimeError("one of aiokafka's own tasks has ended") from cause
+        try:
+            self.coordinator.check_errors()
+        except _HOPELESS:
+            raise
+        except errors.KafkaError as error:
+            log.warning("The group's coordinator reported %r; trying again", error)
+
+    def refresh_metadata(self) -> None:
+        """The group's leader starts a rebalance when it finds that a topic has changed."""
+        if (now := time.monotonic()) >= self._refresh_due:
+            self._refresh_due = now + _REFRESH_SECONDS
+            self.call_soon(self.client.force_metadata_update)
+
+    async def committed(self, tps: Collection[TP]) -> dict[TP, Commit]:
+        partitions = [TopicPartition(*tp) for tp in tps]
+        found = await self.call(self.coordinator.fetch_committed_offsets(partitions))
+        return {TP(*tp): Commit(each.offset, each.metadata or "") for tp, each in found.items()}
+
+    async def commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
+        """One attempt. aiokafka's own retries could carry it into a later generation."""
+        if self.fenced:
+            raise errors.IllegalGenerationError("the worker has surrendered")
+        await self.call(self._commit(membership, commits))
+
+    async def _commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
+        coordinator = self.coordinator
+        await coordinator.ensure_coordinator_known()
+        if self.fenced or self.membership != membership:
+            raise errors.IllegalGenerationError("the group has moved on")
+        offsets = {
+            TopicPartition(*tp): OffsetAndMetadata(commit.offset, commit.metadata)
+            for tp, commit in commits.items()
+        }
+        await coordinator._do_commit_offsets(None, offsets)
+
+    def leave(self, *, even_if_static: bool) -> concurrent.futures.Future[bool]:
+        """Stop heartbeats for good and give up the partitions. Any thread may call it.
+
+        The result says whether the broker is known to count it as a member no more.
+        """
+        self._lease.ends = 0.0
+        return self._submit(self._leave(even_if_static))
+
+    async def _leave(self, even_if_static: bool) -> bool:
+        coordinator = self.coordinator
+        self._left = True
+        tasks = [coordinator._coordination_task, coordinator._heartbeat_task]
+        coordinator._heartbeat_task = None
+        # These tasks can swallow a cancellation, and would then join again.
+        for _ in range(_CANCELLATIONS):
+            self._last_member = self.member
+            coordinator.member_id, coordinator.generation = "", -1
+            if not [task for task in tasks if task is not None and task.cancel()]:
+                break
+            await asyncio.sleep(0)
+        member = self.member
+        if not member:
+            return True
+        if coordinator._group_instance_id is not None and not even_if_static:
+            return False
+        await coordinator.ensure_coordinator_known()
+        # A join that is waiting for the other members blocks its connection.
+        client = coordinator._client
+        for (node, group), connection in list(client._conns.items()):
+            if node == coordinator.coordinator_id and group and connection._requests:
+                connection.close()
+        reply = await coordinator._send_req(LeaveGroupRequest(coordinator.group_id, member))
+        return _has_left(reply)
+
+
+def connection_options(app: Any) -> dict[str, Any]:
+    """What an aiokafka client needs to reach the app's brokers."""
+    conf = app.conf
+    return {
+        "bootstrap_servers": server_list(conf.broker_consumer, 9092),
+        "client_id": conf.broker_client_id,
+        **credentials_to_aiokafka_auth(conf.broker_credentials, conf.ssl_context),
+    }
+
+
+async def leave_by_new_connection(app: Any, member: str) -> bool:
+    """Leave in the name of a consumer thread that is dead or blocked. It runs on any loop."""
+    client, group = Client.adopt(AIOKafkaClient(**connection_options(app))), app.conf.id
+    client.bootstrap_seconds = 0.0
+    try:
+        await client.bootstrap()
+        node = await client.coordinator_lookup(CoordinationType.GROUP, group)
+        return _has_left(await client.send(node, LeaveGroupRequest(group, member)))
+    finally:
+        await client.close()
+
+
+def _has_left(reply: Any) -> bool:
+    return errors.for_code(reply.error_code) in (errors.NoError, errors.UnknownMemberIdError)

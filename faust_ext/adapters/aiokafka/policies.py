@@ -1,0 +1,92 @@
+"""Notices a topic of ours whose cleanup policy would delete records that are still needed."""
+
+import asyncio
+import contextlib
+import logging
+from typing import Any
+
+from aiokafka.errors import UnknownTopicOrPartitionError
+from aiokafka.protocol.admin import DescribeConfigsRequest
+
+from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
+from faust_ext.runtime import Runtime
+
+log = logging.getLogger("faust_ext.transport.policies")
+
+_TOPIC = 2
+_SETTING = "cleanup.policy"
+_LONGEST_INTERVAL = 60.0
+#: While a policy is wrong, so that health clears soon after it has been mended.
+_SHORTEST_INTERVAL = 2.0
+
+
+def _declared_policy(topic: Any) -> set[str]:
+    if named := topic.config.get(_SETTING):
+        return _parse(named)
+    flags = {"compact": topic.compacting, "delete": topic.deleting}
+    return {name for name, wanted in flags.items() if wanted} or {"delete"}
+
+
+def _parse(policy: str) -> set[str]:
+    return {part.strip() for part in policy.split(",")} - {""}
+
+
+class PolicyCheck:
+    """A topic may have been made by hand, by the broker on first use, or changed since."""
+
+    def __init__(self, runtime: Runtime, client: Client) -> None:
+        self._runtime = runtime
+        self._client = client
+        self._wanted: dict[str, set[str]] = {}
+        self._added = asyncio.Event()
+
+    def watch(self, topic: Any) -> None:
+        self._wanted[topic.get_topic_name()] = _declared_policy(topic)
+        self._added.set()
+
+    async def run(self) -> None:
+        await self._added.wait()
+        usual = min(_LONGEST_INTERVAL, self._runtime.app.conf.ext_slow_record_timeout)
+        while True:
+            self._added.clear()
+            settled = False
+            with contextlib.suppress(*UNANSWERED):
+                settled = await self._check()
+            interval = usual if settled else min(usual, _SHORTEST_INTERVAL)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._added.wait(), interval)
+
+    async def _check(self) -> bool:
+        """Whether nothing is wrong or unknown. It needs a right that a worker may lack."""
+        request = DescribeConfigsRequest([(_TOPIC, name, [_SETTING]) for name in self._wanted])
+        try:
+            reply = await self._client.ask_any(request)
+        except UNSUPPORTED:
+            return True
+        settled = True
+        for code, _, _, topic, entries in reply.resources:
+            policies = [entry[1] for entry in entries if entry[0] == _SETTING]
+            if policies:
+                settled &= self._judge(topic, policies[0] or "")
+            else:
+                settled &= code != UnknownTopicOrPartitionError.errno  # it is yet to be made
+        return settled
+
+    def _judge(self, topic: str, policy: str) -> bool:
+        notices, source = self._runtime.notices, f"policy of {topic}"
+        wanted = self._wanted[topic]
+        # A policy that deletes less than the declared one loses nothing.
+        if _parse(policy) <= wanted:
+            notices.pop(source, None)
+            return True
+        right = ",".join(sorted(wanted))
+        reason = (
+            f"the topic {topic} has {_SETTING}={policy}, so Kafka may delete records that are "
+            "still needed. Run: kafka-configs.sh --bootstrap-server BROKER --alter --entity-type "
+            f"topics --entity-name {topic} --add-config {_SETTING}="
+            + (right if len(wanted) == 1 else f"[{right}]")
+        )
+        if notices.get(source) != reason:
+            log.warning("%s", reason)
+        notices[source] = reason
+        return False

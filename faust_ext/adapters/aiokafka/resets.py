@@ -1,0 +1,91 @@
+"""Where reading starts when there is no commit, or Kafka no longer has the offset.
+
+``consumer_auto_offset_reset`` says only where a new group starts. aiokafka would also apply
+"latest", and so skip records that nobody has run, in these cases, which here go to the log's start:
+
+- An offset is out of range, after retention, truncation or a topic's re-creation.
+- A changelog or repartition topic was written to before its first commit.
+- A partition or topic was made, and written to, while this worker was running.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.consumer.fetcher import OffsetResetStrategy
+from aiokafka.structs import TopicPartition
+
+from faust_ext.adapters.aiokafka.topic_ids import TopicIdentity, identify
+
+
+class Resets:
+    """Changes one aiokafka ``Fetcher``, before it is assigned anything."""
+
+    def __init__(self, fetcher: Any, is_read_whole: Callable[[str], bool]) -> None:
+        self._fetcher = fetcher
+        self._is_read_whole = is_read_whole
+        self._stock = fetcher._update_fetch_positions
+        self._configured: int = fetcher._default_reset_strategy
+        self._first_seen: dict[str, TopicIdentity] = {}
+        self._asked_about: set[str] = set()
+        self._asking: asyncio.Task[None] | None = None
+        fetcher._default_reset_strategy = OffsetResetStrategy.EARLIEST
+        fetcher._update_fetch_positions = self._update_positions
+
+    def note_topics(self, topics: Collection[str]) -> None:
+        """Learn, in the background, which of their partitions were there before this worker."""
+        if self._configured == OffsetResetStrategy.EARLIEST or self._asked_about.issuperset(topics):
+            return
+        if self._asking is None or self._asking.done():
+            self._asked_about.update(topics)
+            self._asking = asyncio.create_task(self._note_topics(list(topics)))
+
+    async def _note_topics(self, topics: list[str]) -> None:
+        client = self._fetcher._client
+        found = await identify(client, client.get_random_node(), topics)
+        self._first_seen = found | self._first_seen
+
+    async def _update_positions(
+        self, assignment: Any, node: int, tps: list[TopicPartition]
+    ) -> bool:
+        try:
+            refused = await self._choose_starts(assignment, node, tps)
+        except asyncio.CancelledError:
+            return False  # as aiokafka's own tasks do when the assignment ends
+        woken = await self._stock(assignment, node, [tp for tp in tps if tp not in refused])
+        return bool(woken or refused)
+
+    async def _choose_starts(
+        self, assignment: Any, node: int, tps: list[TopicPartition]
+    ) -> list[TopicPartition]:
+        """Gives the partitions that have no commit although the setting is "none"."""
+        states = {tp: state for tp in tps if _is_unplaced(state := assignment.state_value(tp))}
+        commits = await asyncio.gather(*(state.fetch_committed() for state in states.values()))
+        offsets = {tp: commit.offset for tp, commit in zip(states, commits, strict=True)}
+        known = {tp.topic for tp in states if offsets[tp] < 0} & self._first_seen.keys()
+        now = await identify(self._fetcher._client, node, known) if known else {}
+        refused = []
+        for tp, state in states.items():
+            if not _is_unplaced(state):
+                continue  # sought in the meantime
+            if offsets[tp] >= 0:
+                state.reset_to(offsets[tp])
+            elif self._is_read_whole(tp.topic) or self._is_new(tp, now.get(tp.topic)):
+                state.await_reset(OffsetResetStrategy.EARLIEST)
+            elif self._configured != OffsetResetStrategy.NONE:
+                state.await_reset(self._configured)
+            else:
+                self._fetcher._set_error(tp, errors.NoOffsetForPartitionError(tp))
+                refused.append(tp)
+        return refused
+
+    def _is_new(self, tp: TopicPartition, now: TopicIdentity | None) -> bool:
+        if (first := self._first_seen.get(tp.topic)) is None:
+            return False
+        remade = now is not None and None not in (first.id, now.id) and now.id != first.id
+        return remade or tp.partition >= first.partitions
+
+
+def _is_unplaced(state: Any) -> bool:
+    return not (state.has_valid_position or state.awaiting_reset)

@@ -1,0 +1,147 @@
+"""Follows the member's session, and renews the lease with each heartbeat that is accepted.
+
+The coordinator keeps a member for a session time-out after it hears from it. So a worker that was
+frozen or cut off for longer stops starting records before it has learnt that it was replaced.
+Only an assignment ends a lapse, since a coordinator that is still loading accepts any heartbeat.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.protocol.api import Request, RequestStruct
+from aiokafka.protocol.group import (
+    HeartbeatRequest,
+    HeartbeatResponse_v1,
+    JoinGroupRequest,
+    SyncGroupRequest,
+)
+from aiokafka.protocol.types import Int32, Schema, String
+
+from faust_ext.adapters.aiokafka.connections import UNSUPPORTED
+from faust_ext.worker.lease import Lease
+
+_FENCED_INSTANCE_ID = 82
+
+
+class _HeartbeatRequest_v3(RequestStruct):  # type: ignore[misc]
+    """With the instance id, the broker tells a member that was replaced from one that expired."""
+
+    API_KEY, API_VERSION = 12, 3
+    RESPONSE_TYPE = HeartbeatResponse_v1
+    SCHEMA = Schema(
+        ("group", String("utf-8")),
+        ("generation_id", Int32),
+        ("member_id", String("utf-8")),
+        ("group_instance_id", String("utf-8")),
+    )
+
+
+class _StaticHeartbeat(Request[_HeartbeatRequest_v3]):  # type: ignore[misc]
+    API_KEY = 12
+
+    def __init__(self, *fields: object) -> None:
+        self._fields = fields
+
+    def build(self, struct: type[RequestStruct]) -> RequestStruct:
+        return struct(*self._fields)
+
+
+class Session:
+    """Takes over one aiokafka coordinator's requests, before it has joined.
+
+    It runs on the consumer thread, where ``on_replaced`` is called too.
+    """
+
+    def __init__(self, coordinator: Any, lease: Lease, on_replaced: Callable[[], None]) -> None:
+        self._coordinator = coordinator
+        self._lease = lease
+        self._on_replaced = on_replaced
+        self._timeout: float = coordinator._session_timeout_ms / 1000
+        self._rebalance_timeout: float = coordinator._rebalance_timeout_ms / 1000
+        self._stock_send, self._stock_reset = coordinator._send_req, coordinator.reset_generation
+        coordinator._send_req, coordinator.reset_generation = self._send, self._reset
+        #: When a request was last sent that showed the group to be stable.
+        self._stable_at = 0.0
+        #: The id that a static member had, until it has asked for a new one.
+        self._former_member = ""
+        self._replaced = False
+        self._forced_rebalances = 0
+
+    def begin(self) -> None:
+        """Call it at each assignment. The process may have been frozen since Kafka made it."""
+        self._lease.ends = self._stable_at + self._timeout
+
+    def force_rebalance(self) -> None:
+        """Unlike a plain rejoin, which gives a follower the assignment that it already has."""
+        self._forced_rebalances += 1
+        self._coordinator.request_rejoin()
+
+    def _reset(self) -> None:
+        self._lease.ends = 0.0
+        self._former_member = self._coordinator.member_id or self._former_member
+        self._stock_reset()
+
+    async def _send(self, request: Any) -> Any:
+        sent = time.monotonic()
+        if isinstance(request, HeartbeatRequest):
+            reply = await self._heartbeat(self._coordinator.member_id)
+            self._renew(sent, errors.for_code(reply.error_code))
+            return reply
+        if isinstance(request, JoinGroupRequest):
+            await self._prepare_join(request)
+        reply = self._check_for_fence(await self._stock_send(request))
+        if isinstance(request, SyncGroupRequest):
+            self._stable_at = sent
+        return reply
+
+    async def _heartbeat(self, member: str) -> Any:
+        coordinator = self._coordinator
+        fields = coordinator.group_id, coordinator.generation, member
+        if (instance := coordinator._group_instance_id) is not None:
+            try:
+                request = _StaticHeartbeat(*fields, instance)
+                return self._check_for_fence(await self._stock_send(request))
+            except UNSUPPORTED:
+                pass  # such a broker has no static members either
+        return await self._stock_send(HeartbeatRequest(*fields))
+
+    def _renew(self, sent: float, answer: type[Exception]) -> None:
+        lease = self._lease
+        if lease.lapsed:
+            self._coordinator.request_rejoin()
+        elif answer is errors.NoError:
+            self._stable_at = sent
+            lease.ends = sent + self._timeout
+        elif answer is errors.RebalanceInProgressError:
+            # Heartbeats do not save a member that is too late to rejoin.
+            lease.ends = min(sent + self._timeout, self._stable_at + self._rebalance_timeout)
+
+    async def _prepare_join(self, request: Any) -> None:
+        coordinator = self._coordinator
+        if self._former_member and coordinator._group_instance_id and not coordinator.member_id:
+            # Joining afresh would take the instance id back from whoever has it now.
+            code = (await self._heartbeat(self._former_member)).error_code
+            if errors.for_code(code).retriable:
+                coordinator.coordinator_dead()
+                raise errors.for_code(code)
+            self._former_member = ""
+        if self._replaced:
+            raise errors.KafkaError("another worker has this one's instance id")
+        if self._forced_rebalances:
+            # Kafka rebalances when a member's metadata differs. Readers ignore trailing bytes.
+            mark = self._forced_rebalances.to_bytes(4, "big")
+            request._group_protocols = [(n, data + mark) for n, data in request._group_protocols]
+
+    def _check_for_fence(self, reply: Any) -> Any:
+        if getattr(reply, "error_code", 0) == _FENCED_INSTANCE_ID:
+            reply.error_code = errors.UnknownMemberIdError.errno
+            self._lease.ends = 0.0
+            self._replaced = True
+            self._on_replaced()
+        return reply
+
+
+def rejoin(thread: Any) -> None:
+    thread.thread_loop.call_soon_threadsafe(thread._ensure_consumer()._coordinator.request_rejoin)

@@ -1,0 +1,139 @@
+"""Sees to it that every partition of every subscribed topic has an owner in the group.
+
+Only the group's leader looks for new topics and partitions, once in five minutes, and after a
+static leader's restart nobody does.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.coordinator.protocol import ConsumerProtocol
+from aiokafka.protocol.admin import DescribeGroupsRequest_v0, DescribeGroupsRequest_v2
+from aiokafka.protocol.api import Request, RequestStruct
+from aiokafka.protocol.metadata import MetadataRequest
+from faust.types import TP
+
+from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
+from faust_ext.adapters.aiokafka.group import GroupClient, Membership
+from faust_ext.adapters.aiokafka.session import Session
+from faust_ext.runtime import Runtime
+
+log = logging.getLogger("faust_ext.transport.subscription")
+
+_USUAL_SECONDS, _TROUBLE_SECONDS = 5.0, 1.0
+#: Between rebalances that did not help, since each one stops the whole group.
+_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
+_NAMES_SHOWN = 5
+_HIDDEN = errors.TopicAuthorizationFailedError.errno
+
+
+class _DescribeGroup(Request[DescribeGroupsRequest_v0 | DescribeGroupsRequest_v2]):  # type: ignore[misc]
+    """aiokafka misreads the answer to later versions."""
+
+    API_KEY = 15
+
+    def __init__(self, group: str) -> None:
+        self._group = group
+
+    def build(self, struct: type[RequestStruct]) -> RequestStruct:
+        return struct([self._group])
+
+
+class SubscriptionWatch:
+    """A fault must be seen twice in a row, since topics and assignments take a moment to make."""
+
+    def __init__(self, runtime: Runtime, group: GroupClient, session: Session) -> None:
+        self._notices = runtime.notices
+        self._group = group
+        self._session = session
+        self._owned: tuple[Membership, set[TP]] | None = None
+        self._missing: dict[str, int] = {}
+        self._unowned: set[TP] = set()
+        self._pause, self._next_rebalance = _FIRST_PAUSE, 0.0
+
+    async def run(self) -> None:
+        interval = _TROUBLE_SECONDS
+        while True:
+            await asyncio.sleep(interval)
+            # Kafka's absence is for others to report.
+            with contextlib.suppress(*UNANSWERED):
+                missing, unowned = await self._group.call(self._look())
+                self._report_missing(missing)
+                if unowned is not None:
+                    self._report_unowned(unowned)
+                interval = _TROUBLE_SECONDS if missing or unowned != set() else _USUAL_SECONDS
+
+    async def _look(self) -> tuple[dict[str, int], set[TP] | None]:
+        """On the consumer thread. The partitions without an owner are None in a rebalance."""
+        coordinator = self._group.coordinator
+        client, topics = coordinator._client, list(coordinator._subscription.topics)
+        if not topics:
+            return {}, set()
+        reply = await client.ask_any(MetadataRequest(topics, allow_auto_topic_creation=False))
+        missing = dict.fromkeys(topics, errors.UnknownTopicOrPartitionError.errno)
+        listed: set[TP] = set()
+        for code, topic, *_, partitions in reply.topics:
+            listed.update(TP(topic, partition[1]) for partition in partitions)
+            if not partitions:
+                missing[topic] = code
+                continue
+            missing.pop(topic, None)
+            if len(partitions) != len(client.cluster.partitions_for_topic(topic) or ()):
+                client.force_metadata_update()  # if this member leads, it then rebalances
+        owned = await self._owned_in_group(coordinator, listed)
+        return missing, None if owned is None else listed - owned
+
+    async def _owned_in_group(self, coordinator: Any, listed: set[TP]) -> set[TP] | None:
+        membership, subscription = self._group.membership, coordinator._subscription
+        if subscription.reassignment_in_progress or coordinator.coordinator_id is None:
+            return None
+        if listed <= subscription.assigned_partitions():
+            return listed
+        if self._owned is None or self._owned[0] != membership:
+            request = _DescribeGroup(coordinator.group_id)
+            try:
+                reply = await coordinator._client.send(coordinator.coordinator_id, request)
+            except UNSUPPORTED:
+                return listed  # the embedded broker cannot say
+            ((code, _, state, _, _, members),) = reply.groups
+            if code or state != "Stable":
+                return None
+            shares = [ConsumerProtocol.ASSIGNMENT.decode(each[-1]) for each in members if each[-1]]
+            self._owned = membership, {TP(*tp) for share in shares for tp in share.partitions()}
+        return self._owned[1]
+
+    def _report_missing(self, missing: dict[str, int]) -> None:
+        lasting, self._missing = sorted(missing.keys() & self._missing.keys()), missing
+        names = [
+            f"{topic} ({'not authorized' if missing[topic] == _HIDDEN else 'no such topic'})"
+            for topic in lasting
+        ]
+        remedy = "Check the name, create it, or let this app describe and read it"
+        self._note("missing topics", f"nobody reads {_some(names)}. {remedy}", bool(names))
+
+    def _report_unowned(self, unowned: set[TP]) -> None:
+        lasting, self._unowned = sorted(unowned & self._unowned), unowned
+        names = [f"{topic}[{partition}]" for topic, partition in lasting]
+        self._note("unowned partitions", f"no worker owns {_some(names)}", bool(names))
+        if not unowned:
+            self._pause, self._next_rebalance = _FIRST_PAUSE, 0.0
+        elif lasting and (now := time.monotonic()) >= self._next_rebalance:
+            self._next_rebalance = now + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._group.call_soon(self._session.force_rebalance)
+
+    def _note(self, source: str, reason: str, stands: bool) -> None:
+        if not stands:
+            self._notices.pop(source, None)
+        elif self._notices.get(source) != reason:
+            self._notices[source] = reason
+            log.warning("%s", reason)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

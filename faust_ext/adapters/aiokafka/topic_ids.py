@@ -1,0 +1,106 @@
+"""Asks Kafka for topics' ids, the only thing that tells a topic from an older one of its name.
+
+The ids came with version 10 of the metadata request (Kafka 2.8), which aiokafka lacks.
+"""
+
+import logging
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from aiokafka import errors
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.types import (
+    Boolean,
+    CompactArray,
+    CompactString,
+    Int16,
+    Int32,
+    Int64,
+    Schema,
+    TaggedFields,
+)
+
+log = logging.getLogger("faust_ext.transport.topic_ids")
+
+#: The two halves of a UUID.
+TopicId = tuple[int, int]
+_NO_ID = (0, 0)
+
+_TEXT, _NODES, _TAGS = CompactString("utf-8"), CompactArray(Int32), ("tags", TaggedFields)
+_UUID = Schema(("high", Int64), ("low", Int64))
+_BROKERS = CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS)
+_PARTITIONS = CompactArray(
+    ("error_code", Int16),
+    ("partition", Int32),
+    ("leader", Int32),
+    ("leader_epoch", Int32),
+    ("replicas", _NODES),
+    ("in_sync", _NODES),
+    ("offline", _NODES),
+    _TAGS,
+)
+_TOPICS = CompactArray(
+    ("error_code", Int16),
+    ("name", _TEXT),
+    ("id", _UUID),
+    ("is_internal", Boolean),
+    ("partitions", _PARTITIONS),
+    ("authorized_operations", Int32),
+    _TAGS,
+)
+
+
+class TopicIdentity(NamedTuple):
+    id: TopicId | None
+    #: 0 if Kafka says that there is no such topic.
+    partitions: int
+
+
+class _MetadataResponseV10(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        ("brokers", _BROKERS),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        ("topics", _TOPICS),
+        ("cluster_authorized_operations", Int32),
+        _TAGS,
+    )
+
+
+class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    FLEXIBLE_VERSION = True
+    RESPONSE_TYPE = _MetadataResponseV10
+    SCHEMA = Schema(
+        ("topics", CompactArray(("id", _UUID), ("name", _TEXT), _TAGS)),
+        ("allow_auto_topic_creation", Boolean),
+        ("include_cluster_authorized_operations", Boolean),
+        ("include_topic_authorized_operations", Boolean),
+        _TAGS,
+    )
+
+
+class _IdentityRequest(Request[_MetadataRequestV10]):  # type: ignore[misc]
+    API_KEY = 3
+
+    def __init__(self, topics: Collection[str]) -> None:
+        self._topics = topics
+
+    def build(self, struct: type[_MetadataRequestV10]) -> _MetadataRequestV10:
+        return struct([(_NO_ID, topic, {}) for topic in self._topics], False, False, False, {})
+
+
+async def identify(client: Any, node: int, topics: Collection[str]) -> dict[str, TopicIdentity]:
+    """What one broker knows. Topics of which it gives no clear answer are left out."""
+    try:
+        reply = await client.send(node, _IdentityRequest(topics))
+    except (errors.KafkaError, NotImplementedError) as error:  # the latter for an old broker
+        log.debug("Broker %s gave no topic ids: %r", node, error)
+        return {}
+    return {
+        name: TopicIdentity(None if topic_id == _NO_ID else topic_id, len(partitions))
+        for code, name, topic_id, _, partitions, *_ in reply.topics
+        if code in (errors.NoError.errno, errors.UnknownTopicOrPartitionError.errno)
+    }

@@ -1,0 +1,186 @@
+"""Looks topics up and creates them. Kafka's absence is waited out, and shows in health."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from aiokafka import errors
+from aiokafka.protocol.admin import CreateTopicsRequest as StockCreateTopicsRequest
+from aiokafka.protocol.admin import CreateTopicsRequest_v1, CreateTopicsResponse_v2
+from aiokafka.protocol.api import Request, RequestStruct
+from aiokafka.protocol.metadata import MetadataRequest
+
+from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
+from faust_ext.errors import ConfigurationError
+from faust_ext.runtime import Runtime
+from faust_ext.worker.scope import waiting_for_output
+from faust_ext.worker.waits import Waits
+
+log = logging.getLogger("faust_ext.transport.topics")
+Result = TypeVar("Result")
+
+#: As a replication factor: the cluster's ``default.replication.factor``.
+CLUSTER_DEFAULT = -1
+_RETRY_SECONDS = 0.2
+#: How long Kafka must go on saying that a topic of ours does not exist.
+_MISSING_SECONDS = 30.0
+_CREATE_MS = 10_000
+_THROTTLED = 89
+_FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.GroupAuthorizationFailedError)
+
+
+async def until_answered(
+    waits: Waits, what: str, client: Client, ask: Callable[[], Awaitable[Result]]
+) -> Result:
+    """Ask again until Kafka answers. Each try has the limits of its connection."""
+    with waits.on(what) as wait:
+        while True:
+            try:
+                return await ask()
+            except (*_FORBIDDEN, errors.IllegalStateError):
+                raise
+            except UNANSWERED as error:
+                if not wait.error:
+                    log.warning("Still waiting for %s: %r", what, error)
+                wait.error = client.last_error or type(error).__name__
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+class _CreateTopicsRequest_v4(RequestStruct):  # type: ignore[misc]
+    """The first version in which the replication factor may be left to the cluster."""
+
+    API_KEY, API_VERSION = 19, 4
+    RESPONSE_TYPE = CreateTopicsResponse_v2
+    SCHEMA = CreateTopicsRequest_v1.SCHEMA
+
+
+class _CreateWithDefaults(Request[_CreateTopicsRequest_v4]):  # type: ignore[misc]
+    API_KEY = 19
+
+    def __init__(self, *fields: object) -> None:
+        self._fields = fields
+
+    def build(self, struct: type[RequestStruct]) -> RequestStruct:
+        return struct(*self._fields)
+
+
+def default_to_cluster_replication(topic: Any) -> None:
+    """Faust's own default is one replica, which any broker's restart takes away."""
+    app, name = topic.app, "topic_replication_factor"
+    given = dict(app._default_options[1])
+    if app._config_source:
+        given.update(app._load_settings_from_source(app._config_source))
+    was_set = name in app._prepare_compat_settings(given) or app.conf.getenv(name.upper())
+    if not (topic.replicas or was_set or app.conf.topic_replication_factor != 1):
+        topic.replicas = CLUSTER_DEFAULT
+
+
+class Topics:
+    def __init__(self, runtime: Runtime, client: Client) -> None:
+        self._waits = runtime.waits
+        self._client = client
+        #: As last listed, since aiokafka forgets a topic that Kafka reports an error for.
+        self.partitions: dict[str, list[int]] = {}
+        #: Called with a topic whose partitions have changed.
+        self.on_change: Callable[[str], object] = lambda topic: None
+        client.cluster.add_listener(self._remember)
+
+    def _remember(self, cluster: Any) -> None:
+        for topic in cluster.topics(exclude_internal_topics=False):
+            listed = sorted(cluster.partitions_for_topic(topic))
+            if listed and listed != self.partitions.get(topic):
+                self.partitions[topic] = listed
+                self.on_change(topic)
+
+    async def count_partitions(self, topic: str) -> int:
+        """0 if there is no such topic. Asking for all topics does not create it."""
+        client = self._client
+        reply = await until_answered(
+            self._waits, "Kafka's list of topics", client, lambda: client.ask_any(MetadataRequest())
+        )
+        return sum(len(listed[-1]) for listed in reply.topics if listed[1] == topic)
+
+    async def follow(self, topic: str, patience: float) -> list[int]:
+        """Its partitions. Raises once Kafka has said for ``patience`` seconds that it has none."""
+        client = self._client
+        if topic in client._topics and topic in self.partitions:
+            return self.partitions[topic]
+        client.add_topic(topic)
+        deadline = time.monotonic() + patience
+        with self._waits.on(f"the partitions of {topic}", shared=True) as wait:
+            while True:
+                if await client.force_metadata_update():
+                    wait.error = "Kafka has no such topic"
+                else:
+                    wait.error = client.last_error
+                    with waiting_for_output():  # an outage is no fault of the record in hand
+                        while not await client.force_metadata_update():
+                            wait.error = client.last_error
+                    deadline = time.monotonic() + patience
+                if topic in self.partitions:
+                    return self.partitions[topic]
+                if topic in client.cluster.unauthorized_topics:
+                    raise errors.TopicAuthorizationFailedError(topic)
+                if time.monotonic() >= deadline:
+                    raise errors.UnknownTopicOrPartitionError(topic)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def prepare(self, topic: Any) -> int:
+        """Make a Faust topic if it is missing, and return its number of partitions."""
+        name = topic.get_topic_name()
+        default_to_cluster_replication(topic)
+        if not await self.count_partitions(name):
+            await topic.maybe_declare()
+        try:
+            return len(await self.follow(name, _MISSING_SECONDS))
+        except errors.UnknownTopicOrPartitionError as error:
+            raise ConfigurationError(
+                f"The topic {name!r} does not exist. Create it, or set topic_allow_declare=True."
+            ) from error
+
+    async def create(
+        self,
+        topic: str,
+        partitions: int,
+        replicas: int,
+        config: Mapping[str, object],
+        *,
+        must_be_new: bool = False,
+    ) -> None:
+        exists = topic in self._client.cluster.topics() or await self.count_partitions(topic)
+        if exists and not must_be_new:
+            return
+        log.info("Creating the topic %r", topic)
+        settings = [(name, str(value)) for name, value in config.items()]
+        code, message = await until_answered(
+            self._waits,
+            f"Kafka to create {topic}",
+            self._client,
+            lambda: self._try_to_create((topic, partitions, replicas, [], settings)),
+        )
+        error = errors.for_code(code)
+        if replicas == CLUSTER_DEFAULT and error is errors.InvalidReplicationFactorError:
+            log.warning("%s gets one replica, not the cluster's default: %s", topic, message)
+            await self.create(topic, partitions, 1, config, must_be_new=must_be_new)
+        elif code and (must_be_new or error is not errors.TopicAlreadyExistsError):
+            raise error(f"Cannot create topic: {topic} ({code}): {message}")
+        await self._client.force_metadata_update()
+
+    async def _try_to_create(self, fields: tuple[object, ...]) -> tuple[int, str]:
+        client = self._client
+        if not await client.force_metadata_update() or client.cluster.controller is None:
+            raise errors.NotControllerError
+        kind = _CreateWithDefaults if fields[2] == CLUSTER_DEFAULT else StockCreateTopicsRequest
+        try:
+            request = kind([fields], _CREATE_MS, False)
+            reply = await client.send(client.cluster.controller.nodeId, request)
+        except UNSUPPORTED:
+            if kind is StockCreateTopicsRequest:
+                return errors.UnsupportedVersionError.errno, "the broker cannot create topics"
+            return errors.InvalidReplicationFactorError.errno, "that takes Kafka 2.4"
+        _, code, *message = reply.topic_errors[0]
+        if errors.for_code(code).retriable or code in (errors.NotControllerError.errno, _THROTTLED):
+            raise errors.for_code(code)
+        return code, "".join(filter(None, message))

@@ -1,0 +1,132 @@
+"""Takes records out of what aiokafka has fetched, on the consumer thread's loop."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from aiokafka.consumer.fetcher import FetchError
+from faust.types import TP
+
+from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies
+from faust_ext.adapters.aiokafka.record_batches import FetchedRecords
+from faust_ext.adapters.aiokafka.topic_ids import TopicId
+from faust_ext.core.scheduling.job import Record
+
+
+class Room(NamedTuple):
+    records: int = 0
+    #: Bytes.
+    size: int = 0
+
+
+class FetchRequest(NamedTuple):
+    #: What the partition may have whatever the others hold.
+    room: Room
+    #: Whether it may have a part of the pool too. If not, ``room.size`` is its whole topic's.
+    pooled: bool = True
+    seek: int | None = None
+
+
+class FetchPlan(NamedTuple):
+    """What one fetch may hand over."""
+
+    requests: Mapping[TP, FetchRequest]
+    #: Shared by the partitions that have records.
+    pool: Room = Room()
+    #: The most for all partitions together.
+    total: Room = Room()
+    #: Bytes of part-read batches that may stay decompressed, beside the one being read.
+    decompressed: int = 0
+
+
+class FetchedBatch(NamedTuple):
+    tp: TP
+    #: Every record from ``start`` to before ``end`` is in ``records``.
+    start: int
+    end: int
+    records: Sequence[Record]
+    #: Bytes of the records, or more.
+    size: int
+    highwater: int
+    topic_id: TopicId | None
+
+
+def take_fetched(
+    fetcher: Any, assignment: Any, replies: FetchReplies, plan: FetchPlan
+) -> list[FetchedBatch]:
+    """An even share from every partition, so that one's keys do not crowd out the others'."""
+    fetched = [(tp, result) for tp, result in fetcher._records.items() if tp in plan.requests]
+    decompressed = _Decompressed(fetcher)
+    records_left, size_left = plan.total
+    batches = []
+    for key, result in fetched:
+        if records_left <= 0 or size_left <= 0:
+            break
+        if isinstance(result, FetchError):
+            result.check_raise()
+        tp, source = TP(*key), result._partition_records
+        if result.check_assignment(key):
+            decompressed.trim(plan.decompressed - plan.total.size + size_left, but=source)
+            # Decompressing a batch again costs as much for a few of its records as for many.
+            share = _share(plan, tp, 1 if source.was_released else len(fetched))
+            start, log = source.next_fetch_offset, replies.logs[tp]
+            records, size = source.take(
+                min(share.records, records_left), min(share.size, size_left)
+            )
+            decompressed.add(source)
+            result._update_position()
+            records_left, size_left = records_left - len(records), size_left - size
+            end = source.next_fetch_offset
+            batches.append(FetchedBatch(tp, start, end, records, size, log.highwater, log.topic_id))
+            replies.changed.discard(tp)
+        if result.has_more() and not source.exhausted:
+            fetcher._records.move_to_end(key)  # those that got nothing come first next time
+        else:
+            del fetcher._records[key]
+            fetcher._notify(fetcher._wait_consume_future)
+    return batches + _positions(assignment, replies, plan)
+
+
+def _share(plan: FetchPlan, tp: TP, parts: int) -> Room:
+    request = plan.requests[tp]
+    if request.pooled:
+        records = max(request.room.records, plan.pool.records // parts)
+        size = request.room.size + plan.pool.size // parts
+    else:
+        records, size = request.room.records, request.room.size // parts
+    return Room(max(1, min(records, plan.total.records // parts)), max(1, size))
+
+
+def _positions(assignment: Any, replies: FetchReplies, plan: FetchPlan) -> list[FetchedBatch]:
+    """Empty batches, since a log's start and end can move without a record for us to read."""
+    batches = []
+    for tp in [tp for tp in replies.changed if tp in plan.requests]:
+        replies.changed.remove(tp)
+        state, log = assignment.state_value(tp), replies.logs[tp]
+        if state.has_valid_position and state.position == log.offset:
+            batches.append(
+                FetchedBatch(tp, log.offset, log.offset, (), 0, log.highwater, log.topic_id)
+            )
+    return batches
+
+
+class _Decompressed:
+    """The part-read batches that are in memory, which could otherwise be one a partition."""
+
+    def __init__(self, fetcher: Any) -> None:
+        self._sizes: dict[FetchedRecords, int] = {}
+        self._total = 0
+        for result in fetcher._records.values():
+            if not isinstance(result, FetchError) and result.has_more():
+                self.add(result._partition_records)
+
+    def add(self, source: FetchedRecords) -> None:
+        if source.decompressed:
+            self._sizes[source] = source.decompressed
+            self._total += source.decompressed
+
+    def trim(self, size: int, *, but: FetchedRecords) -> None:
+        self._total -= self._sizes.pop(but, 0)
+        while self._sizes and self._total > size:
+            source, freed = self._sizes.popitem()  # the one whose turn is furthest off
+            source.release()
+            self._total -= freed

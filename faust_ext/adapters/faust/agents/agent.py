@@ -1,0 +1,232 @@
+"""The agent that ``@ext.agent`` makes: starts and stops the stages that run its body."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from faust.types import ChannelT, TopicT
+
+from faust_ext.adapters.faust.agents.agent_base import AgentBase
+from faust_ext.adapters.faust.agents.channels import ChannelReader
+from faust_ext.adapters.faust.agents.forwarding import forward
+from faust_ext.adapters.faust.agents.output import Output
+from faust_ext.adapters.faust.agents.stream import KeyedStream, end_streams
+from faust_ext.adapters.faust.agents.topology import RepartitionStep, Topology
+from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_hooks
+from faust_ext.adapters.faust.service_gate import ServiceGate
+from faust_ext.adapters.faust.tables.discovery import prepare_tables
+from faust_ext.common.faults import Fault
+from faust_ext.engine.actor import Actor
+from faust_ext.engine.causal_topic import ProgressTopic
+from faust_ext.engine.stage import Stage
+from faust_ext.errors import ConfigurationError
+from faust_ext.options import AgentOptions, DeadLetter
+from faust_ext.runtime import Runtime
+from faust_ext.sinks.base import BufferedSink
+
+log = logging.getLogger("faust_ext.agents.agent")
+
+#: How long start-up waits for a body to reach its loop, and so to show any ``group_by``.
+_SET_UP_SECONDS = 5.0
+#: A hop runs one record of a partition at a time, so more copies would rarely have work.
+_MAX_FORWARDERS = 32
+
+
+class KeyParallelAgent(AgentBase):
+    logger = log
+    in_test = False
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        *,
+        runtime: Runtime,
+        options: AgentOptions,
+        progress: Callable[[], ProgressTopic] | None = None,
+        services: ServiceGate | None = None,
+        **faust_options: Any,
+    ) -> None:
+        super().__init__(fun, concurrency=options.concurrency, **faust_options)
+        self.runtime = runtime
+        self.options = options
+        self._progress = progress
+        self._services = services
+        self._output = Output(self, self.sinks)
+        #: In the order in which records pass through them. The last runs the body.
+        self.stages: list[Stage] = []
+        self._channel_tasks: list[asyncio.Task[None]] = []
+
+    def check(self) -> None:
+        """Refuse what could not be kept safe."""
+        source, policy = self.channel, self.options.on_failure
+        if not callable(self.fun) or _is_plain_function(self.fun):
+            self._refuse("is not an async function", "Define it with async def")
+        if self.sinks and inspect.iscoroutinefunction(self.fun):
+            self._refuse("has sink= but never yields", "Yield values, or call sink.put(value)")
+        for sink in self.sinks:
+            if not callable(sink) and not isinstance(sink, ChannelT):
+                self._refuse(f"has {sink!r} in sink=", "Give a sink, topic, agent or function")
+        if not isinstance(source, TopicT):
+            if isinstance(policy, DeadLetter):
+                self._refuse("has DeadLetter() on an in-memory channel", 'Use "park" or "skip"')
+        elif source.pattern or not source.topics:
+            self._refuse("reads a pattern, to which Faust never subscribes", "List the topics")
+        elif not source.acks:
+            self._refuse("reads a topic with acks=False", "Remove that, or use @app.agent")
+        elif isinstance(policy, DeadLetter) and policy.topic_name in source.topics:
+            self._refuse("would read its own dead letters", "Give DeadLetter() another topic")
+
+    def _refuse(self, problem: str, remedy: str) -> None:
+        raise ConfigurationError(f"The agent {self.name} {problem}. {remedy}.")
+
+    def add_sink(self, sink: Any) -> None:
+        super().add_sink(sink)
+        if self.started:
+            self._use_sinks()
+
+    def _use_sinks(self) -> None:
+        for sink in self.sinks:
+            if isinstance(sink, BufferedSink):
+                self.runtime.sinks.adopt(sink)
+        self._output.set_sinks(self.sinks)
+
+    async def on_start(self) -> None:
+        runtime, source = self.runtime, self.channel
+        if not isinstance(source, TopicT):
+            source = aiter(source)
+        topology = Topology(self.app, self.name, source, in_test=self.in_test)
+        last = Stage(runtime, self.name, self.name, source, self.options)
+        self.stages = [last]
+        self._use_sinks()
+        warn_of_ignored_hooks(self.name, source)
+
+        def body(actor: Actor) -> Any:
+            self.become_current()
+            return self.run_body(KeyedStream(self.app, topology, actor))
+
+        last.start(body, self._output.emit)
+        await self._learn_topology(topology, last)
+        if runtime.ending:
+            await self._wait_for_the_end()
+            return
+        if isinstance(source, TopicT):
+            last.source = topology.source_after(len(topology.repartitions))
+            self.stages[:0] = [
+                self._forwarder(topology, repartition) for repartition in topology.repartitions
+            ]
+            try:
+                await self._prepare_topics(topology)
+                await prepare_tables(self, last, repartitioned=bool(topology.repartitions))
+            except ConfigurationError as error:
+                runtime.fail(Fault(str(error), error, self.name))
+                await self._wait_for_the_end()
+                return
+            if last.causality is not None and self._progress is not None:
+                last.causality.topic = self._progress()
+                last.causality.topic.agents[self.name] = last.causality
+            runtime.app.topics.agent_started([t for stage in self.stages for t in stage.topics])
+        else:
+            self._read_channel(last)
+        runtime.stages += self.stages
+
+    def _read_channel(self, stage: Stage) -> None:
+        """Items are taken in even while they may not run, since a rebalance empties a channel."""
+
+        async def resume_after(services: ServiceGate) -> None:
+            await services.wait()
+            stage.resume()
+
+        spawn, pump = self.runtime.spawn, ChannelReader(stage).pump(stage.source)
+        self._channel_tasks = [spawn(f"the feed of {self.name}", pump)]
+        if self._services is not None and self._services.closed:
+            self._channel_tasks += [spawn(f"{self.name}'s wait", resume_after(self._services))]
+        else:
+            stage.resume()
+
+    async def _wait_for_the_end(self) -> None:
+        """Start-up goes no further, since Faust would make changelogs and join the group."""
+        await self.sleep(self.app.conf.ext_surrender_timeout)
+
+    def run_body(self, stream: KeyedStream) -> Any:
+        fun: Any = self.fun
+        return fun(stream)
+
+    async def _learn_topology(self, topology: Topology, stage: Stage) -> None:
+        settled = asyncio.ensure_future(topology.settled.wait())
+        endings = [settled, stage.actors[0].task]
+        await asyncio.wait(endings, timeout=_SET_UP_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        settled.cancel()
+        topology.settled.set()
+
+    def _forwarder(self, topology: Topology, repartition: RepartitionStep) -> Stage:
+        policy, causal = self.options.on_failure, self.options.causal
+        if causal and not causal.release_failed and policy != "crash":
+            policy = "park"  # beyond the hop, nothing would know that the chain has a hole
+        # One record of a partition at a time keeps the source order for every new key.
+        options = replace(
+            self.options,
+            concurrency=min(self.options.concurrency, _MAX_FORWARDERS),
+            ordering="partition",
+            key=None,
+            keys=None,
+            causal=None,
+            on_failure=policy,
+        )
+        name = f"{self.name} to {repartition.target.get_topic_name()}"
+        stage = Stage(self.runtime, self.name, name, repartition.source, options)
+        record_writer = self.runtime.app.producer.record_writer
+        stage.start(
+            lambda actor: forward(
+                repartition, record_writer, KeyedStream(self.app, topology, actor), actor
+            )
+        )
+        return stage
+
+    async def _prepare_topics(self, topology: Topology) -> None:
+        record_writer = self.runtime.app.producer.record_writer
+        policy = self.options.on_failure
+        if isinstance(policy, DeadLetter):
+            topic = self.app.topic(policy.topic) if isinstance(policy.topic, str) else policy.topic
+            await record_writer.prepare(topic)
+            record_writer.policies.watch(topic)
+        for repartition in topology.repartitions:
+            name = repartition.target.get_topic_name()
+            partitions = await record_writer.prepare(repartition.target)
+            if repartition.target.internal:
+                self.runtime.repartition_topics.add(name)
+            if repartition.target.partitions not in (None, partitions):
+                wanted = repartition.target.partitions
+                log.warning("%s exists with %d partitions, not %d", name, partitions, wanted)
+
+    async def on_stop(self) -> None:
+        if any(stage.readers and stage.topics for stage in self.stages) and not self.runtime.ending:
+            cause = (
+                "an @ext.agent was stopped or restarted apart from its app, and left its records"
+            )
+            self.runtime.fail(Fault(cause, agent=self.name))
+        for task in self._channel_tasks:
+            task.cancel()
+        streams = [actor.stream for stage in self.stages for actor in stage.actors if actor.stream]
+        # Together, so that a body in stream.sleep() wakes to find that its stage is stopping.
+        await asyncio.gather(*(stage.stop() for stage in self.stages), end_streams(streams))
+        for stage in self.stages:
+            with contextlib.suppress(ValueError):
+                self.runtime.stages.remove(stage)
+
+    def test_context(self, channel: Any = None, *args: Any, **kwargs: Any) -> Any:
+        from faust_ext.adapters.faust.agents.under_test import AgentUnderTest
+
+        return AgentUnderTest(self, channel, **kwargs)
+
+
+def _is_plain_function(fun: Callable[..., Any]) -> bool:
+    inner = inspect.unwrap(fun)
+    return inspect.isfunction(inner) and not any(
+        is_async(each)
+        for each in (fun, inner)
+        for is_async in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    )

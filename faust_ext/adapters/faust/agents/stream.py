@@ -1,0 +1,221 @@
+"""The stream that a copy of an ``@ext.agent``'s body iterates over."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import faust
+from faust.types import ChannelT
+
+from faust_ext.adapters.faust.agents.stream_base import StreamBase
+from faust_ext.adapters.faust.agents.stream_state import Loop, StreamState
+from faust_ext.common.checks import check_count, check_seconds
+from faust_ext.core.scheduling.job import Job
+from faust_ext.engine.actor import Actor
+from faust_ext.engine.batches import Batches
+from faust_ext.engine.steps import Step, apply_steps, makes_values
+
+if TYPE_CHECKING:
+    from faust_ext.adapters.faust.agents.topology import Topology
+
+T = TypeVar("T")
+
+#: How long a stopping agent waits for the tasks and services that were added to its streams.
+_END_SECONDS = 2.0
+
+
+class KeyedStream(StreamBase):
+    """Offers what Faust's stream does, as far as that is safe with records in parallel."""
+
+    def __init__(self, app: Any, topology: Topology, actor: Actor) -> None:
+        self.app = app
+        self.task_owner = actor.task
+        self.prefix = topology.agent
+        self._topology = topology
+        self._actor = actor
+        self._steps: list[Step] = []
+        self._repartitions = 0
+        self._state = StreamState(actor)
+        #: The body's first stream and the last one derived from it. They all share the list.
+        self._chain = [self]
+        if actor.stream is not None:
+            actor.stream._state.end()  # the body is starting afresh
+        actor.stream = self
+
+    @property
+    def channel(self) -> Any:
+        return self._topology.source_after(self._repartitions)
+
+    @property
+    def current_event(self) -> Any:
+        job = self._actor.completion
+        return job() if isinstance(job, Job) else None
+
+    @property
+    def concurrency_index(self) -> int | None:
+        """As in Faust, None for an agent's only copy."""
+        actors = self._actor.stage.actors
+        return actors.index(self._actor) if len(actors) > 1 else None
+
+    def __repr__(self) -> str:
+        return f"<KeyedStream of {self.prefix}>"
+
+    def filter(self, fun: Callable[[Any], Any]) -> KeyedStream:
+        """Pass on the values for which ``fun`` is true. The other records are done at once."""
+        self._add(Step("filter", fun))
+        return self
+
+    def flat_map(self, fun: Callable[[Any], Any]) -> KeyedStream:
+        """Pass on each item of ``fun(value)``. The record is done when all of them are."""
+        return self._derive([*self._steps, Step("flat_map", fun)], self._repartitions)
+
+    def add_processor(self, processor: Callable[[Any], Any]) -> None:
+        self._add(Step("map", processor))
+
+    def _add(self, step: Step) -> None:
+        """As in Faust, this changes the stream itself. A loop that starts over adds it once."""
+        if self._state.task is None or not any(map(step.repeats, self._steps)):
+            self._steps.append(step)
+
+    def _derive(self, steps: list[Step], repartitions: int) -> KeyedStream:
+        derived = object.__new__(type(self))
+        vars(derived).update(vars(self), _steps=steps, _repartitions=repartitions)
+        self._chain[1:] = [derived]
+        return derived
+
+    def get_root_stream(self) -> KeyedStream:
+        return self._chain[0]
+
+    def get_active_stream(self) -> KeyedStream:
+        return self._chain[-1]
+
+    def info(self) -> dict[str, Any]:
+        names = "app", "channel", "loop", "combined", "beacon", "concurrency_index"
+        return {
+            **{name: getattr(self, name) for name in (*names, "active_partitions")},
+            "processors": [step.function for step in self._steps],
+            "on_start": None,
+            "prev": None if self is self._chain[0] else self._chain[0],
+        }
+
+    def echo(self, *channels: str | ChannelT[Any]) -> KeyedStream:
+        """Send every value to these channels too."""
+        targets = [self._topology.named(each, self._repartitions) for each in channels]
+
+        async def send(value: Any) -> Any:
+            for target in targets:
+                await target.send(value=value)
+            return value
+
+        self.add_processor(send)
+        return self
+
+    def group_by(
+        self, key: Any, *, name: str | None = None, topic: Any = None, partitions: int | None = None
+    ) -> KeyedStream:
+        """Repartition by ``key``, so that one worker and one lane get all of a key's values."""
+        with self._state.refusals():
+            made = self._topology.group_by(
+                self._repartitions, self._steps, key, name=name, topic=topic, partitions=partitions
+            )
+        return self._after_repartition() if made else self
+
+    def through(self, channel: str | ChannelT[Any]) -> KeyedStream:
+        """Go on from another topic, keeping each record's key."""
+        with self._state.refusals():
+            made = self._topology.through(self._repartitions, self._steps, channel)
+        return self._after_repartition() if made else self
+
+    def _after_repartition(self) -> KeyedStream:
+        """Faust runs earlier filters and processors after the hop, so its records need them."""
+        sent_on = [] if makes_values(self._steps) else list(self._steps)
+        return self._derive(sent_on, self._repartitions + 1)
+
+    def _begin(self) -> None:
+        with self._state.refusals():
+            self._topology.settle(self._repartitions)
+            self._state.begin_loop()
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        self._begin()
+        return self if self._steps else self._actor
+
+    async def __anext__(self) -> Any:
+        actor, left = self._actor, self._state.left
+        if self._state.task is None:
+            self._begin()
+        if actor.interrupted or actor.error is not None:
+            left.clear()
+        while not left:
+            left.extend(await apply_steps(actor, self._steps, await actor.__anext__()))
+        return left.popleft()
+
+    def _each(self, present: Callable[[Any], T]) -> Loop[T]:
+        source = self if self._steps else self._actor
+        return Loop(self._begin, _Presented(source, present))
+
+    def events(self) -> AsyncIterator[Any]:
+        return self._each(lambda value: self._event(self._actor.completion, value))
+
+    def _event(self, job: Job, value: Any) -> Any:
+        """As in Faust, what a processor returns does not change the event."""
+        event = job()
+        if not makes_values(self._steps):
+            return event
+        return self.app.create_event(event.key, value, event.headers, event.message)
+
+    def items(self) -> AsyncIterator[tuple[Any, Any]]:
+        def item(value: Any) -> tuple[Any, Any]:
+            event = self._event(self._actor.completion, value)
+            return event.key, event.value
+
+        return self._each(item)
+
+    def enumerate(self, start: int = 0) -> AsyncIterator[tuple[int, Any]]:
+        """The copies of an agent share one count."""
+        return self._each(lambda value: (start + next(self._topology.numbers), value))
+
+    def _batches(self, size: int, within: Any, present: Callable[[Job, Any], T]) -> Loop[list[T]]:
+        with self._state.refusals():
+            check_count("take(max_)", size)
+            seconds = check_seconds("take(within=)", within) if within else None
+        return Loop(self._begin, Batches(self._actor, self._steps, size, seconds, present))
+
+    def take(self, max_: int, within: Any) -> AsyncIterator[list[Any]]:
+        """Up to ``max_`` values, at most ``within`` seconds after the first of them arrived."""
+        return self._batches(max_, within, lambda job, value: value)
+
+    def take_events(self, max_: int, within: Any) -> AsyncIterator[list[Any]]:
+        return self._batches(max_, within, self._event)
+
+    def take_with_timestamp(
+        self, max_: int, within: Any, timestamp_field_name: str
+    ) -> AsyncIterator[list[Any]]:
+        def stamp(job: Job, value: Any) -> Any:
+            if isinstance(value, dict) and timestamp_field_name:
+                value[timestamp_field_name] = job().message.timestamp
+            return value
+
+        return self._batches(max_, within, stamp)
+
+
+# For bodies whose annotations are checked as they run.
+faust.Stream.register(KeyedStream)
+
+
+async def end_streams(streams: Iterable[KeyedStream]) -> None:
+    if endings := [task for stream in streams if (task := stream._state.end())]:
+        await asyncio.wait(endings, timeout=_END_SECONDS)
+
+
+class _Presented(AsyncIterator[T]):
+    """Not a generator, which an exception would finish for good."""
+
+    def __init__(self, source: AsyncIterator[Any], present: Callable[[Any], T]) -> None:
+        self._source = source
+        self._present = present
+
+    async def __anext__(self) -> T:
+        return self._present(await self._source.__anext__())

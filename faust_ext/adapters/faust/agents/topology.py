@@ -1,0 +1,162 @@
+"""The topics that an agent's records pass through on their way to its body.
+
+Every copy of the body builds its stream with the same calls. The first to make each
+``group_by`` or ``through`` call defines that hop; the others only follow it.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from faust.types import TopicT
+from faust.types.models import FieldDescriptorT
+
+from faust_ext.common.checks import check_count
+from faust_ext.engine.steps import Step, makes_values
+from faust_ext.errors import ConfigurationError
+
+
+@dataclass(frozen=True)
+class RepartitionStep:
+    source: Any
+    steps: list[Step]
+    #: None keeps each record's key.
+    key: Callable[[Any], Any] | None
+    target: Any
+    #: The steps run first and make new values. Otherwise the bytes go on as they came, and the
+    #: steps run after the hop.
+    new_values: bool
+
+
+def _uncompacted(source: Any) -> dict[str, Any]:
+    """Different records share a key after ``group_by``, so compaction would delete some."""
+    config = {k: v for k, v in (source.config or {}).items() if k != "cleanup.policy"}
+    return {"compacting": False, "config": config}
+
+
+class Topology:
+    def __init__(self, app: Any, agent: str, source: Any, *, in_test: bool) -> None:
+        self._app = app
+        self._source = source
+        self._in_test = in_test
+        self.agent = agent
+        self.repartitions: list[RepartitionStep] = []
+        #: Set once the hops are known, before the worker subscribes to their topics.
+        self.settled = asyncio.Event()
+        self.numbers = itertools.count()
+        #: What a body has added to ``events_total`` by setting it.
+        self.count_correction = 0
+
+    def source_after(self, repartitions: int) -> Any:
+        return self.repartitions[repartitions - 1].target if repartitions else self._source
+
+    def settle(self, repartitions: int) -> None:
+        if repartitions != len(self.repartitions):
+            raise self._inconsistent()
+        self.settled.set()
+
+    def _inconsistent(self) -> ConfigurationError:
+        return ConfigurationError(
+            f"{self.agent} calls group_by() or through() too late, or not on every start. Make "
+            "those calls first in its body, before any slow set-up and outside any condition."
+        )
+
+    def named(self, channel: Any, repartitions: int) -> Any:
+        if not isinstance(channel, str):
+            return channel
+        source = self.source_after(repartitions)
+        if isinstance(source, TopicT):
+            return source.derive(topics=[channel])
+        return self._app.topic(channel)
+
+    def group_by(
+        self,
+        index: int,
+        steps: list[Step],
+        key: Any,
+        *,
+        name: str | None,
+        topic: Any,
+        partitions: int | None,
+    ) -> bool:
+        """Whether the stream now continues from another topic."""
+        if isinstance(key, FieldDescriptorT):
+            name, key = name or key.ident, key.getattr
+        if not callable(key) or not (name or topic):
+            raise ConfigurationError(
+                f"group_by() in {self.agent} needs a model's field, or a function and name=, "
+                "which becomes part of the repartition topic's name."
+            )
+        if partitions is not None:
+            check_count("group_by(partitions=)", partitions)
+        if self._is_new(index, "group_by"):
+            if topic is None:
+                topic = self._repartition_topic(index, steps, str(name), partitions)
+            elif isinstance(topic, str):
+                source = self.source_after(index)
+                topic = source.derive(topics=[topic], **_uncompacted(source))
+            self._add(index, steps, key, self.named(topic, index))
+        return not self._in_test
+
+    def through(self, index: int, steps: list[Step], channel: Any) -> bool:
+        if self._is_new(index, "through"):
+            if isinstance(channel, str) and makes_values(steps):
+                channel = self._app.topic(channel, value_serializer="json")
+            self._add(index, steps, None, self.named(channel, index))
+        return not self._in_test
+
+    def _is_new(self, index: int, call: str) -> bool:
+        if self._in_test or index < len(self.repartitions):
+            return False
+        if self.settled.is_set():
+            raise self._inconsistent()
+        if not isinstance(self.source_after(index), TopicT):
+            raise ConfigurationError(
+                f"{self.agent} calls {call}() on an in-memory channel, which has no partitions. "
+                "Use key= on the agent to order its items by key."
+            )
+        return True
+
+    def _repartition_topic(
+        self, index: int, steps: list[Step], name: str, partitions: int | None
+    ) -> Any:
+        """Named as stock Faust names it, so that moving an agent over strands no records."""
+        source = self.source_after(index)
+        prefix = "" if source.has_prefix else f"{self.agent}-"
+        target = source.derive(
+            topics=["-".join(source.topics)],
+            prefix=prefix,
+            suffix=f"-{name}-repartition",
+            partitions=partitions or self._app.conf.topic_partitions,
+            internal=True,
+            **_uncompacted(source),
+        )
+        if not makes_values(steps):
+            return target
+        # The source's types do not describe the new values.
+        return self._app.topic(
+            target.get_topic_name(),
+            key_serializer="raw",
+            value_serializer="json",
+            partitions=target.partitions,
+            retention=source.retention,
+            internal=True,
+            has_prefix=True,
+        )
+
+    def _add(self, index: int, steps: list[Step], key: Any, target: Any) -> None:
+        source = self.source_after(index)
+        if not isinstance(target, TopicT) or len(target.topics) != 1:
+            raise ConfigurationError(
+                f"{self.agent} repartitions through {target}, where records would not outlast a "
+                "crash or have one place to go. Give a single Kafka topic."
+            )
+        if target.topics[0] in source.topics:
+            raise ConfigurationError(
+                f"{self.agent} sends {source} back into itself, without end. Name another topic."
+            )
+        self.repartitions.append(
+            RepartitionStep(source, list(steps), key, target, makes_values(steps))
+        )

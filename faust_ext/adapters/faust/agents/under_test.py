@@ -1,0 +1,120 @@
+"""``agent.test_context()``: the real stages on an in-memory channel, with no Kafka."""
+
+import asyncio
+import inspect
+import logging
+import time
+from dataclasses import replace
+from typing import Any
+
+from faust.types.tuples import Message
+
+from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
+from faust_ext.adapters.faust.agents.channels import ChannelReader
+from faust_ext.adapters.faust.agents.stream import KeyedStream
+from faust_ext.adapters.faust.app_parts import (
+    close_producer,
+    follow_running_loop,
+    has_started_producer,
+)
+from faust_ext.common.faults import Fault, is_always_fatal
+from faust_ext.core.scheduling.retry import Retry
+from faust_ext.runtime import Runtime
+from faust_ext.sinks.base import BufferedSink, sinks_left_out
+
+_POLL_SECONDS = 0.001
+
+
+class AgentUnderTest(KeyParallelAgent):
+    """``results`` has what the body yielded or, if it never yields, each value that was put.
+
+    A record gets one attempt, whose error ``put`` raises. Firehose sinks are left out.
+    """
+
+    logger = logging.getLogger("faust_ext.agents.under_test")
+    in_test = True
+
+    def __init__(self, agent: KeyParallelAgent, channel: Any, **changes: Any) -> None:
+        app = agent.app
+        app.flow_control.resume()
+        self.results: dict[int, Any] = {}
+        self.sent_offset = 0
+        self._topic = next(iter(agent.get_topic_names()), "<internal>")
+        self._fault: Fault | None = None
+        self._yields = True
+        self._owns_producer = False
+        sinks = [s for s in changes.get("sink", agent.sinks) if not isinstance(s, BufferedSink)]
+        super().__init__(
+            agent.fun,
+            runtime=Runtime(app, fail=self._note_fault, is_fatal=is_always_fatal),
+            options=replace(agent.options, retry=Retry(attempts=1), on_failure="crash"),
+            app=app,
+            name=agent.name,
+            channel=app.channel() if channel is None else channel,
+            sink=[*sinks, self._note_result],
+            use_reply_headers=True,
+        )
+
+    def _note_fault(self, fault: Fault) -> None:
+        self._fault = self._fault or fault
+
+    def _note_result(self, value: Any) -> None:
+        self.results[len(self.results)] = value
+
+    def _raise_fault(self) -> None:
+        if self._fault is not None:
+            raise self._fault.error or RuntimeError(self._fault.cause)
+
+    def run_body(self, stream: KeyedStream) -> Any:
+        sinks_left_out.set(True)
+        running = super().run_body(stream)
+        self._yields = inspect.isasyncgen(running)
+        return running
+
+    async def _wait_for_the_end(self) -> None:
+        """A refusal is raised to the test instead."""
+
+    async def on_start(self) -> None:
+        # pytest-asyncio gives each test a new loop, on which an old producer would never answer.
+        follow_running_loop(self.app)
+        self._owns_producer = not has_started_producer(self.app)
+        await super().on_start()
+        if self._fault is not None:
+            await self.on_stop()
+            self._raise_fault()
+
+    async def on_stop(self) -> None:
+        await super().on_stop()
+        if self._owns_producer:
+            await close_producer(self.app)
+
+    async def put(
+        self,
+        value: Any = None,
+        key: Any = None,
+        partition: int | None = None,
+        timestamp: float | None = None,
+        headers: Any = None,
+        key_serializer: Any = None,
+        value_serializer: Any = None,
+        *,
+        wait: bool = True,
+    ) -> Any:
+        """Give the agent one record, and by default wait until it is done.
+
+        As in Faust, the key and value reach the agent as they are, whatever the serializers.
+        """
+        place = self._topic, partition or 0, self.sent_offset
+        message = Message(*place, timestamp or time.time(), 0, headers, key, value, b"")
+        event = self.app.create_event(key, value, headers, message)
+        self.sent_offset += 1
+        (reader,) = self.stages[-1].readers.values()
+        assert isinstance(reader, ChannelReader)
+        offset = reader.tracker.end
+        reader.put(event)
+        if not self._yields:
+            self._note_result(value)
+        while wait and offset in reader.tracker.pending:
+            self._raise_fault()
+            await asyncio.sleep(_POLL_SECONDS)
+        return event

@@ -1,0 +1,61 @@
+"""What the status page, ``ext dev`` and ``test_context()`` need of an app's private parts."""
+
+import asyncio
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from faust.exceptions import AlreadyConfiguredWarning
+
+from faust_ext.adapters.faust.output.producer import Producer
+
+
+def serves_faust_pages(app: Any) -> bool:
+    """False where the web server is off, or is the user's own."""
+    return bool(app.boot_strategy._should_enable_web() and app._web_server_service is None)
+
+
+def sinks_of(agent: Any) -> list[Any]:
+    return list(agent._sinks)
+
+
+def follow_running_loop(app: Any) -> None:
+    """Untie an app that has not started from an earlier test's event loop."""
+    loop = asyncio.get_running_loop()
+    if not app.started:
+        app.loop = loop
+        if isinstance(app._producer, Producer) and app._producer.loop is not loop:
+            app._producer = None
+
+
+def has_started_producer(app: Any) -> bool:
+    return isinstance(app._producer, Producer) and app._producer.started
+
+
+async def close_producer(app: Any) -> None:
+    """Unless it is a running app's. The next send connects afresh."""
+    if has_started_producer(app) and not app.started:
+        await app._producer.stop()
+        app._producer = None
+
+
+def repoint(app: Any, settings: Mapping[str, Any], create: Callable[[str, int], None]) -> None:
+    """Give an app that has not started another broker, with no credentials.
+
+    ``settings`` beat the app's own. ``create`` stands in for Kafka's CreateTopics request.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", AlreadyConfiguredWarning)
+        for name, value in settings.items():
+            setattr(app.conf, name, value)
+    app.conf.__dict__.update(_broker_credentials=None, _ssl_context=None)
+    # Defining an agent makes the transport, and any of these keeps the address that it saw.
+    app.transport.url = app.conf.broker_consumer
+    app._producer = app._consumer = app._producer_transport = None
+
+    async def create_topic(
+        owner: Any, client: Any, topic: str, partitions: int, *args: Any, **kwargs: Any
+    ) -> None:
+        create(topic, partitions)
+
+    app.transport._create_topic = create_topic

@@ -1,0 +1,243 @@
+"""Faust's aiokafka consumer, with our fetch loop, ledgers and commits in place of its own."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import Any
+
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from mode import Service
+
+from faust_ext.adapters.aiokafka.connections import SILENCE_SECONDS, Client
+from faust_ext.adapters.aiokafka.group import GroupClient
+from faust_ext.adapters.aiokafka.lookups import raise_failed_lookups
+from faust_ext.adapters.aiokafka.session import Session, rejoin
+from faust_ext.adapters.aiokafka.static_member import StaticMember
+from faust_ext.adapters.aiokafka.subscription import SubscriptionWatch
+from faust_ext.adapters.aiokafka.topics import until_answered
+from faust_ext.adapters.faust.idleness import Idleness, outlast_outages
+from faust_ext.adapters.faust.plain_agents.acks import AckTracker
+from faust_ext.common.faults import Fault
+from faust_ext.consumer.assignment import AssignmentManager
+from faust_ext.consumer.committer import Committer
+from faust_ext.consumer.drain import Drain
+from faust_ext.consumer.fetch_loop import FetchLoop
+from faust_ext.runtime import Runtime
+
+#: The part of the group's rebalance time-out that a drain may use.
+_REBALANCE_SHARE = 0.8
+#: How long a rebalance's callbacks may take while output is held back for the rejoin.
+_CALLBACK_SECONDS = 2.0
+_LEAST_SILENCE_SECONDS = 2.0
+
+
+class ConsumerThread(driver.AIOKafkaConsumerThread):
+    logger = logging.getLogger("faust_ext.transport.consumer")
+
+    def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> Any:
+        consumer, conf = super()._create_consumer(loop), self.app.conf
+        client = Client.adopt(consumer._client)
+        client.bootstrap_seconds = conf.broker_request_timeout
+        in_time = max(_LEAST_SILENCE_SECONDS, conf.broker_session_timeout / 3)
+        client.coordinator_silence = min(SILENCE_SECONDS, in_time)
+        return consumer
+
+    async def on_start(self) -> None:
+        transport: Any = self.transport
+        with transport.runtime.waits.on("a first answer from Kafka"):
+            await super().on_start()
+
+
+class Consumer(driver.Consumer):
+    app: Any
+
+    def __init__(self, transport: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(transport, *args, **kwargs)
+        runtime: Runtime = transport.runtime
+        self.runtime = runtime
+        self.ack_tracker: AckTracker = transport.ack_tracker
+        self.group = GroupClient(self._thread, runtime.lease)
+        self.assignments = AssignmentManager(runtime, self.group, self.ack_tracker)
+        self.committer = Committer(runtime, self.group, self.assignments, self.ack_tracker)
+        self.drain = Drain(runtime, self.assignments, self.ack_tracker, self.committer)
+        self.fetching = FetchLoop(
+            runtime, self, self.group, self.assignments, self._between_fetches
+        )
+        self.idleness = Idleness(self.app, self.group, self.assignments)
+        self._session: Session | None = None
+        self._watch: asyncio.Task[None] | None = None
+        #: When the callbacks of the rebalance under way began.
+        self._callbacks_began: float | None = None
+        for method in ("suspend", "clear"):
+            self._redeliver_before(self.app.flow_control, method)
+
+    def _new_consumer_thread(self) -> ConsumerThread:
+        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    def _redeliver_before(self, flow_control: Any, method: str) -> None:
+        stock = getattr(flow_control, method)
+
+        def call() -> None:
+            self.assignments.redeliver_to_plain_agents()
+            stock()
+
+        setattr(flow_control, method, call)
+
+    async def subscribe(self, topics: Iterable[str]) -> None:
+        raise_failed_lookups(self.group.client)
+        self.fetching.prepare()
+        if self._session is None and not self.app.client_only:
+            self._prepare_to_join()
+        await super().subscribe(topics)
+
+    def _prepare_to_join(self) -> None:
+        runtime, coordinator, loop = self.runtime, self.group.coordinator, self.loop
+
+        def on_replaced() -> None:
+            loop.call_soon_threadsafe(self._give_way)
+
+        self._session = session = Session(coordinator, runtime.lease, on_replaced)
+        if self.app.conf.consumer_group_instance_id is not None:
+            runtime.gates.append(StaticMember(self.app, coordinator, session).wait_for_predecessor)
+        outlast_outages(self.app.tables.recovery)
+        watch = SubscriptionWatch(runtime, self.group, session)
+        self._watch = runtime.spawn("the watch on subscribed topics", watch.run())
+
+    def _give_way(self) -> None:
+        """The other worker has the partitions already, so running records cannot be waited for."""
+        instance = self.app.conf.consumer_group_instance_id
+        cause = (
+            f"another worker has joined with consumer_group_instance_id={instance!r} and taken "
+            "this one's place. Give each worker an id of its own"
+        )
+        self.runtime.fail(Fault(cause))
+        self.add_future(self.drain.run(0))
+
+    async def on_stop(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+        await super().on_stop()
+
+    async def highwaters(self, *partitions: TP) -> Mapping[TP, int]:
+        return await self._offsets("end", lambda consumer: consumer.end_offsets(partitions))
+
+    async def earliest_offsets(self, *partitions: TP) -> Mapping[TP, int]:
+        return await self._offsets("first", lambda consumer: consumer.beginning_offsets(partitions))
+
+    async def _offsets(
+        self, which: str, ask: Callable[[Any], Coroutine[Any, Any, Mapping[TP, int]]]
+    ) -> Mapping[TP, int]:
+        """Table recovery asks for these, and would die of an error."""
+        thread: Any = self._thread
+        return await until_answered(
+            self.runtime.waits,
+            f"the {which} offsets of changelogs",
+            self.group.client,
+            lambda: self.group.call(ask(thread._ensure_consumer())),
+        )
+
+    async def _drain_messages(self, fetcher: Any) -> None:
+        if self.app.client_only:
+            await super()._drain_messages(fetcher)
+            return
+        # Faust empties this queue when recovery ends, and so loses what standbys have fetched.
+        self.app.flow_control._queues.discard(self.app.tables.changelog_queue)
+        try:
+            await self.fetching.run(lambda: bool(self.should_stop or fetcher.should_stop))
+        except (Exception, asyncio.CancelledError) as error:
+            if not (self.runtime.ending or fetcher.should_stop):
+                self.runtime.fail(Fault("the fetcher died", error))
+
+    def _between_fetches(self) -> None:
+        self.ack_tracker.settle()
+        if self.ack_tracker.must_redeliver():
+            self.assignments.redeliver_to_plain_agents()
+        self.committer.count_records()
+        if self.assignments.missing_changelogs:
+            self.group.refresh_metadata()
+        if self.runtime.lease.lapsed and not self.runtime.ending:
+            self._act_on_lapse()
+        # Faust's streams write these whatever the consumer is, and nothing else empties them.
+        self._acked.clear()
+        self._acked_index.clear()
+
+    def _act_on_lapse(self) -> None:
+        if self.assignments.flowing:
+            self.runtime.notices["lease"] = "the session has lapsed; waiting to rejoin the group"
+            self.assignments.halt()
+            rejoin(self._thread)
+        began = self._callbacks_began
+        if began is not None and time.monotonic() - began > _CALLBACK_SECONDS:
+            # A callback may be waiting for a send that is queued behind the held output.
+            self._drop_held_output()
+
+    def _drop_held_output(self) -> None:
+        record_writer = self.app.producer.record_writer
+        if record_writer.has_fenced:
+            self.assignments.close_all()
+            record_writer.drop_fenced()
+
+    @Service.task
+    async def _commit_handler(self) -> None:
+        try:
+            await self.committer.run(self.commit_interval, lambda: bool(self.should_stop))
+        except (Exception, asyncio.CancelledError) as error:
+            if not (self.runtime.ending or self.should_stop):
+                self.runtime.fail(Fault("the committer died", error))
+
+    async def commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
+        return await self.committer.commit()
+
+    force_commit = commit
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        conf = self.app.conf
+        self.stop_flow()
+        limit = conf.broker_rebalance_timeout * _REBALANCE_SHARE
+        await self.drain.run(min(conf.ext_drain_timeout, limit))
+        # A stopping app would close the connection that its last commit needs.
+        if not self.runtime.ending:
+            self._callbacks_began = time.monotonic()
+            try:
+                await super().on_partitions_revoked(revoked)
+            finally:
+                self._callbacks_began = None
+        # The join comes next, and with it another worker may get any of the partitions.
+        self.runtime.lease.ends = 0.0
+        self.app.producer.record_writer.sender.recall_fenced()
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        if not self.runtime.ending:
+            if not self.assignments.assign(assigned):
+                self._drop_held_output()
+            if self._session is not None:
+                self._session.begin()
+            self.runtime.notices.pop("lease", None)
+            self.committer.membership = self.assignments.membership
+            await super().on_partitions_assigned(assigned, generation_id)
+
+    async def perform_seek(self) -> None:
+        await self.assignments.open()
+
+    def resume_flow(self) -> None:
+        super().resume_flow()
+        self.assignments.resume()
+
+    async def seek(self, partition: TP, offset: int) -> None:
+        tp = TP(*partition)
+        if tp in self.assignments.partitions:
+            self.assignments.partitions[tp].start(offset, {})
+        else:
+            await super().seek(partition, offset)
+
+    async def wait_empty(self) -> None:
+        """The drain has been made by the time that Faust asks, and within a limit."""
+
+    def on_buffer_full(self, tp: TP) -> None:
+        if self.app.client_only:
+            super().on_buffer_full(tp)
+
+    async def verify_all_partitions_active(self) -> None:
+        """Faust would report a partition that is paused at the buffer limits as broken."""

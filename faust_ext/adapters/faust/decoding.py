@@ -1,0 +1,156 @@
+"""From a record's bytes to the value and event that Faust would have made."""
+
+import json
+import re
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import faust
+from faust.agents.models import ReqRepRequest
+from faust.serializers import codecs, registry
+from faust.streams import _current_event
+from faust.types import TP, EventT
+from faust.types.tuples import ConsumerMessage
+from faust.utils import json as faust_json
+
+from faust_ext.adapters.faust.relay import message_fields
+from faust_ext.core.scheduling.job import Record
+
+#: Makes ``faust.current_event()`` return the result of the callable given.
+set_current_event: Callable[[Any], object] = _current_event.set
+
+_TOPIC_NAME = re.compile(rb"(?!\.\.?$)[\w.-]{1,249}")
+
+
+class RecordMessage(ConsumerMessage):
+    """Sensors may keep attributes on it. An ack only marks it: its agent's loop decides."""
+
+    def on_final_ack(self, consumer: object) -> bool:
+        acked, self.acked = self.acked, True
+        return not acked
+
+
+class TopicDecoder:
+    """For one topic partition, since a user's schema may look at where a message came from."""
+
+    def __init__(self, app: Any, topic: Any, tp: TP) -> None:
+        self._app = app
+        self._tp = tp
+        self._schema = schema = topic.schema
+        stock = type(schema) is faust.Schema and type(app.serializers) is registry.Registry
+        key_codec = schema.key_serializer or app.serializers.key_serializer
+        value_codec = schema.value_serializer or app.serializers.value_serializer
+        self._raw_keys = stock and schema.key_type is None and key_codec in ("raw", None)
+        bare_json = (
+            stock
+            and schema.value_type is None
+            and value_codec == "json"
+            and type(codecs.get_codec("json")) is codecs.json
+        )
+        self.value: Callable[[Record], Any] = self._any_value
+        if self._raw_keys and bare_json:
+            self.value = self._json_decoder()
+        #: Some value came wrapped in a request for a reply.
+        self.saw_request = False
+
+    def _json_decoder(self) -> Callable[[Record], Any]:
+        """The common case without Faust's layers. Anything unusual falls back to them."""
+        fall_back = self._any_value
+        orjson = vars(faust_json)["orjson"]
+        scan = json.JSONDecoder().raw_decode
+
+        def decode(record: Record) -> Any:
+            try:
+                if orjson is not None:
+                    value = orjson.loads(record.value)
+                else:
+                    text = record.value.decode()
+                    value, end = scan(text)
+                    if end != len(text):
+                        return fall_back(record)
+            except (ValueError, AttributeError):
+                pass
+            else:
+                if type(value) is not dict or "__faust" not in value:
+                    return value
+            return fall_back(record)
+
+        return decode
+
+    def _any_value(self, record: Record) -> Any:
+        if not self._raw_keys:
+            self._key(record)  # an undecodable key fails the record as well
+        value = self._wrapped_value(record)
+        if isinstance(value, ReqRepRequest):
+            self.saw_request = True
+            return value.value
+        return value
+
+    def _wrapped_value(self, record: Record) -> Any:
+        if record.value is None:
+            return None
+        return self._schema.loads_value(self._app, self._message(record))
+
+    def _key(self, record: Record) -> Any:
+        if self._raw_keys or record.key is None:
+            return record.key
+        return self._schema.loads_key(self._app, self._message(record))
+
+    def _message(self, record: Record) -> Any:
+        message = RecordMessage(*message_fields(self._app, self._tp, record))
+        message.generation_id = self._app.consumer_generation_id
+        return message
+
+    def event(self, record: Record, value: Any) -> Any:
+        message = self._message(record)
+        # As Faust's conductor, stream and monitor would have left it.
+        message.refcount, message.tracked, message.time_in = 1, True, monotonic()
+        return self._app.create_event(self._key(record), value, record.headers, message)
+
+    def reply_address(self, record: Record) -> tuple[str, str] | None:
+        """The topic and correlation id of the ``ask`` that this record came from."""
+        return _reply_address(self._wrapped_value(record) if self.saw_request else None, record)
+
+
+class ChannelDecoder:
+    """An in-memory channel's items travel as the ``value`` of a made-up record."""
+
+    saw_request = True
+
+    def __init__(self, app: Any, tp: TP) -> None:
+        self._app = app
+        self._tp = tp
+
+    @staticmethod
+    def record(offset: int, item: Any) -> Record:
+        if isinstance(item, EventT):
+            key = item.key if isinstance(item.key, bytes | None) else str(item.key).encode()
+            return Record(offset, None, 0, key, item, list(dict(item.headers).items()))
+        return Record(offset, None, 0, None, item, ())
+
+    @staticmethod
+    def value(record: Record) -> Any:
+        value = record.value.value if isinstance(record.value, EventT) else record.value
+        return value.value if isinstance(value, ReqRepRequest) else value
+
+    def event(self, record: Record, value: Any) -> Any:
+        if isinstance(record.value, EventT):
+            return record.value
+        message = RecordMessage(*message_fields(self._app, self._tp, record))
+        return self._app.create_event(None, value, None, message)
+
+    @staticmethod
+    def reply_address(record: Record) -> tuple[str, str] | None:
+        return _reply_address(getattr(record.value, "value", None), record)
+
+
+def _reply_address(value: Any, record: Record) -> tuple[str, str] | None:
+    if isinstance(value, ReqRepRequest):
+        return value.reply_to, value.correlation_id
+    headers = dict(record.headers)
+    # Nobody can be listening on a name that Kafka does not allow.
+    if (reply_to := headers.get("Faust-Ag-ReplyTo")) and _TOPIC_NAME.fullmatch(reply_to):
+        correlation_id = headers.get("Faust-Ag-CorrelationId") or b""
+        return reply_to.decode(), correlation_id.decode(errors="replace")
+    return None

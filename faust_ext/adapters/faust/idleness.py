@@ -1,0 +1,56 @@
+"""The time between one assignment's work and the next: joining the group and recovering tables."""
+
+import time
+from collections.abc import Awaitable
+from typing import Any
+
+from faust_ext.adapters.aiokafka.group import GroupClient
+from faust_ext.consumer.assignment import AssignmentManager
+
+
+def outlast_outages(recovery: Any) -> None:
+    """Faust's recovery ends for good when one of its steps times out, as if it had been stopped.
+
+    Each request of a step has a limit of its own, and is made again.
+    """
+    if "_wait" in vars(recovery):
+        return
+    stock = recovery._wait
+
+    async def wait(step: Awaitable[object], timeout: float | None = None) -> None:
+        await stock(step)
+
+    recovery._wait = wait
+
+
+class Idleness:
+    """Tells a rebalance or recovery that is stuck from one that is only long."""
+
+    def __init__(self, app: Any, group: GroupClient, assignments: AssignmentManager) -> None:
+        self._app = app
+        self._group = group
+        self._assignments = assignments
+        self._moved_at = time.monotonic()
+        self._read = 0
+
+    def trouble(self, limit: float) -> str | None:
+        """Call it often, on the event loop's thread."""
+        now, assignments, recovery = time.monotonic(), self._assignments, self._app.tables.recovery
+        if assignments.flowing:
+            self._moved_at = now
+            return None
+        read, self._read = self._read, sum(filter(None, recovery.active_offsets.values()))
+        if self._read > read and not assignments.halted:
+            self._moved_at = now
+        if now - self._moved_at < limit:
+            return None
+        behind = [tp for tp, left in recovery.active_remaining().items() if left > 0]
+        if assignments.halted:
+            stuck = "waiting to join the group"
+        elif behind:
+            stuck = f"table recovery is waiting for {behind[0].topic}[{behind[0].partition}]"
+        else:
+            stuck = "recovery, or a callback or service that must come first, has not ended"
+        error = self._group.client.last_error
+        cause = f" ({error})" if error else ""
+        return f"no record has run for {now - self._moved_at:.0f} s: {stuck}{cause}"

@@ -1,0 +1,1 @@
+"""The ways by which a record's output reaches the one writer."""

@@ -1,0 +1,194 @@
+"""aiokafka's producer as a front for our writer.
+
+Its ``send`` stays aiokafka's own, because tracing libraries wrap that method.
+"""
+
+import asyncio
+import time
+from collections.abc import Generator
+from contextvars import ContextVar
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.structs import RecordMetadata, TopicPartition
+from faust.types import TP, FutureMessage, PendingMessage, TopicT
+
+from faust_ext.adapters.aiokafka.connections import Client, Connection
+from faust_ext.adapters.aiokafka.write_queue import Entry, Headers, WriteQueue
+from faust_ext.adapters.faust.output.fencing import has_lost_its_record, is_fenced
+from faust_ext.adapters.faust.output.record_writer import RecordWriter
+from faust_ext.worker.dropped import OutputDropped
+from faust_ext.worker.scope import Scope, current_scope, waiting_for_output
+
+_CREATE_TIME, _LOG_APPEND_TIME = 0, 1
+_ALREADY_DROPPED = -1
+
+
+def sends_are_traced() -> bool:
+    return hasattr(AIOKafkaProducer.send, "__wrapped__")
+
+
+async def send_traced(
+    topic: TopicT, partition: int, key: bytes | None, value: bytes | None, headers: Headers
+) -> None:
+    """Send bytes the long way, as Faust's own ``group_by`` does, so that the tracer sees them."""
+    fields: Any = (topic, key, value, partition, None, list(headers), None, None, None)
+    await topic.publish_message(FutureMessage(PendingMessage(*fields)), wait=False)
+
+
+class _Answer(asyncio.Future[RecordMetadata]):
+    def __await__(self) -> Generator[Any, None, RecordMetadata]:
+        with waiting_for_output():  # an outage is no fault of the record in hand
+            return (yield from super().__await__())
+
+
+class Send:
+    """One message, from the call that sends it until Kafka answers. It holds its record open."""
+
+    __slots__ = ("_answer", "_completion", "_drops", "_queue", "_scope", "_timestamp", "_writer")
+
+    def __init__(self, record_writer: RecordWriter, scope: Scope | None) -> None:
+        self._writer = record_writer
+        self._scope = scope
+        self._completion = None if scope is None else scope.completion
+        self._queue: WriteQueue | None = None
+        #: For a fenced send that is not yet with the writer, the outbox's drops when it was made.
+        self._drops = record_writer.drops if is_fenced(scope) else None
+        if has_lost_its_record(scope):
+            self._drops = _ALREADY_DROPPED
+        record_writer.expected += self._drops is not None
+        if self._completion is not None:
+            self._completion.hold()
+
+    @property
+    def has_record(self) -> bool:
+        return self._completion is not None
+
+    @property
+    def queued(self) -> bool:
+        return self._queue is not None
+
+    def enqueue(
+        self, tp: TP, key: bytes | None, value: bytes | None, headers: Headers, timestamp: int
+    ) -> _Answer:
+        record_writer, fenced = self._writer, self._drops is not None
+        self._answer = _Answer()
+        if fenced and self._drops != record_writer.drops:
+            self.refused(OutputDropped())
+            return self._answer
+        size = len(key or b"") + len(value or b"") + sum(len(h or b"") for _, h in headers)
+        entry = Entry(key, value, headers, timestamp, size, self, fenced)
+        self._queue = record_writer.sender.add(*tp, entry)
+        self._stop_expecting()
+        self._timestamp = timestamp
+        return self._answer
+
+    def _stop_expecting(self) -> None:
+        self._writer.expected -= self._drops is not None
+        self._drops = None
+
+    def abandon(self, error: BaseException | None = None) -> None:
+        """It will not be written. With an error, nobody else is going to tell its record."""
+        self._stop_expecting()
+        completion, self._completion = self._completion, None
+        if completion is None or self._scope is None:
+            return
+        if error is None or isinstance(error, OutputDropped):
+            completion.release()
+        else:
+            self._scope.output_failed(completion, error)
+
+    def written(self, tp: TP, offset: int) -> None:
+        queue = self._queue
+        assert queue is not None
+        if not self._answer.done():  # a caller who tires of waiting cancels only this
+            stamp = self._timestamp, _CREATE_TIME
+            if queue.append_time != -1:
+                stamp = queue.append_time, _LOG_APPEND_TIME
+            place = *tp, TopicPartition(*tp), offset
+            self._answer.set_result(RecordMetadata(*place, *stamp, queue.log_start))
+        if self._completion is not None:
+            self._completion.release()
+
+    def refused(self, error: BaseException) -> None:
+        if not self._answer.done():
+            self._answer.set_exception(error)
+        self.abandon(error)
+
+
+#: Carries a send through aiokafka's and Faust's code, which have no argument for it.
+current_send: ContextVar[Send | None] = ContextVar("faust_ext_send", default=None)
+
+
+class ProducerClient(Client):
+    front: "ProducerFront"
+    session_timeout: float
+
+    async def _wait_on_metadata(self, topic: str) -> list[int]:
+        return await self.front.record_writer.topics.follow(topic, self._request_timeout_ms / 1000)
+
+    def _connected(self, connection: Connection) -> None:
+        connection.limit_resending(self.session_timeout / 2)
+
+
+class ProducerFront(AIOKafkaProducer):  # type: ignore[misc]
+    record_writer: RecordWriter
+
+    async def start(self) -> None:
+        self._message_accumulator = self
+        try:
+            await self.client.bootstrap()
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def flush(self) -> None:
+        await self.record_writer.sender.flush()
+
+    async def stop(self) -> None:
+        self._closed = True
+        self.record_writer.sender.close()
+        await self.client.close()
+
+    def _partition(
+        self,
+        topic: str,
+        partition: int | None,
+        key: object,
+        value: object,
+        serialized_key: bytes | None,
+        serialized_value: bytes | None,
+    ) -> int:
+        known = self.record_writer.topics.partitions[topic]
+        if partition is None:
+            return self.record_writer.partition_for(topic, _as_bytes(serialized_key))
+        if not 0 <= partition < len(known):
+            self.client.force_metadata_update()  # it may have been added since
+            raise AssertionError(f"Unrecognized partition {partition}: {topic} has {len(known)}")
+        return partition
+
+    async def add_message(
+        self,
+        tp: TopicPartition,
+        key: bytes | None,
+        value: bytes | None,
+        timeout: float,
+        timestamp_ms: int | None = None,
+        headers: Headers = (),
+    ) -> _Answer:
+        """What ``send`` calls, once it has checked the size and chosen the partition."""
+        key, value = _as_bytes(key), _as_bytes(value)
+        headers = [(name, _as_bytes(header)) for name, header in headers]
+        timestamp = int(time.time() * 1000) if timestamp_ms is None else timestamp_ms
+        if self.record_writer.full:
+            with waiting_for_output():
+                await self.record_writer.wait_for_room()
+        send = current_send.get()
+        if send is None or send.queued:
+            send = Send(self.record_writer, current_scope.get())
+        return send.enqueue(TP(*tp), key, value, headers, timestamp)
+
+
+def _as_bytes(data: bytes | None) -> bytes | None:
+    """A copy of a buffer that the caller could still change. Raises for any other type."""
+    return data if data is None or type(data) is bytes else bytes(memoryview(data))

@@ -1,0 +1,1 @@
+"""Keeps ordinary ``@app.agent``s safe on our consumer."""

@@ -1,0 +1,331 @@
+"""Turns the acks of plain ``@app.agent``s into done records.
+
+An ack is not tied to the output made for its record (think of ``take()``). So acks and output
+are gathered in rounds, and a round's acks count once its output, and all before it, is safe.
+
+Faust also acks a record whose agent raised, and does so before anyone can know whether the error
+is fatal. So an ack made while an exception unwinds is in doubt until its agent has gone on to the
+next record, or has ended in a way that is no fault.
+"""
+
+import asyncio
+import logging
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from faust import Sensor, current_event
+from faust.types import TP
+from faust.types.tuples import ConsumerMessage
+
+from faust_ext.adapters.faust.observers import has_record_sensors, stock_monitor
+from faust_ext.adapters.faust.plain_agents.runs import PlainRun, has_taker
+from faust_ext.adapters.faust.relay import Relay
+from faust_ext.adapters.faust.shared_messages import shared_messages
+from faust_ext.common.faults import Fault
+from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.offsets.tracker import OffsetTracker
+from faust_ext.core.scheduling.job import Record, record_size
+from faust_ext.engine.waiters import body_waited_for
+from faust_ext.runtime import Runtime
+from faust_ext.worker.scope import Completion, current_scope
+
+
+class _PrefixTracker(OffsetTracker[Record]):
+    """Plain agents have no lanes to keep in order, so all from the first gap on runs again."""
+
+    def progress(self, *, by_key: bool = False) -> Progress:
+        low = self.low
+        return Progress(low, low)
+
+
+class PlainReader:
+    def __init__(self, tp: TP, work: "AckTracker", relay: Relay, start: Progress) -> None:
+        self._tp = tp
+        self._relay = relay
+        self.work = work
+        self.tracker: OffsetTracker[Record] = _PrefixTracker(Progress(start.low, start.low))
+        self.size = 0
+        self.finished = 0
+
+    @property
+    def buffered(self) -> int:
+        return len(self.tracker.pending)
+
+    def accept(self, records: Sequence[Record]) -> None:
+        self.tracker.pending.update((record.offset, record) for record in records)
+        self.size += sum(map(record_size, records))
+        app = self.work.app
+        shared = shared_messages(app, self._tp) is not None and has_record_sensors(app)
+        kind = _SharedMessage if shared else PlainMessage
+        self._relay.send(self._tp, records, partial(self._message, kind))
+
+    def _message(self, kind: type["PlainMessage"], *fields: Any, **named: Any) -> "PlainMessage":
+        message = kind(*fields, **named)
+        message.reader = self
+        return message
+
+    def done(self, offset: int) -> None:
+        self.size -= record_size(self.tracker.pending.pop(offset))
+        self.finished += 1
+
+    def timestamp_at(self, offset: int) -> int | None:
+        record = self.tracker.pending.get(offset)
+        return record.timestamp if record else None
+
+    def close(self) -> None:
+        """Late acks land on this ledger, which nobody reads any more."""
+
+
+class PlainMessage(ConsumerMessage):
+    reader: PlainReader
+    #: Acks of it that are in doubt.
+    doubts = 0
+    _acked = False
+
+    def ack(self, consumer: Any, n: int = 1) -> bool:
+        if self.refcount > n:
+            self.reader.work.check_ack(self)
+        return super().ack(consumer, n)
+
+    # Setting this is the one step that Faust's Python and Cython ack paths share.
+    @property
+    def acked(self) -> bool:
+        return self._acked
+
+    @acked.setter
+    def acked(self, acked: bool) -> None:
+        if acked and not self._acked:
+            self._acked = True
+            self.reader.work.acknowledge(self)
+
+
+class _SharedMessage(PlainMessage):
+    """One that an ``@ext.agent`` reads too, and may already have told the sensors of."""
+
+    _tracked = False
+
+    # Faust's stream calls on_message_in if it finds this false.
+    @property
+    def tracked(self) -> bool:
+        if not self._tracked:
+            app = self.reader.work.app
+            shared = shared_messages(app, self.tp)
+            if shared is not None and shared.adopt(self, first_reader=True):
+                self._tracked = True
+                if (monitor := stock_monitor(app)) is not None:
+                    monitor.on_message_in(self.tp, self.offset, self)
+        return self._tracked
+
+    @tracked.setter
+    def tracked(self, tracked: bool) -> None:
+        self._tracked = tracked
+
+
+class _Round:
+    def __init__(self) -> None:
+        self.holds = 0
+        self.acks: list[tuple[PlainReader, int]] = []
+
+    def hold(self) -> None:
+        self.holds += 1
+
+    def release(self) -> None:
+        self.holds -= 1
+
+
+class _Doubt(NamedTuple):
+    message: PlainMessage
+    #: None if the stream is not an agent's own. Then only time can tell.
+    run: PlainRun | None
+    taken: int
+    since: float
+
+
+class AckTracker(Sensor):
+    logger = logging.getLogger("faust_ext.transport.plain")
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()
+        self._runtime = runtime
+        self.app = runtime.app
+        self._round = _Round()
+        self._closed_rounds: deque[_Round] = deque()
+        self._doubts: list[_Doubt] = []
+        self._may_batch: set[PlainRun] = set()
+        #: The latest run of each actor. One that has crashed stays until Faust replaces it.
+        self.runs: dict[Hashable, PlainRun] = {}
+        #: Messages that streams have taken and not acked, oldest first, with those streams.
+        self.in_hand: dict[Any, list[Any]] = {}
+        #: Streams outside any agent whose ``take()`` has been given records from Kafka.
+        self.outside_batchers: WeakSet[Any] = WeakSet()
+        self.acks = 0
+        #: While set, no ack counts: Faust acks a record whose agent was cancelled or has died.
+        self.ignore_acks = False
+        #: The same for good, after a fatal fault. Any thread may set it.
+        self.abandoned = False
+        #: A ``take()`` that ended early has left records that Faust will not give out again.
+        self.records_went_missing = False
+
+    @property
+    def completion(self) -> Completion | None:
+        return self._round
+
+    def output_failed(self, completion: Completion, error: BaseException) -> None:
+        self._runtime.fail(Fault("Kafka refused a record that a plain agent sent", error))
+
+    def begin_run(self, slot: Hashable, actor: Any) -> PlainRun:
+        self.forget_run(slot)
+        run = self.runs[slot] = PlainRun(self, actor)
+        self._may_batch.add(run)
+        return run
+
+    def forget_run(self, slot: Hashable) -> None:
+        if slot in self.runs:
+            self._may_batch.discard(self.runs.pop(slot))
+
+    def awaited_batches(self) -> Counter[object]:
+        """By empty queue, the total size of the batches that agents are waiting to fill from it."""
+        sizes: Counter[object] = Counter()
+        for run in self._may_batch:
+            if size := run.awaited_batch_size:
+                sizes[run.stream.channel.queue] += size
+        return sizes
+
+    def doubts(self, run: PlainRun) -> bool:
+        return any(doubt.run is run for doubt in self._doubts)
+
+    def held_by(self, run: PlainRun) -> list[PlainMessage]:
+        """The records that it has not finished cleanly, oldest first."""
+        stream = run.stream
+        doubted = [doubt.message for doubt in self._doubts if doubt.run is run]
+        held = [message for message, streams in self.in_hand.items() if stream in streams]
+        return list(dict.fromkeys(doubted + held))
+
+    def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
+        if isinstance(event.message, PlainMessage):
+            self.in_hand.setdefault(event.message, []).append(stream)
+            if stream._passive and isinstance(current_scope.get(), OutsideAgents):
+                self.outside_batchers.add(stream)
+
+    def on_stream_event_out(
+        self, tp: TP, offset: int, stream: Any, event: Any, state: Any = None
+    ) -> None:
+        # With several agents on a topic, the message is acked only when the last has finished.
+        streams = self.in_hand.get(event.message)
+        if streams and stream in streams:
+            self.check_ack(event.message)
+            streams.remove(stream)
+            if not streams:
+                del self.in_hand[event.message]
+
+    def check_ack(self, message: PlainMessage) -> None:
+        unwinding = sys.exc_info()[1] is not None
+        if not (unwinding or self._may_batch) or self.ignore_acks or self.abandoned:
+            return
+        # The tasks that read for take() and close an abandoned stream inherit the agent's context.
+        run = current_scope.get()
+        if not unwinding:
+            if isinstance(run, PlainRun) and run.discarding:
+                message.doubts += 1  # for good, since no agent has seen it
+                self.records_went_missing = True
+            return
+        if isinstance(run, PlainRun) and run.stream in self.in_hand.get(message, ()):
+            self._doubts.append(_Doubt(message, run, run.taken, 0.0))
+        else:
+            self._doubts.append(_Doubt(message, None, 0, time.monotonic()))
+        message.doubts += 1
+
+    def acknowledge(self, message: PlainMessage) -> None:
+        self.check_ack(message)
+        self.in_hand.pop(message, None)
+        if not (self.ignore_acks or self.abandoned or message.doubts):
+            self.acks += 1
+            self._round.acks.append((message.reader, message.offset))
+
+    def settle(self) -> None:
+        if self._doubts and not (self.ignore_acks or self.abandoned):
+            self._resolve_doubts()
+        rounds = self._closed_rounds
+        if self._round.acks and not self._discarding():
+            rounds.append(self._round)
+            self._round = _Round()
+        while rounds and not rounds[0].holds:
+            for reader, offset in rounds.popleft().acks:
+                reader.done(offset)
+
+    def must_redeliver(self) -> bool:
+        """True once, when there are such records and an agent is there to have them."""
+        if not self.records_went_missing or self._doubts or self._discarding():
+            return False
+        self.records_went_missing = False
+        return True
+
+    def stop_counting_acks(self) -> None:
+        """Count no more acks in this generation, nor those that are still in doubt."""
+        self.settle()
+        self.ignore_acks = True
+        self.records_went_missing = False
+        self._doubts.clear()
+        self._round.acks.clear()
+
+    def _resolve_doubts(self) -> None:
+        long_ago = time.monotonic() - self._runtime.app.conf.ext_drain_timeout - 1
+        asking = {run for run in {doubt.run for doubt in self._doubts} if run and run.asking}
+        doubts, self._doubts = self._doubts, []
+        for doubt in doubts:
+            message, run = doubt.message, doubt.run
+            if run is None:
+                harmless = doubt.since < long_ago and not self._runtime.ending
+            else:
+                went_on = (run in asking or run.taken > doubt.taken) and not run.discarding
+                harmless = run.excused or went_on
+            if not harmless:
+                self._doubts.append(doubt)
+                continue
+            message.doubts -= 1
+            if message.acked and not message.doubts:
+                self._round.acks.append((message.reader, message.offset))
+
+    def _discarding(self) -> bool:
+        self._may_batch = {run for run in self._may_batch if run.batching or not run.taken}
+        return any(run.discarding for run in self._may_batch)
+
+    @property
+    def unsettled(self) -> bool:
+        return bool(self._closed_rounds or self._round.acks)
+
+
+class OutsideAgents:
+    """The scope of an app's other code, which may still iterate over a stream of its own."""
+
+    has_failure_policy = True
+    output_waits = 0
+
+    def __init__(self, work: AckTracker) -> None:
+        self._work = work
+
+    @property
+    def completion(self) -> Completion | None:
+        has_record = current_event() is not None or self.batching_stream() is not None
+        return self._work.completion if has_record else None
+
+    def batching_stream(self) -> Any:
+        """The one whose batch the running task works on. ``take()`` sets no current event."""
+        if not self._work.outside_batchers:
+            return None
+        try:
+            task = asyncio.current_task()
+        except RuntimeError:  # in a thread
+            return None
+        for stream in filter(has_taker, self._work.outside_batchers):
+            if task is not None and body_waited_for(task, [stream.task_owner].__contains__):
+                return stream
+        return None
+
+    def output_failed(self, completion: Completion, error: BaseException) -> None:
+        self._work.output_failed(completion, error)

@@ -1,0 +1,133 @@
+"""One run of a plain ``@app.agent``'s body, from its start until it ends or Faust restarts it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import time
+from typing import TYPE_CHECKING, Any
+
+import faust.streams
+
+from faust_ext.common.frames import waits_of
+from faust_ext.worker.scope import Completion
+
+if TYPE_CHECKING:
+    from faust_ext.adapters.faust.plain_agents.acks import AckTracker
+
+#: Turns of the loop within which asyncio closes an abandoned chain of generators.
+_CLOSING_TURNS = 20
+_GATE_POLL_SECONDS = 0.01
+
+
+def has_taker(stream: Any) -> bool:
+    return any(getattr(each, "__name__", "") == "add_to_buffer" for each in stream._processors)
+
+
+class _Gate:
+    """A stream's processor that holds a record back until some ``take()`` is there to have it."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __call__(self, value: Any) -> Any:
+        while not (has_taker(self._stream) or self._stream.should_stop):
+            await asyncio.sleep(_GATE_POLL_SECONDS)
+        return value
+
+
+class PlainRun:
+    """Also the scope of that body. Looks at Faust's stream, so that no record costs anything."""
+
+    has_failure_policy = False
+
+    def __init__(self, work: AckTracker, actor: Any) -> None:
+        self._work = work
+        self._stream = self._first_stream = actor.stream.get_active_stream()
+        self._taken_before: int = self._stream.events_total
+        self._stream_known = False
+        self.actor = actor
+        self.agent: str = actor.agent.name
+        self.task: asyncio.Task[Any] = actor.actor_task
+        self.began = time.monotonic()
+        self.output_waits = 0
+        #: It ended in a way that Faust's restart deals with, so its last acks count.
+        self.excused = False
+        self.cancelled = False
+        #: When it was last seen to move or to have nothing to do, and ``taken`` at that time.
+        self.moved_at = self.began
+        self.taken_then = 0
+
+    @property
+    def completion(self) -> Completion | None:
+        return self._work.completion
+
+    def output_failed(self, completion: Completion, error: BaseException) -> None:
+        self._work.output_failed(completion, error)
+
+    @property
+    def stream(self) -> Any:
+        """What the body iterates over, after any ``noack()`` or ``group_by()``."""
+        if not self._stream_known:
+            self._stream = self.actor.stream.get_active_stream()
+            self._stream_known = self._taken_from(self._stream) > 0
+        return self._stream
+
+    @property
+    def taken(self) -> int:
+        """Records that the stream has given out in this run."""
+        return self._taken_from(self.stream)
+
+    def _taken_from(self, stream: Any) -> int:
+        total: int = stream.events_total
+        return total - (self._taken_before if stream is self._first_stream else 0)
+
+    @property
+    def batching(self) -> bool:
+        """Whether ``take()`` or one of its kind reads the stream, in a task of its own."""
+        return bool(self.stream._passive)
+
+    @property
+    def discarding(self) -> bool:
+        """When the body leaves ``take()``, that task goes on, and acks records that nobody sees."""
+        return self.batching and not has_taker(self.stream)
+
+    @property
+    def has_backlog(self) -> bool:
+        queue = getattr(self.stream.channel, "queue", None)
+        return queue is not None and not queue.empty()
+
+    @property
+    def awaited_batch_size(self) -> int:
+        """The size of the ``take()`` that the body waits in with nothing queued, or else 0."""
+        if self.batching and not self.has_backlog:
+            for wait in waits_of(self.task):
+                if wait.for_value and wait.frame.f_globals is vars(faust.streams):
+                    return int(wait.frame.f_locals.get("max_", 0))
+        return 0
+
+    async def prepare_for_restart(self) -> None:
+        """Leave the stream so that it neither blocks nor drops records until Faust restarts us."""
+        stream, body = self.stream, self.actor.it
+        if inspect.isasyncgen(body):
+            await body.aclose()  # the traceback would keep it, and the record in its hands, alive
+        if not self.batching:
+            return
+        if not any(isinstance(processor, _Gate) for processor in stream._processors):
+            stream._processors.append(_Gate(stream))
+        for _ in range(_CLOSING_TURNS):
+            if self.discarding:
+                # Or the next record would be acked on its way into a batch.
+                stream.enable_acks = False
+                return
+            await asyncio.sleep(0)
+
+    @property
+    def asking(self) -> bool:
+        """Whether the body is waiting for its next record or batch."""
+        if not self.batching and self.stream.current_event is not None:
+            return False
+        return any(
+            wait.for_value and wait.frame.f_globals is vars(faust.streams)
+            for wait in waits_of(self.task)
+        )

@@ -1,0 +1,1 @@
+"""Keeps Faust's tables right when records run in parallel and workers fail."""

@@ -1,0 +1,160 @@
+"""Table writes on their way to a changelog, each holding its record until Kafka has it."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import faust
+from faust.exceptions import ProducerSendError
+from faust.serializers import codecs
+from faust.streams import _current_event
+from faust.types import TP, RecordMetadata
+
+from faust_ext.adapters.faust.agents.channels import CHANNEL
+from faust_ext.adapters.faust.output.fencing import has_lost_its_record
+from faust_ext.adapters.faust.output.record_writer import Headers, RecordWriter
+from faust_ext.adapters.faust.tables.guard import TableGuard
+from faust_ext.adapters.faust.tables.stale_changelog import StaleChangelogFilter, is_read_back
+from faust_ext.common.faults import Fault
+from faust_ext.core.scheduling.job import Job
+from faust_ext.engine.actor import Actor
+from faust_ext.runtime import Runtime
+from faust_ext.worker.dropped import OutputDropped
+from faust_ext.worker.scope import Completion, current_scope
+
+_CACHED_KEYS = 20_000
+_LONGEST_CACHED_KEY = 100
+
+
+class _Write:
+    __slots__ = ("completion", "future", "on_offset", "runtime", "table")
+
+    def __init__(
+        self, runtime: Runtime, table: Any, completion: Completion | None, future: Any
+    ) -> None:
+        self.runtime = runtime
+        self.table = table
+        self.completion = completion
+        self.future = future
+        self.on_offset: Callable[[int], None] | None = None
+
+    def written(self, tp: TP, offset: int) -> None:
+        if self.on_offset is not None:
+            self.on_offset(offset)
+        future = self.future
+        if future is None:
+            self.table.data.set_persisted_offset(tp, offset)
+        elif not future.done():
+            future.set_result(RecordMetadata(tp.topic, tp.partition, tp, offset))
+            if future.message.callback:
+                future.message.callback(future)
+        if self.completion is not None:
+            self.completion.release()
+
+    def refused(self, error: BaseException) -> None:
+        if isinstance(error, OutputDropped):
+            self._dropped()
+            return
+        # The table in memory is now ahead of its changelog, which only recovery can mend.
+        topic = self.table.changelog_topic_name
+        self.runtime.fail(Fault(f"Kafka refused a write to the changelog {topic}", error))
+
+    def _dropped(self) -> None:
+        """No fault: the write is taken out of the store again before the next recovery."""
+        if self.on_offset is not None:
+            self.on_offset(-1)
+        if self.future is not None:
+            self.future.cancel()
+        if self.completion is not None:
+            self.completion.release()
+
+
+class ChangelogWriter:
+    def __init__(self, runtime: Runtime, record_writer: RecordWriter) -> None:
+        self._runtime = runtime
+        self._writer = record_writer
+        self._guard = TableGuard(runtime.app.conf.ext_table_guard, runtime.notices)
+        self._filters: dict[str, StaleChangelogFilter] = {}
+
+    def write(
+        self,
+        table: Any,
+        place: tuple[str, int],
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers = (),
+        future: Any = None,
+        fenced: bool | None = None,
+    ) -> None:
+        """``place`` is the topic and partition, and ``future`` is Faust's, if it made one."""
+        scope = current_scope.get()
+        completion = None if scope is None else scope.completion
+        if _is_late(scope) if type(scope) is Actor else has_lost_its_record(scope):
+            if type(scope) is Actor and completion is not None and scope.stage.lease.lapsed:
+                scope.interrupted = True  # neither done nor an attempt, whatever the body does
+            raise ProducerSendError(
+                f"The write to the table {table.name!r} came after a rebalance, stop or lost "
+                "session had taken its record away, and was not made. Write inside the loop, and "
+                "let CancelledError through."
+            )
+        topic, partition = place
+        self._guard.check(table, key, partition)
+        if table.window is not None and (windows := getattr(table, "_ext_windows", None)):
+            headers = windows.changelog_headers(headers)
+        write = _Write(self._runtime, table, completion, future)
+        self._writer.send(topic, partition, key, value, headers, write, fenced)
+        if completion is not None:
+            completion.hold()
+        if is_read_back(table, place):
+            if topic not in self._filters:
+                self._filters[topic] = StaleChangelogFilter(table)
+            self._filters[topic].sent(partition, key)
+            write.on_offset = partial(self._filters[topic].written, partition, key)
+
+    def shorten(self, table: Any) -> None:
+        """Have one plain table's commonest writes make no event, message or future."""
+        changelog = table.changelog_topic
+        plain = (
+            type(table) is faust.Table
+            and not (table.use_partitioner or table.window or "on_key_set" in vars(table))
+            and type(changelog.schema) is faust.Schema
+            and table.key_serializer == table.value_serializer == "json"
+            and type(codecs.get_codec("json")) is codecs.json
+        )
+        if plain:
+            table.on_key_set = _short_write(table, changelog)
+
+
+def _short_write(table: Any, changelog: Any) -> Callable[[Any, Any], None]:
+    stock, topic = table.on_key_set, changelog.get_topic_name()
+    verified = table._verified_source_topics_for_partitions
+    write = table.app.producer.changelogs.write
+
+    @lru_cache(_CACHED_KEYS)
+    def encode_key(key: str) -> Any:
+        return changelog.prepare_key(key, "json", None, {})[0]
+
+    def on_key_set(key: Any, value: Any) -> None:
+        job: Any = _current_event.get(None)
+        usual = type(key) is str and len(key) <= _LONGEST_CACHED_KEY and isinstance(job, Job)
+        if not usual or job.origin.topic not in verified or job.origin.topic == CHANNEL:
+            stock(key, value)
+            return
+        if type(value) is int:
+            data = b"%d" % value
+        else:
+            data = changelog.prepare_value(value, "json", None, {})[0]
+        write(table, (topic, job.origin.partition), encode_key(key), data)
+        table._sensor_on_set(table, key, value)
+
+    return on_key_set
+
+
+def _is_late(actor: Actor) -> bool:
+    """Whether the partition's next owner, or recovery, may have a newer value by now."""
+    job: Any = _current_event.get(None)
+    return (
+        actor.stage.lease.lapsed
+        or (actor.interrupted and not actor.stage.open)
+        or (isinstance(job, Job) and job.origin.closed)
+    )

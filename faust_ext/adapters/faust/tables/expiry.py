@@ -1,0 +1,79 @@
+"""The time by which a table's windows expire: set back while their records are unfinished."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Iterable
+
+from aiokafka.errors import KafkaError
+from faust.exceptions import ConsumerNotStarted
+from faust.types import TP
+
+from faust_ext.consumer.partition import Reader
+from faust_ext.engine.stage import Stage
+from faust_ext.runtime import Runtime
+from faust_ext.worker.scope import current_scope
+
+_LOOKUP_SECONDS = 10.0
+
+
+class ExpiryClock:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        #: The stages that are known to use the table.
+        self._stages: dict[str, Stage] = {}
+        #: Where each source partition's log began and ended after the last rebalance.
+        self._backlogs: dict[TP, tuple[int, int]] | None = None
+
+    def wait_for(self, stage: Stage) -> None:
+        self._stages[stage.name] = stage
+
+    def note_use(self) -> None:
+        """The running code reads or writes the table."""
+        if (stage := getattr(current_scope.get(), "stage", None)) is not None:
+            self._stages[stage.name] = stage
+
+    def rebalanced(self) -> None:
+        self._backlogs = None
+
+    async def learn_backlogs(self) -> None:
+        """Records that waited in Kafka for a new owner may belong in the oldest windows."""
+        if self._backlogs is None:
+            with contextlib.suppress(KafkaError, ConsumerNotStarted, asyncio.TimeoutError):
+                await asyncio.wait_for(self._ask_kafka(), _LOOKUP_SECONDS)
+
+    async def _ask_kafka(self) -> None:
+        consumer = self._runtime.app.consumer
+        epoch, tps = consumer.assignments.epoch, list(consumer.assignments.partitions)
+        starts = await consumer.earliest_offsets(*tps) if tps else {}
+        ends = await consumer.highwaters(*tps) if tps else {}
+        if epoch == consumer.assignments.epoch:
+            self._backlogs = {tp: (starts.get(tp) or 0, ends.get(tp) or 0) for tp in tps}
+
+    def earliest(self) -> float:
+        """Nothing sets the clock back further than this."""
+        return time.time() - float(self._runtime.app.conf.ext_max_record_age)
+
+    def now(self, *, recovered: bool) -> float:
+        """A recovered window of a table that nobody has used yet waits for every agent."""
+        readers: Iterable[tuple[TP, Reader]] = ()
+        if self._stages:
+            readers = (item for stage in self._stages.values() for item in stage.readers.items())
+        elif recovered:
+            partitions = self._runtime.app.consumer.assignments.partitions.values()
+            readers = ((each.tp, reader) for each in partitions for reader in each.readers.values())
+        stamps = [self._oldest_unfinished(tp, reader) for tp, reader in readers]
+        return max(min([time.time(), *stamps]), self.earliest())
+
+    def _oldest_unfinished(self, tp: TP, reader: Reader) -> float:
+        if stamp := reader.timestamp_at(reader.tracker.low):
+            return stamp / 1000
+        return -math.inf if self._has_unfetched_backlog(tp) else math.inf
+
+    def _has_unfetched_backlog(self, tp: TP) -> bool:
+        if self._backlogs is None:
+            return True
+        partition = self._runtime.app.consumer.assignments.partitions.get(tp)
+        start, end = self._backlogs.get(tp, (0, 0))
+        return partition is not None and max(partition.position or 0, start) < end

@@ -1,0 +1,46 @@
+"""Notices one key being written from two partitions, which makes a table silently wrong."""
+
+import logging
+from typing import Any
+
+from faust_ext.common.text import printable
+from faust_ext.errors import TableMisuse
+
+log = logging.getLogger("faust_ext.agents.table_guard")
+
+#: Keys of one table that are remembered at least, and half of the most.
+_KEYS = 50_000
+
+
+class TableGuard:
+    def __init__(self, mode: str, notices: dict[str, str]) -> None:
+        self._mode = mode
+        self._notices = notices
+        #: For each table, the partitions of its recent keys and of those before, by key hash.
+        self._seen: dict[str, tuple[dict[int, int], dict[int, int]]] = {}
+
+    def check(self, table: Any, key: bytes | None, partition: int) -> None:
+        if self._mode == "off" or table.is_global or table.use_partitioner:
+            return
+        recent, older = self._seen.get(table.name) or self._seen.setdefault(table.name, ({}, {}))
+        name = hash(key)
+        first = recent.get(name)
+        if first is None:
+            if len(recent) >= _KEYS:
+                recent, older = self._seen[table.name] = {}, recent
+            first = recent[name] = older.get(name, partition)
+        if first != partition:
+            self._report(table.name, key, first, partition)
+
+    def _report(self, table: str, key: bytes | None, first: int, second: int) -> None:
+        source = f"table {table}"
+        if source in self._notices and self._mode == "warn":
+            return
+        self._notices[source] = message = (
+            f"one key of the table {table!r} was written from partitions {first} and {second}, so "
+            "its value is wrong as soon as they are on different workers. Repartition by the "
+            f"table's key first: stream.group_by(lambda value: <the key>, name={table!r})"
+        )
+        if self._mode == "raise":
+            raise TableMisuse(message)
+        log.error("%s. The key is %s", message, printable(repr(key), 200))

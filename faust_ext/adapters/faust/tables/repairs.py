@@ -1,0 +1,47 @@
+"""Puts right, on each table of one app, what Faust's tables get wrong."""
+
+from typing import Any
+
+from mode import want_seconds
+
+from faust_ext.adapters.faust.tables.sets import mend_set_table
+from faust_ext.adapters.faust.tables.stores import (
+    apply_only_last_values,
+    logs_steps,
+    store_by_partitioner,
+)
+from faust_ext.adapters.faust.tables.windows import Windows
+from faust_ext.runtime import Runtime
+
+#: In seconds. As milliseconds, it still fits the 64 bits of ``retention.ms``.
+_LONGEST_RETENTION = 1e15
+
+
+def mend_tables(runtime: Runtime) -> None:
+    """Call it before recovery starts. A table is mended once, however often it is called."""
+    app = runtime.app
+    if app.client_only or app.producer_only:
+        return  # they open no store
+    for table in app.tables.values():
+        if hasattr(table, "_ext_windows"):
+            continue
+        expires = table.window is not None and table.window.expires
+        if logs_steps(table):
+            expires = mend_set_table(table) and expires
+        else:
+            apply_only_last_values(table)
+            store_by_partitioner(table)
+        table._ext_windows = Windows(runtime, table) if expires else None
+        if expires and table.changelog_topic.retention == table.window.expires:
+            _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)
+
+
+def _keep_held_back_windows(changelog: Any, longest_delay: float) -> None:
+    """Faust has Kafka delete a window at ``expires``, when it may still be open here."""
+    retention = want_seconds(changelog.retention) + longest_delay
+    changelog.retention = min(retention, _LONGEST_RETENTION)
+
+
+def windows_of(table: Any) -> Windows | None:
+    """None for a table in which nothing expires."""
+    return getattr(table, "_ext_windows", None)

@@ -1,1 +1,0 @@
-"""The key-parallel agent: its stages, the copies of its body, and their streams."""

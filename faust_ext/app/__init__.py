@@ -1,0 +1,1 @@
+"""Wires the layers together for one app, and starts and stops them."""

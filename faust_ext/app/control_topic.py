@@ -1,0 +1,118 @@
+"""The compacted topic that carries pauses and skips to every worker. See docs/operations.md."""
+
+import asyncio
+import json
+import logging
+import time
+from typing import Any
+
+from faust.types import TP
+
+from faust_ext.adapters.faust.compacted import CompactedLog
+from faust_ext.adapters.faust.transport import started_consumer
+from faust_ext.runtime import Runtime
+
+log = logging.getLogger("faust_ext.ops.control")
+
+VERSION = 1
+_LAST_WRITE_SECONDS = 2.0
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+#: A record's topic, partition and offset.
+Place = tuple[str, int, int]
+#: A key to pause, or a record to skip.
+Control = bytes | Place
+
+
+def control_topic_name(app: Any) -> str:
+    return f"{app.conf.id}-ext-control"
+
+
+def encode_control(control: Control, *, on: bool) -> tuple[bytes, bytes | None]:
+    key = ["pause", control.hex()] if isinstance(control, bytes) else ["skip", *control]
+    return _encode(key).encode(), _encode({"version": VERSION}).encode() if on else None
+
+
+def decode_control(key: bytes, value: bytes | None) -> tuple[Control, bool]:
+    """The control, and whether it is on. Raises ``ValueError`` for another program's record."""
+    try:
+        if value is not None and json.loads(value)["version"] != VERSION:
+            raise ValueError("it has another version")
+        match json.loads(key):
+            case ["pause", str(digits)]:
+                return bytes.fromhex(digits), value is not None
+            case ["skip", str(topic), int(partition), int(offset)]:
+                return (topic, partition, offset), value is not None
+    except (TypeError, KeyError, RecursionError) as error:
+        raise ValueError("it has another shape") from error
+    raise ValueError("it is neither a pause nor a skip")
+
+
+class ControlTopic:
+    """Keeps ``runtime.controls`` equal to the topic, and clears skips that have been used."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.log = CompactedLog(runtime, control_topic_name(runtime.app), self._on_record)
+        self._cleared: set[Place] = set()
+        self._unanswered = 0
+        self._announcing = False
+        self._warned = False
+
+    def _on_record(self, key: bytes, value: bytes | None) -> None:
+        try:
+            control, on = decode_control(key, value)
+        except ValueError as reason:
+            if not self._warned:
+                self._warned = True
+                log.warning("Ignoring a record of %s, and any like it: %s", self.log.topic, reason)
+            return
+        controls = self._runtime.controls
+        standing: set[Any] = controls.paused if isinstance(control, bytes) else controls.skipped
+        if on:
+            standing.add(control)
+        else:
+            standing.discard(control)
+        if not isinstance(control, bytes):
+            self._cleared.discard(control)
+        # Once for a whole fetch, since each time costs the stages a pass over what they hold.
+        if not self._announcing:
+            self._announcing = True
+            announce = self._runtime.guarded("applying a pause or skip", self._announce)
+            asyncio.get_running_loop().call_soon(announce)
+
+    def _announce(self) -> None:
+        self._announcing = False
+        for stage in self._runtime.stages:
+            stage.controls_changed()
+
+    def clear_used_skips(self) -> None:
+        """Once the commit has passed a skip, only a rewind could meet it again."""
+        consumer = started_consumer(self._runtime.app)
+        if consumer is None:
+            return
+        for place in self._runtime.controls.skipped - self._cleared:
+            partition = consumer.assignments.partitions.get(TP(*place[:2]))
+            if partition and partition.committed and partition.committed.offset > place[2]:
+                self.log.write(*encode_control(place, on=False), self)
+                self._cleared.add(place)
+                self._unanswered += 1
+
+    async def finish(self) -> None:
+        """After the last commit, since a rewind usually follows a stop."""
+        self.clear_used_skips()
+        deadline = time.monotonic() + _LAST_WRITE_SECONDS
+        while self._unanswered and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    def written(self, tp: TP, offset: int) -> None:
+        self._unanswered -= 1
+
+    def refused(self, error: BaseException) -> None:
+        self._unanswered -= 1
+        log.warning(
+            "Kafka refused to clear a used skip from %s (%r), so a rewind would skip that record "
+            "again. Let the workers write to the topic, or run `ext skip --cancel`.",
+            self.log.topic,
+            error,
+        )

@@ -1,0 +1,1 @@
+"""The ``faust ext`` commands."""

@@ -1,0 +1,146 @@
+"""The commands that write to the app's own compacted topics: pause, skip, reset progress."""
+
+import contextlib
+from collections import Counter
+from typing import Any
+
+from faust.types import TP
+
+from faust_ext.adapters.aiokafka.admin import Admin, Outgoing
+from faust_ext.app.control_topic import (
+    Control,
+    Place,
+    control_topic_name,
+    decode_control,
+    encode_control,
+)
+from faust_ext.cli.jsonlines import MAX_KEY_BYTES
+from faust_ext.cli.target import CommandError, Target, partitions_of
+from faust_ext.engine.causal_topic import decode_progress, progress_topic_name
+from faust_ext.monitoring.stuck_keys import describe_key
+
+
+async def _compacted(admin: Admin, topic: str) -> dict[tuple[TP, bytes], bytes]:
+    """What would be left of the topic after compaction."""
+    latest: dict[tuple[TP, bytes], bytes] = {}
+    for tp, span in (await admin.spans((await admin.topics()).get(topic, ()))).items():
+        async for records in admin.read(tp, span):
+            for record in records:
+                if record.value is None:
+                    latest.pop((tp, record.key), None)
+                elif record.key is not None:
+                    latest[tp, record.key] = record.value
+    return latest
+
+
+async def standing_controls(target: Target, admin: Admin) -> list[Control]:
+    controls = []
+    for (_, key), value in (await _compacted(admin, control_topic_name(target.app))).items():
+        with contextlib.suppress(ValueError):  # workers ignore it too
+            controls.append(decode_control(key, value)[0])
+    return controls
+
+
+async def _require_control(target: Target, admin: Admin) -> None:
+    topic = control_topic_name(target.app)
+    if not target.app.conf.ext_control and target.broker is None:
+        raise CommandError(
+            "ext_control is off, so no worker would hear of this. Set ext_control=True, or "
+            "EXT_CONTROL=1, for the workers and for this command."
+        )
+    if topic not in await admin.topics():
+        raise CommandError(
+            f"The control topic {topic!r} does not exist. Start a worker with ext_control=True, "
+            "which creates it."
+        )
+
+
+async def _write(target: Target, admin: Admin, control: Control, *, on: bool) -> None:
+    key, value = encode_control(control, on=on)
+    producer = await admin.producer()
+    await producer.send_and_wait(control_topic_name(target.app), key=key, value=value)
+
+
+async def set_paused(target: Target, key: bytes, *, paused: bool) -> None:
+    if len(key) > MAX_KEY_BYTES:
+        raise CommandError(f"The key has {len(key):,} bytes, over the limit of {MAX_KEY_BYTES:,}.")
+    async with target.connect() as admin:
+        await _require_control(target, admin)
+        if not paused and key not in await standing_controls(target, admin):
+            raise CommandError(
+                f"The key {describe_key(key)['key']} is not paused. `ext status` lists those "
+                "that are."
+            )
+        await _write(target, admin, key, on=paused)
+
+
+async def set_skipped(target: Target, place: Place, *, skipped: bool) -> None:
+    async with target.connect() as admin:
+        await _require_control(target, admin)
+        if skipped:
+            await _check_skippable(target, admin, place)
+        elif place not in await standing_controls(target, admin):
+            raise CommandError("No such skip is standing. `ext status` lists those that are.")
+        await _write(target, admin, place, on=skipped)
+
+
+async def _check_skippable(target: Target, admin: Admin, place: Place) -> None:
+    topic, number, offset = place
+    tp, where = TP(topic, number), f"{topic}[{number}]"
+    partitions = partitions_of(topic, await admin.topics())
+    if tp not in partitions:
+        raise CommandError(f"{topic} has partitions 0 to {len(partitions) - 1}, not {number}.")
+    commits = await admin.commits(target.group, partitions)
+    if not commits and topic not in target.declared_topics:
+        raise CommandError(f"{target.group} does not read {topic}. `ext status` lists its topics.")
+    span = (await admin.spans([tp]))[tp]
+    if offset >= span.end:
+        raise CommandError(
+            f"{where} has no offset {offset} yet: its next record will get {span.end}. "
+            "`ext status --url` shows the offsets of stuck records."
+        )
+    if tp in commits and offset < commits[tp].offset:
+        raise CommandError(
+            f"{where} offset {offset} is already done: the commit is at {commits[tp].offset}."
+        )
+
+
+async def reset_progress(
+    target: Target, agent: str | None, *, everything: bool, dry_run: bool
+) -> dict[str, Any]:
+    """A chain that lies wholly before the commit will not run again, so it is kept by default.
+
+    Forgetting it would leave the records that depend on it waiting for ever.
+    """
+    topic = progress_topic_name(target.app)
+    owners = set(target.app.agents)
+    forgotten: Counter[str] = Counter()
+    kept = 0
+    tombstones: dict[TP, list[Outgoing]] = {}
+    async with target.connect() as admin:
+        if not dry_run and (members := await admin.members(target.group)):
+            raise CommandError(
+                f"The group {target.group} has {members} running worker(s), which would write "
+                "their progress back. Stop them all, then run this again."
+            )
+        commits = await admin.commits(target.group)
+        for (tp, key), value in (await _compacted(admin, topic)).items():
+            try:
+                owner, _, state = decode_progress(key, value)
+            except ValueError:
+                owner, state = "(unreadable)", None
+            owners.add(owner)
+            if agent not in (None, owner):
+                continue
+            commit = commits.get(TP(state.topic, state.partition)) if state else None
+            if state and commit and state.offset < commit.offset and not everything:
+                kept += 1
+            else:
+                forgotten[owner] += 1
+                tombstones.setdefault(tp, []).append((key, None, []))
+        if agent is not None and agent not in owners:
+            known = ", ".join(sorted(owners)[:20])
+            raise CommandError(f"There is no agent {agent!r}. Choose from: {known}.")
+        for tp, records in () if dry_run else tombstones.items():
+            await admin.write(tp, records)
+    return {"topic": topic, "dry_run": dry_run, "forgotten": dict(forgotten), "kept": kept}

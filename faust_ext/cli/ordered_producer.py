@@ -1,0 +1,67 @@
+"""A producer for one topic whose batches shrink to that topic's size limit, and stay in order."""
+
+import asyncio
+from collections import deque
+from typing import NamedTuple
+
+from faust.types import TP
+
+from faust_ext.adapters.aiokafka.admin import Admin, Outgoing
+from faust_ext.cli.target import CommandError, partitions_of
+
+
+class Stored(NamedTuple):
+    partition: int
+    offset: int
+
+
+class OrderedProducer:
+    """Once a record is refused, nothing more is sent to its partition."""
+
+    def __init__(self, admin: Admin, partitions: list[TP]) -> None:
+        self._admin = admin
+        self._numbers = [tp.partition for tp in partitions]
+        self._queues: dict[TP, deque[Outgoing]] = {tp: deque() for tp in partitions}
+        self._receipts: dict[TP, deque[asyncio.Future[Stored]]] = {tp: deque() for tp in partitions}
+        self._refusal: Exception | None = None
+        self._writer: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def start(cls, admin: Admin, topic: str) -> "OrderedProducer":
+        if not (partitions := partitions_of(topic, await admin.topics())):
+            raise CommandError(f"Kafka lists no partitions of {topic} just now. Try again.")
+        return cls(admin, partitions)
+
+    async def send(
+        self, topic: str, *, key: bytes | None, value: bytes | None
+    ) -> asyncio.Future[Stored]:
+        if self._refusal is not None:
+            raise self._refusal
+        tp = TP(topic, self._admin.partition_for(key, self._numbers))
+        receipt: asyncio.Future[Stored] = asyncio.get_running_loop().create_future()
+        self._queues[tp].append((key, value, ()))
+        self._receipts[tp].append(receipt)
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+        return receipt
+
+    async def _write(self) -> None:
+        while any(self._queues.values()):
+            try:
+                outcomes = await self._admin.write_some(self._queues)
+            except Exception as error:
+                outcomes = dict.fromkeys(self._queues, error)
+            for tp, outcome in outcomes.items():
+                if isinstance(outcome, Exception):
+                    self._refuse(tp, outcome)
+                    continue
+                for offset in outcome:
+                    if not (receipt := self._receipts[tp].popleft()).cancelled():
+                        receipt.set_result(Stored(tp.partition, offset))
+
+    def _refuse(self, tp: TP, error: Exception) -> None:
+        self._refusal = error
+        self._queues[tp].clear()
+        while self._receipts[tp]:
+            if not (receipt := self._receipts[tp].popleft()).cancelled():
+                receipt.set_exception(error)

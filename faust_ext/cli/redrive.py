@@ -1,0 +1,149 @@
+"""Sends dead letters back to where they came from.
+
+Its place is a consumer group's commit, made only after Kafka has confirmed the batch before
+it. So an interrupted run repeats at most one batch, and loses nothing.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from faust.types import TP
+
+from faust_ext.adapters.aiokafka.admin import Admin, Outgoing, RecordTooLarge, Span, size_of
+from faust_ext.cli.target import CommandError, Target, partitions_of
+from faust_ext.engine.dead_letters import HEADER_PREFIX, VERSION
+
+#: How long Kafka keeps the commit of a group with no members, by default.
+_PLACE_KEPT_DAYS = 7
+
+
+def _source(record: Any, topics: Mapping[str, list[TP]]) -> TP:
+    headers = dict(record.headers)
+    version, topic, partition = (
+        headers.get(HEADER_PREFIX + name) or b"" for name in ("version", "topic", "partition")
+    )
+    if not (version and topic and partition.isdigit()):
+        raise ValueError("it lacks a dead letter's headers")
+    if version != b"%d" % VERSION:
+        raise ValueError("another version of faust_ext wrote it")
+    source = TP(topic.decode(errors="replace"), int(partition))
+    known = topics.get(source.topic)
+    if known == []:
+        # Not a ValueError, which --pass-over would take for a reason to leave it behind.
+        raise CommandError(f"Kafka lists no partitions of {source.topic} just now. Try again.")
+    if not known or source.partition >= len(known) or source.topic == record.topic:
+        raise ValueError(f"it cannot go back to {source.topic[:249]}[{source.partition}]")
+    return source
+
+
+async def _refuse_old_letters(admin: Admin, tp: TP, span: Span) -> None:
+    """For a partition with no saved place, which may only mean that Kafka has expired it."""
+    async for records in admin.read(tp, span):
+        days = (time.time() - records[0].timestamp / 1000) / 86400
+        if days >= _PLACE_KEPT_DAYS:
+            raise CommandError(
+                f"Nothing was sent. {tp.topic}[{tp.partition}] has dead letters {days:.0f} days "
+                f"old, and Kafka forgets where a redrive ended after {_PLACE_KEPT_DAYS} days, so "
+                "they may have gone back already. Add --include-old to send them all, or first "
+                "delete the records that have."
+            )
+        return
+
+
+class Redrive:
+    def __init__(
+        self, target: Target, topic: str, *, dry_run: bool, pass_over: bool, include_old: bool
+    ) -> None:
+        self._target = target
+        self._topic = topic
+        self._dry_run = dry_run
+        self._pass_over = pass_over
+        self._include_old = include_old
+        self._group = f"{target.group}-ext-redrive"
+        self._sent: Counter[str] = Counter()
+        self._passed_over = 0
+        #: The size of the largest record that each topic has taken.
+        self._largest: dict[str, int] = {}
+
+    async def run(self) -> dict[str, Any]:
+        async with self._target.connect() as admin:
+            topics = await admin.topics()
+            partitions = partitions_of(self._topic, topics)
+            places = await admin.commits(self._group, partitions)
+            # The ends are fixed now, or a record that fails again would go round for ever.
+            spans = await admin.spans(partitions)
+            if not self._include_old:
+                for tp in sorted(spans.keys() - places.keys()):
+                    await _refuse_old_letters(admin, tp, spans[tp])
+            held_back = False
+            for tp, span in spans.items():
+                end = min(span.end, await admin.stable_end(tp))
+                held_back |= end < span.end
+                place = places[tp].offset if tp in places else 0
+                # A place past the end belongs to an earlier topic of the same name.
+                start = place if span.start <= place <= span.end else span.start
+                async for records in admin.read(tp, Span(start, end)):
+                    await self._send_back(admin, tp, records, topics)
+        return {
+            "topic": self._topic,
+            "dry_run": self._dry_run,
+            "records": dict(self._sent),
+            "passed_over": self._passed_over,
+            **({"behind_transaction": True} if held_back else {}),
+        }
+
+    async def _send_back(
+        self, admin: Admin, tp: TP, records: list[Any], topics: Mapping[str, list[TP]]
+    ) -> None:
+        batches: dict[TP, list[Outgoing]] = {}
+        place = records[-1].offset + 1
+        problem: Exception | None = None
+        for record in records:
+            own = [header for header in record.headers if not header[0].startswith(HEADER_PREFIX)]
+            outgoing = record.key, record.value, own
+            try:
+                source = _source(record, topics)
+            except ValueError as reason:
+                problem = reason
+            else:
+                problem = await self._add(admin, batches, source, outgoing)
+            if problem is not None:
+                if not self._pass_over:
+                    place = record.offset
+                    break
+                self._passed_over += 1
+                problem = None
+        await self._write(admin, batches)
+        if not self._dry_run:
+            await admin.commit(self._group, tp, place)
+        if problem is not None:
+            raise CommandError(
+                f"Stopped at {tp.topic}[{tp.partition}] offset {place}, because {problem}. The "
+                f"{self._sent.total():,} before it {'would be' if self._dry_run else 'were'} sent "
+                "back. Add --pass-over to leave such records behind and go on."
+            )
+
+    async def _add(
+        self, admin: Admin, batches: dict[TP, list[Outgoing]], source: TP, record: Outgoing
+    ) -> RecordTooLarge | None:
+        """A record that may be too large goes alone, so that a run can stop exactly before it."""
+        size = size_of(record)
+        if size <= self._largest.get(source.topic, -1):
+            batches.setdefault(source, []).append(record)
+            return None
+        await self._write(admin, batches)
+        try:
+            await self._write(admin, {source: [record]})
+        except RecordTooLarge as refusal:
+            return refusal
+        self._largest[source.topic] = size
+        return None
+
+    async def _write(self, admin: Admin, batches: dict[TP, list[Outgoing]]) -> None:
+        for source, batch in batches.items():
+            if not self._dry_run:
+                await admin.write(source, batch)
+            self._sent[source.topic] += len(batch)
+        batches.clear()

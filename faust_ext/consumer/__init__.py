@@ -1,0 +1,1 @@
+"""Owns partitions: assignment, fetch loop, committer and drain."""

@@ -1,0 +1,245 @@
+"""One owned partition: its readers, where fetching stands, and what to commit."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from faust.types import TP
+
+from faust_ext.core.offsets.checkpoint import (
+    Commit,
+    UnusableCheckpoint,
+    make_commit,
+    read_checkpoint,
+)
+from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.offsets.recount import Recount
+from faust_ext.core.offsets.tracker import OffsetTracker
+from faust_ext.core.scheduling.job import Record
+
+log = logging.getLogger("faust_ext.transport.partition")
+
+
+class Reader(Protocol):
+    """One ``@ext.agent`` on one partition, or all the plain agents on it."""
+
+    tracker: OffsetTracker[Any]
+    #: Records and bytes in memory, and records done so far.
+    size: int
+    finished: int
+
+    @property
+    def buffered(self) -> int: ...
+
+    def accept(self, records: Sequence[Record]) -> None:
+        """Take records, none of which it has had before, in log order."""
+
+    def timestamp_at(self, offset: int) -> int | None: ...
+
+    def close(self) -> None: ...
+
+
+#: Makes a reader, given its progress so far.
+Opener = Callable[[Progress], Reader]
+
+
+class Partition:
+    def __init__(self, tp: TP, openers: Mapping[bytes, Opener]) -> None:
+        self.tp = tp
+        self.openers = openers
+        self.readers: dict[bytes, Reader] = {}
+        #: Inherited progress of readers that have unfinished records and are not here. An agent
+        #: that a service makes may still come, so commits include it until ``drop_unclaimed``.
+        self._unclaimed: dict[bytes, Progress] = {}
+        #: The next offset to fetch. None while a new group waits to learn where it starts.
+        self.position: int | None = None
+        #: While set, a batch that arrives was asked for from an old position.
+        self.must_seek = False
+        #: How far the inherited checkpoint reaches, until a fetch shows that the log does too.
+        self._checkpoint_end = 0
+        self.highwater: int | None = None
+        self.committed: Commit | None = None
+        #: The Kafka timestamp, in seconds, of the oldest unfinished record at the last commit.
+        self.oldest_timestamp: float | None = None
+        #: That record's offset, and since when it has been the oldest, by the monotonic clock.
+        self.oldest_offset: int | None = None
+        self.oldest_since = 0.0
+        #: Records that Kafka deleted before they ran. Whoever reports them sets it back to 0.
+        self.deleted = 0
+        self._recounts: list[Recount] = []
+        self._topic_id: object = None
+
+    def restore(self, committed: Commit) -> None:
+        """Resume from the group's last commit."""
+        self.committed = committed
+        try:
+            saved = read_checkpoint(committed.offset, committed.metadata)
+        except UnusableCheckpoint as reason:
+            self._ignore_checkpoint(committed.offset, reason)
+            return
+        self.start(committed.offset, saved)
+        self._checkpoint_end = max((progress.end for progress in saved.values()), default=0)
+        self._unclaimed = {
+            name: progress
+            for name, progress in saved.items()
+            if name not in self.readers and progress.low < self._checkpoint_end
+        }
+
+    def drop_unclaimed(self) -> None:
+        """Take their agents for removed or renamed, so that the commit can move on."""
+        if self._unclaimed:
+            log.warning(
+                "The checkpoint of %s[%d] has unfinished records from offset %d for an agent that "
+                "has not started within ext_slow_record_timeout. It is taken for removed or "
+                "renamed, and the commit moves on. If it is only late, make it sooner or raise "
+                "that setting.",
+                *(*self.tp, min(progress.low for progress in self._unclaimed.values())),
+            )
+            self._unclaimed = {}
+
+    def _ignore_checkpoint(self, offset: int, reason: object) -> None:
+        log.warning(
+            "Ignoring the checkpoint of %s[%d], because %s. Every record from offset %d runs.",
+            *(*self.tp, reason, offset),
+        )
+        self.start(offset, {})
+
+    def start(self, offset: int, saved: Mapping[bytes, Progress]) -> None:
+        self.close()
+        self._checkpoint_end = 0
+        self._open(offset, saved)
+
+    def reread(self, name: bytes) -> None:
+        """Give one reader all that it has not finished again."""
+        if name in self.readers:
+            reader = self.readers.pop(name)
+            progress = reader.tracker.progress()
+            reader.close()
+            self._open(progress.low, {name: progress})
+
+    def reopen(self, openers: Mapping[bytes, Opener]) -> None:
+        """Carry on after a rebalance, with the readers that there now are."""
+        self.openers = openers
+        if self.readers:
+            low = min([self.low, *(progress.low for progress in self._unclaimed.values())])
+            for name in self.readers.keys() - openers.keys():
+                self.readers.pop(name).close()
+            claimed = self._unclaimed.keys() & openers.keys()
+            self._open(low, {name: self._unclaimed.pop(name) for name in claimed})
+
+    def _open(self, offset: int, saved: Mapping[bytes, Progress]) -> None:
+        for name, opener in self.openers.items():
+            if name not in self.readers:
+                self.readers[name] = opener(saved.get(name, Progress(offset, offset)))
+        self.position = min(reader.tracker.end for reader in self.readers.values())
+        self.must_seek = True
+        self._recounts = []
+
+    def is_same_topic(self, topic_id: object) -> bool:
+        """If the topic was deleted and made again, its offsets mean nothing, so start afresh."""
+        before, self._topic_id = self._topic_id, topic_id or self._topic_id
+        if before in (None, self._topic_id):
+            return True
+        log.warning("%s[%d] was deleted and made again, so it is read from its start", *self.tp)
+        self._start_again(0, lost_from=0)
+        self.committed = None  # Kafka has dropped it
+        return False
+
+    def _start_again(self, offset: int, *, lost_from: int) -> None:
+        """Unfinished records from ``lost_from`` on are not in the log, so they will never run."""
+        lost = (_unfinished_from(each.tracker, lost_from) for each in self.readers.values())
+        self.deleted += max(lost, default=0)
+        self.start(offset, {})
+
+    def accept(self, start: int, end: int, records: Sequence[Record], highwater: int) -> None:
+        self.highwater = highwater
+        if self.committed is not None and self._checkpoint_end > highwater:
+            self._ignore_checkpoint(self.committed.offset, "it reaches past the end of the log")
+            return
+        self._checkpoint_end = 0
+        if self.position not in (None, start):
+            log.warning(
+                "Kafka no longer has offset %d of %s[%d], so reading goes on at %d",
+                *(self.position, *self.tp, start),
+            )
+        if self.position is None or start < self.position:
+            self._start_again(start, lost_from=highwater)
+            self.must_seek = False
+        elif start > self.position:
+            self._count_deleted(start)
+        if self._recounts:
+            self._recount(records, end)
+        self.position = end
+        for reader in self.readers.values():
+            seen = reader.tracker.end
+            fresh = records if start >= seen else [r for r in records if r.offset >= seen]
+            if fresh:
+                reader.accept(fresh)
+            reader.tracker.advance(end)
+
+    def _count_deleted(self, log_start: int) -> None:
+        trackers = [each.tracker for each in self.readers.values()]
+        known = max(_not_done(tracker, log_start) for tracker in trackers)
+        self.deleted += known
+        self._recounts = [
+            Recount(saved, known)
+            for tracker in trackers
+            if (saved := tracker.inherited) and tracker.end == saved.low < log_start < saved.end
+        ]
+
+    def _recount(self, records: Sequence[Record], end: int) -> None:
+        for recount in self._recounts:
+            recount.see(records)
+        if all(recount.end <= end for recount in self._recounts):
+            self.deleted += max(0, *(recount.missing for recount in self._recounts))
+            self._recounts = []
+
+    @property
+    def low(self) -> int:
+        return min(reader.tracker.low for reader in self.readers.values())
+
+    @property
+    def stamp(self) -> list[object]:
+        """Changes whenever the next commit might."""
+        stamp: list[object] = [
+            (each, each.tracker.end, each.tracker.tried_to, each.finished)
+            for each in self.readers.values()
+        ]
+        stamp += self._unclaimed
+        return stamp
+
+    def next_commit(self, limit: int) -> Commit:
+        """Offset and metadata from one instant: nothing here yields to the loop."""
+        readers = self.readers
+
+        def snapshot(by_key: bool) -> dict[bytes, Progress]:
+            own = {name: each.tracker.progress(by_key=by_key) for name, each in readers.items()}
+            return own | self._unclaimed
+
+        commit = make_commit(snapshot, limit)
+        low = commit.offset
+        if self._unclaimed:  # health is about the readers that are here
+            low = min((each.tracker.inherited or each.tracker).low for each in readers.values())
+        stamps = [reader.timestamp_at(low) for reader in readers.values()]
+        self.oldest_timestamp = next((ms / 1000 for ms in stamps if ms and ms > 0), None)
+        oldest = low if any(each.tracker.unfinished for each in readers.values()) else None
+        if oldest != self.oldest_offset:
+            self.oldest_offset, self.oldest_since = oldest, time.monotonic()
+        return commit
+
+    def close(self) -> None:
+        for reader in self.readers.values():
+            reader.close()
+        self.readers, self._unclaimed = {}, {}
+
+
+def _unfinished_from(tracker: OffsetTracker[Any], start: int) -> int:
+    on_disk = sum(each.count for each in tracker.spilled.values() if each.first >= start)
+    return on_disk + sum(offset >= start for offset in tracker.pending)
+
+
+def _not_done(tracker: OffsetTracker[Any], stop: int) -> int:
+    """How many offsets below ``stop`` the reader has not been handed, and are not known as done."""
+    progress = tracker.inherited or Progress(tracker.end, tracker.end)
+    return progress.count_not_done(tracker.end, stop)

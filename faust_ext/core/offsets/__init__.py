@@ -1,0 +1,1 @@
+"""Which records are done, and how that is stored with a commit."""

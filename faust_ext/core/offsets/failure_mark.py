@@ -1,0 +1,36 @@
+"""Tells a partition's next owner how far its records were already failing.
+
+Many keys that begin to fail look like a broken host. Keys that were parked before a restart must
+not, or each successor would surrender in turn. docs/formats.md specifies how the mark is stored.
+"""
+
+from faust_ext.core.offsets.progress import Progress
+
+#: No key has a CRC-32 this high, so a reader that does not know the mark passes over it.
+_MARK_BASE = 2**32
+
+
+class FailureMark:
+    def __init__(self, start: Progress) -> None:
+        marks = (start.low + key - _MARK_BASE for key in start.frontiers if key >= _MARK_BASE)
+        #: Unfinished records below it were failing under an earlier owner. With no mark, that
+        #: is assumed of all that the owner left behind while later ones succeeded.
+        self.inherited = next(marks, start.end)
+        #: Offsets of the records that are failing here.
+        self.failing: set[int] = set()
+
+    @property
+    def offset(self) -> int:
+        return max(self.inherited, max(self.failing, default=-1) + 1)
+
+    def added_to(self, progress: Progress) -> Progress:
+        low, end, holes = progress.low, progress.end, progress.holes
+        unfinished = progress.unfinished
+        distance = max(0, self.offset - low)
+        if end == low:
+            if not distance:
+                return progress
+            # A checkpoint that reaches no further than its offset is not stored.
+            end, holes, unfinished = low + 1, [low, low + 1], 1
+        frontiers = {_MARK_BASE + distance: low, **progress.frontiers}
+        return Progress(low, end, holes, frontiers, unfinished)

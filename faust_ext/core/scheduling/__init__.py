@@ -1,0 +1,1 @@
+"""Which record may run next. The time is passed in."""

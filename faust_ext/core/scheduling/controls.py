@@ -1,0 +1,33 @@
+"""What an operator has asked for: keys to hold back and single records to pass over."""
+
+from faust_ext.core.scheduling.graph import GraphJob
+from faust_ext.core.scheduling.job import Job
+
+
+def lane_names(job: Job) -> list[bytes]:
+    """What an operator calls the job's lanes. Only text, bytes and whole numbers have a name."""
+    lanes = job.lane if isinstance(job, GraphJob) else (job.lane,)
+    return [
+        lane if isinstance(lane, bytes) else b"%d" % lane
+        for lane in lanes
+        if isinstance(lane, bytes | int)
+    ]
+
+
+class Controls:
+    def __init__(self) -> None:
+        #: Kafka keys, or the UTF-8 text of what ``key=`` or ``keys=`` returns.
+        self.paused: set[bytes] = set()
+        #: Topic, partition and offset.
+        self.skipped: set[tuple[str, int, int]] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self.paused or self.skipped)
+
+    def pauses(self, job: Job) -> bool:
+        if not self.paused:
+            return False
+        return job.key in self.paused or not self.paused.isdisjoint(lane_names(job))
+
+    def skips(self, job: Job) -> bool:
+        return (job.origin.topic, job.origin.partition, job.record.offset) in self.skipped

@@ -1,0 +1,143 @@
+"""Order for records that have several lanes, or wait for positions in other chains.
+
+A job waits for the job that was last in each of its lanes when it arrived. Those links all
+point back in time, so lanes alone cannot deadlock.
+
+A spilled job that waits behind another is known to its ledger only through the summary of its
+last lane, so that a commit does not visit it. It is listed again once it is first in its lanes.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from faust_ext.core.scheduling.causal import CausalIndex, Position
+from faust_ext.core.scheduling.job import UNDECODED, Job, Origin, Record
+from faust_ext.core.scheduling.lanes import Lanes
+from faust_ext.core.scheduling.spill import SpillStore
+
+#: A spilled job keeps its links in memory, so their number has a limit of its own.
+MAX_SHELVED = 1_000_000
+
+
+class GraphJob(Job):
+    __slots__ = ("after", "blockers", "position", "row")
+    lane: tuple[Hashable, ...]
+
+    def __init__(
+        self, origin: Origin, record: Record, lanes: tuple[Hashable, ...], sequence: int, size: int
+    ) -> None:
+        super().__init__(origin, record, lanes, sequence, size)
+        self.blockers = 0
+        self.position: Position | None = None
+        self.after: list[Position] | None = None
+        #: Where its payload is on disk.
+        self.row: int | None = None
+
+    def share_names(self, other: "GraphJob") -> None:
+        """Keep one copy of equal lanes, however many jobs wait in them."""
+        self.lane = other.lane
+        if self.position and other.position:
+            self.position = other.position[0], self.position[1]
+
+
+class Graph(Lanes):
+    def __init__(self, store: SpillStore, index: CausalIndex[GraphJob]) -> None:
+        super().__init__(store)
+        self.index = index
+        self.shelved = 0
+        #: Asked of a job that is first in its lanes. True spares it the wait for its parents.
+        self.will_not_run: Callable[[GraphJob], bool] = lambda job: False
+        self._blocked_in_memory: dict[GraphJob, None] = {}
+
+    def add(self, partition: int, jobs: Sequence[Any]) -> None:
+        tails = self._tails[partition]
+        self.size += len(jobs)
+        for job in jobs:
+            for lane in job.lane:
+                tail = tails.get(lane)
+                tails[lane] = job
+                if tail is not None:
+                    job.blockers += 1
+                    if tail.lane == job.lane:
+                        job.share_names(tail)
+                    if tail.next is None:
+                        tail.next = [job]
+                    else:
+                        tail.next.append(job)
+            if job.blockers or (job.after and self._must_wait(job)):
+                self._blocked_in_memory[job] = None
+            else:
+                self.ready.append(job)
+
+    def finish(self, job: Any) -> None:
+        self.prepare(job)
+        self.size -= 1
+        tails = self._tails[job.origin.partition]
+        for lane in job.lane:
+            if tails[lane] is job:
+                del tails[lane]
+        followers, job.next = job.next, None
+        for follower in followers or ():
+            follower.blockers -= 1
+            if follower.blockers:
+                continue
+            origin = follower.origin
+            if follower.row is not None:
+                origin.tracker.unspill(follower.lane[-1], follower.record.offset, follower)
+                origin.shelved += 1
+            if not follower.after or origin.closed or not self._must_wait(follower):
+                self.unblock(follower)
+
+    def _must_wait(self, job: GraphJob) -> bool:
+        return not self.will_not_run(job) and self.index.file(job)
+
+    def unblock(self, job: GraphJob) -> None:
+        self._blocked_in_memory.pop(job, None)
+        self.ready.append(job)
+
+    def reach(self, chain: Hashable, number: int) -> None:
+        """A position has finished: make ready exactly the jobs that it was the last need of."""
+        for job in self.index.reach(chain, number):
+            self.unblock(job)
+
+    def holds_up(self, job: Any) -> bool:
+        """Whether some job here waits for this one's lanes or chain."""
+        return bool(job.next or (job.position and self.index.is_awaited(job.position[0])))
+
+    def follower(self, job: Job) -> None:
+        """None, since a follower may be waiting for more than this job."""
+
+    def prepare(self, job: Any) -> None:
+        if job.row is None:
+            return
+        value, headers = self._store.take(job.row)
+        job.row = None
+        job.record = job.record._replace(value=value, headers=headers)
+        job.origin.shelved -= 1
+        self._count_on_disk(job, -1)
+
+    def spill(self, heads: Iterable[Job]) -> None:
+        """Move the payload of every blocked job to disk."""
+        if not self._blocked_in_memory or self.shelved >= MAX_SHELVED:
+            return
+        jobs = list(self._blocked_in_memory)
+        rows = self._store.write([(job.record.value, job.record.headers) for job in jobs])
+        if rows is None:
+            return
+        self._blocked_in_memory.clear()
+        for job, row in zip(jobs, rows, strict=True):
+            full = job.record
+            job.record = Record(
+                full.offset, full.timestamp, full.timestamp_type, full.key, None, ()
+            )
+            job.row, job.value = row, UNDECODED
+            self._count_on_disk(job, 1)
+            if job.blockers:
+                job.origin.tracker.spill(job.lane[-1], full.offset)
+            else:
+                job.origin.shelved += 1
+
+    def _count_on_disk(self, job: GraphJob, change: int) -> None:
+        self.size -= change
+        self.shelved += change
+        job.origin.size -= change * job.size

@@ -1,0 +1,94 @@
+"""The far end of a long lane, kept on disk.
+
+Its records are, oldest first: those on disk, then ``unwritten``. A record is in its ledger's
+``pending`` until its row is written, and again from when the row is read.
+
+Each row on disk names the next, so memory holds only the two ends however many rows there are.
+The last row names one that is reserved but not yet written, so appending changes no old row.
+"""
+
+from collections.abc import Hashable
+
+from faust_ext.core.scheduling.job import Job, Origin, Record, record_size
+from faust_ext.core.scheduling.spill import SpillStore, flatten
+
+_ROW_RECORDS = 64
+_ROW_BYTES = 64 * 1024
+
+
+class SpilledLane:
+    __slots__ = ("_end", "_first", "_origins", "_store", "lane", "unwritten")
+
+    def __init__(self, store: SpillStore, lane: Hashable) -> None:
+        self._store = store
+        self._origins: dict[Origin, int] = {}
+        self._first = self._end = store.reserve(1).start
+        self.lane = lane
+        self.unwritten: list[Job] = []
+
+    def __bool__(self) -> bool:
+        return self._first != self._end or bool(self.unwritten)
+
+    @property
+    def has_a_row_to_write(self) -> bool:
+        return len(self.unwritten) >= _ROW_RECORDS
+
+    def push_front(self, jobs: list[Job]) -> bool:
+        """Put older jobs before the rest. False, with nothing changed, if the disk refuses."""
+        if jobs := _still_owned(jobs):
+            first = self._store.reserve(1).start
+            if not self._write(jobs, first, self._first):
+                return False
+            self._first = first
+        return True
+
+    def write_out(self) -> int:
+        """Move ``unwritten`` to disk if it can be, and say how many jobs left memory."""
+        if jobs := _still_owned(self.unwritten):
+            end = self._store.reserve(1).start
+            if not self._write(jobs, self._end, end):
+                return 0
+            self._end = end
+        count, self.unwritten = len(self.unwritten), []
+        return count
+
+    def _write(self, jobs: list[Job], first: int, then: int) -> bool:
+        origins = self._origins
+        values: list[list[tuple[int, tuple[object, ...]]]] = [[]]
+        size = 0
+        for job in jobs:
+            if len(values[-1]) >= _ROW_RECORDS or size >= _ROW_BYTES:
+                values.append([])
+                size = 0
+            values[-1].append((origins.setdefault(job.origin, len(origins)), flatten(job.record)))
+            size += job.size
+        if not self._store.write_chain(values, first, then):
+            return False
+        for job in jobs:
+            job.origin.tracker.spill(self, job.record.offset)
+            job.origin.size -= job.size
+            job.next = None
+        return True
+
+    def read(self) -> list[Job]:
+        """Bring the oldest row that still has live records back. Empty if none is on disk."""
+        origins = list(self._origins)
+        if all(origin.closed for origin in origins):
+            self._store.discard_chain(self._first)
+            self._first = self._end
+            self._origins.clear()
+        jobs: list[Job] = []
+        while self._first != self._end and not jobs:
+            row, self._first = self._store.take_link(self._first)
+            for index, fields in row:
+                origin, record = origins[index], Record(*fields)
+                if not origin.closed:
+                    job = Job(origin, record, self.lane, 0, record_size(record))
+                    origin.tracker.unspill(self, record.offset, job)
+                    origin.size += job.size
+                    jobs.append(job)
+        return jobs
+
+
+def _still_owned(jobs: list[Job]) -> list[Job]:
+    return [job for job in jobs if not job.origin.closed]

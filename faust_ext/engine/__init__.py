@@ -1,0 +1,1 @@
+"""Runs an agent's body on many keys at once: stages, actors and failure policy."""

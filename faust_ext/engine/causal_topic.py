@@ -1,0 +1,154 @@
+"""The compacted topic through which workers share causal progress. See docs/causal-order.md."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Hashable
+from typing import Any
+
+from faust.types import TP
+
+from faust_ext.adapters.faust.compacted import CompactedLog
+from faust_ext.common.faults import Fault
+from faust_ext.core.scheduling.chains import ChainState
+from faust_ext.engine.causality import Causality
+from faust_ext.engine.key_extractor import as_chain
+from faust_ext.runtime import Runtime
+
+log = logging.getLogger("faust_ext.agents.progress")
+
+VERSION = 1
+_FIELDS = {
+    "number": (int, type(None)),
+    "topic": (str,),
+    "partition": (int,),
+    "offset": (int,),
+    "failed": (list,),
+}
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+#: An agent's name and one of its chains.
+_Name = tuple[str, Hashable]
+
+
+def progress_topic_name(app: Any) -> str:
+    return f"{app.conf.id}-ext-progress"
+
+
+def encode_progress(agent: str, chain: Hashable, state: ChainState) -> tuple[bytes, bytes]:
+    value = {"version": VERSION, **state._asdict()}
+    return _encode([agent, chain]).encode(), _encode(value).encode()
+
+
+def decode_progress(key: bytes, value: bytes | None) -> tuple[str, Hashable, ChainState | None]:
+    """The state is None for a tombstone. Raises ``ValueError`` for any other program's record."""
+    try:
+        name = json.loads(key)
+        agent, chain = name if isinstance(name, list) and len(name) == 2 else (None, None)
+        if not isinstance(agent, str) or (chain := as_chain(chain)) is None:
+            raise ValueError("its key names no chain")
+        if value is None:
+            return agent, chain, None
+        fields = json.loads(value)
+        if fields["version"] != VERSION:
+            raise ValueError("it has another version")
+        typed = all(type(fields[field]) in kinds for field, kinds in _FIELDS.items())
+        if not typed or any(type(number) is not int for number in fields["failed"]):
+            raise ValueError("a field has the wrong type")
+        fields["failed"] = tuple(sorted(fields["failed"]))
+        return agent, chain, ChainState(*(fields[field] for field in _FIELDS))
+    except (TypeError, KeyError, RecursionError) as error:
+        raise ValueError("it has another shape") from error
+
+
+class ProgressTopic(CompactedLog):
+    """One write is in flight at a time, so each chain costs one record however fast it moves."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime, progress_topic_name(runtime.app), self._take_in)
+        self.log: CompactedLog = self
+        self.agents: dict[str, Causality] = {}
+        self._read: dict[_Name, ChainState] = {}
+        #: Chains whose last record says less than those before it, because a former owner wrote
+        #: late. Compaction would keep only that one, so they are written again.
+        self._stale: set[_Name] = set()
+        self._caught_up = False
+        self._changed: set[_Name] = set()
+        self._next_jobs: list[Any] = []
+        self._jobs_in_flight: list[Any] = []
+        self._unanswered = 0
+        self._writing = False
+        self._warned = False
+
+    async def catch_up(self) -> None:
+        await super().catch_up()
+        self._caught_up = True
+        self._repair()
+
+    async def close(self) -> None:
+        await super().close()
+        self._caught_up = self._writing = False
+        self._next_jobs, self._jobs_in_flight = [], []
+        for collection in (self._read, self._stale, self._changed):
+            collection.clear()
+
+    def _repair(self) -> None:
+        # Not in mid-history: a later record may have mended the chain, or reset it.
+        while self._caught_up and self._stale:
+            self.publish(*self._stale.pop())
+
+    def publish(self, agent: str, chain: Hashable, job: Any = None) -> None:
+        """Write the chain's state, and then finish the job."""
+        self._changed.add((agent, chain))
+        if job is not None:
+            self._next_jobs.append(job)
+        self._write_soon()
+
+    def _write_soon(self) -> None:
+        if self._changed and not self._writing:
+            self._writing = True
+            write = self._runtime.guarded("publishing causal progress", self._write)
+            asyncio.get_running_loop().call_soon(write)
+
+    def _write(self) -> None:
+        changed, self._changed = self._changed, set()
+        self._jobs_in_flight, self._next_jobs = self._next_jobs, []
+        self._unanswered = len(changed)
+        for agent, chain in changed:
+            state = self.agents[agent].states.get(chain, ChainState())
+            self.write(*encode_progress(agent, chain, state), self)
+
+    def written(self, tp: TP, offset: int) -> None:
+        self._unanswered -= 1
+        if not self._unanswered:
+            jobs, self._jobs_in_flight = self._jobs_in_flight, []
+            for job in jobs:
+                job.origin.finish(job)
+            self._writing = False
+            self._write_soon()
+
+    def refused(self, error: BaseException) -> None:
+        self._runtime.fail(Fault(f"Kafka refused a write to {self.topic}", error))
+
+    def _take_in(self, key: bytes, value: bytes | None) -> None:
+        try:
+            agent, chain, state = decode_progress(key, value)
+        except ValueError as reason:
+            if not self._warned:
+                self._warned = True
+                log.warning("Ignoring a record of %s, and any like it: %s", self.topic, reason)
+            return
+        causality = self.agents.get(agent)
+        if causality is None:
+            return
+        name = agent, chain
+        self._stale.discard(name)
+        if state is None:
+            self._read.pop(name, None)
+            causality.forget(chain)
+            return
+        self._read[name] = whole = self._read.get(name, state).merged(state)
+        causality.learn(chain, whole)
+        if whole != state:
+            self._stale.add(name)
+            self._repair()

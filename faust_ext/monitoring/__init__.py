@@ -1,0 +1,1 @@
+"""Shows the worker to people and probes: snapshot, page, metrics."""

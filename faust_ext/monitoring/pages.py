@@ -1,0 +1,71 @@
+"""The status page, its JSON and the metrics. They only read, and only from snapshots."""
+
+import base64
+import hashlib
+import hmac
+import json
+import re
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+from faust.web import View
+
+from faust_ext.errors import ConfigurationError
+from faust_ext.monitoring.metrics import exposition
+from faust_ext.monitoring.snapshot import Snapshot, without_details
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def _content_policy(page: str) -> str:
+    """Only the page's own script may run, and it may talk only to its own server."""
+
+    def digest(tag: str) -> str:
+        (source,) = re.findall(f"<{tag}>(.*?)</{tag}>", page, re.DOTALL)
+        return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+    return (
+        f"default-src 'none'; script-src {digest('script')}; style-src {digest('style')}; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+    )
+
+
+def _json(view: View, body: object, status: int = 200) -> Any:
+    text = json.dumps(body)
+    return view.text(text, content_type="application/json", status=status, headers=_HEADERS)
+
+
+def add_pages(app: Any, status: Callable[[], Snapshot | None]) -> None:
+    html = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    page_headers = {**_HEADERS, "Content-Security-Policy": _content_policy(html)}
+    token, for_everyone = app.conf.ext_status_token, app.conf.ext_status_details
+
+    async def page(view: View, request: Any) -> Any:
+        return view.html(html, headers=page_headers)
+
+    async def to_page(view: View, request: Any) -> Any:
+        return view.text("", status=302, headers={"Location": "ext/"})
+
+    async def status_json(view: View, request: Any) -> Any:
+        scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+        details = for_everyone
+        if token and scheme.lower() == "bearer" and not details:
+            details = hmac.compare_digest(offered.encode(errors="surrogateescape"), token.encode())
+            if not details:
+                return _json(view, {"error": "The token is not this worker's."}, 403)
+        if (snapshot := status()) is None:
+            return _json(view, {"error": "The worker has not started."}, 503)
+        return _json(view, snapshot if details else without_details(snapshot))
+
+    async def metrics(view: View, request: Any) -> Any:
+        try:
+            body, content_type = exposition(status)
+        except ConfigurationError as error:
+            return view.text(f"{error}\n", status=501)
+        return view.bytes(body, headers={**_HEADERS, "Content-Type": content_type})
+
+    pages = {"/ext": to_page, "/ext/": page, "/ext/status": status_json, "/ext/metrics": metrics}
+    for path, handler in pages.items():
+        if path not in app.web.views:  # the app's own page, or ours from before a restart
+            app.page(path, name=f"faust_ext:{handler.__name__}")(handler)

@@ -1,0 +1,163 @@
+"""A worker's state as plain data, which any thread may read once it is made.
+
+Its size and cost follow the agents, their copies and the partitions, never the records waiting.
+"""
+
+import os
+import socket
+import time
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from faust.types import AgentT, ChannelT, TopicT
+
+from faust_ext.adapters.faust.app_parts import sinks_of
+from faust_ext.adapters.faust.transport import started_consumer
+from faust_ext.consumer.partition import Partition, Reader
+from faust_ext.core.offsets.checkpoint import reader_id
+from faust_ext.engine.partition_reader import PartitionReader
+from faust_ext.engine.stage import Stage
+from faust_ext.monitoring.stuck_keys import DETAILS, MAX_ROWS, describe_key, stuck_keys
+from faust_ext.options import DeadLetter
+from faust_ext.runtime import Runtime
+from faust_ext.sinks.base import BufferedSink
+
+VERSION = 1
+
+Snapshot = dict[str, Any]
+
+
+def take_snapshot(runtime: Runtime) -> Snapshot:
+    """Call it on the event loop's thread."""
+    app, controls = runtime.app, runtime.controls
+    consumer = started_consumer(app)
+    partitions = consumer.assignments.partitions if consumer else {}
+    full = consumer.fetching.full if consumer else ()
+    deleted = consumer.fetching.deleted if consumer else Counter()
+    running: Counter[object] = Counter()
+    for stage in runtime.stages:
+        for actor in stage.running():
+            running.update(job.origin for job in actor.jobs)
+    agents = {reader_id(stage.name): stage.agent for stage in runtime.stages}
+    return {
+        "version": VERSION,
+        "app": app.conf.id,
+        "worker": f"{socket.gethostname()}, pid {os.getpid()}",
+        "time": time.time(),
+        "details": True,
+        "flowing": bool(consumer and consumer.assignments.flowing),
+        "agents": [_agent(runtime, name, agent) for name, agent in app.agents.items()],
+        "partitions": [
+            _partition(partitions[tp], agents, running, fetching=tp not in full)
+            for tp in sorted(partitions)
+        ],
+        # These outlast the partition's ownership, since they feed a counter.
+        "deleted": [
+            {"topic": tp.topic, "partition": tp.partition, "records": deleted[tp]}
+            for tp in sorted({*partitions, *deleted})
+        ],
+        "keys": [row for stage in runtime.stages for row in stuck_keys(stage)],
+        "controls": {
+            "paused_count": len(controls.paused),
+            "paused": [describe_key(key) for key in islice(controls.paused, MAX_ROWS)],
+            "skip_count": len(controls.skipped),
+        },
+        "sinks": [
+            {"name": sink.name, "trouble": sink.trouble(), "stats": dict(sink.stats())}
+            for sink in runtime.sinks.sinks
+        ],
+        "spill": {"bytes": runtime.spill.size, "limit": app.conf.ext_max_spill_bytes},
+    }
+
+
+def without_details(snapshot: Snapshot) -> Snapshot:
+    """For a reader who may not see keys and error texts."""
+    return {
+        **snapshot,
+        "details": False,
+        "keys": [row | dict.fromkeys(DETAILS) for row in snapshot["keys"]],
+        "controls": {**snapshot["controls"], "paused": []},
+    }
+
+
+def _agent(runtime: Runtime, name: str, agent: Any) -> dict[str, Any]:
+    stages = [stage for stage in runtime.stages if stage.agent == name]
+    sources = [stage.source for stage in stages] or [agent.channel]
+    flow = [_node(source) for source in sources]
+    flow[1:] = [node | {"kind": "repartition"} for node in flow[1:]]
+    policy = stages[-1].options.on_failure if stages else None
+    return {
+        "name": name,
+        "sources": flow,
+        "sinks": [_node(sink) for sink in sinks_of(agent)],
+        "dead_letters": policy.topic_name if isinstance(policy, DeadLetter) else None,
+        # Empty for a plain agent. The last runs the body; the others repartition.
+        "stages": [_stage(stage) for stage in stages],
+    }
+
+
+def _node(part: Any) -> dict[str, str]:
+    if isinstance(part, BufferedSink):
+        return {"kind": "firehose", "name": part.name}
+    if isinstance(part, AgentT):
+        return {"kind": "agent", "name": part.name}
+    if isinstance(part, TopicT):
+        return {"kind": "topic", "name": ", ".join(part.topics)}
+    if isinstance(part, ChannelT):
+        return {"kind": "channel", "name": "in memory"}
+    return {"kind": "function", "name": getattr(part, "__name__", type(part).__name__)}
+
+
+def _stage(stage: Stage) -> dict[str, Any]:
+    failures = stage.failures
+    return {
+        "name": stage.name,
+        "concurrency": stage.options.concurrency,
+        "running": sum(len(actor.jobs) for actor in stage.running()),
+        "unfinished": sum(feed.tracker.unfinished for feed in stage.readers.values()),
+        "parked": len(failures.parked),
+        "retrying": len(failures.failing) - len(failures.parked),
+        "paused": len(stage.paused),
+        "causal": len(stage.causality.index.waiting) if stage.causality else 0,
+        "broken_chains": len(stage.causality.broken) if stage.causality else 0,
+        "outcomes": {
+            "succeeded": stage.successes,
+            **{name: failures.counts[name] for name in ("failed", "skipped", "dead_lettered")},
+        },
+        "runtimes": list(stage.runtimes),
+        "runtime_total": stage.runtime_total,
+    }
+
+
+def _partition(
+    partition: Partition, agents: dict[bytes, str], running: Counter[object], *, fetching: bool
+) -> dict[str, Any]:
+    committed, end, oldest = partition.committed, partition.highwater, partition.oldest_timestamp
+    return {
+        "topic": partition.tp.topic,
+        "partition": partition.tp.partition,
+        "committed": committed.offset if committed else None,
+        "end": end,
+        "unfetched": max(0, (end or 0) - (partition.position or 0)),
+        "fetching": fetching,
+        "oldest_age": round(max(0, time.time() - oldest), 1) if oldest else None,
+        "checkpoint_chars": len(committed.metadata) if committed else 0,
+        # The plain agents of a topic share one reader, which has no name.
+        "readers": [
+            {"agent": agents.get(name), **_counts(partition.readers.get(name), running)}
+            for name in partition.openers
+        ],
+    }
+
+
+def _counts(reader: Reader | None, running: Counter[object]) -> dict[str, int]:
+    if reader is None:  # a new group has none until its first fetch
+        return dict.fromkeys(("done", "running", "delivering", "waiting"), 0)
+    delivering = reader.ran - reader.finished if isinstance(reader, PartitionReader) else 0
+    return {
+        "done": reader.finished,
+        "running": running[reader],
+        "delivering": delivering,
+        "waiting": max(0, reader.tracker.unfinished - running[reader] - delivering),
+    }

@@ -1,1 +1,0 @@
-"""Which records are done, and how that is stored with a commit. No Faust, no I/O."""

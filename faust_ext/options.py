@@ -1,0 +1,133 @@
+"""The options of ``@ext.agent``, checked when the agent is defined."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from faust.types import CollectionT, TopicT
+from faust.types.tables import WindowWrapperT
+
+from faust_ext.common.checks import (
+    check_choice,
+    check_count,
+    check_function,
+    check_seconds,
+    unknown_name,
+)
+from faust_ext.core.scheduling.retry import Retry
+from faust_ext.errors import ConfigurationError
+
+MAX_CONCURRENCY = 100_000
+
+_FAUST_ONLY = {
+    "isolated_partitions": 'Use ordering="partition".',
+    "supervisor_strategy": "Use retry= and on_failure=.",
+    "on_error": "Use retry= and on_failure=.",
+}
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    """An ``on_failure`` policy: write the record to this topic, given as a name or a topic."""
+
+    topic: str | TopicT
+
+    def __post_init__(self) -> None:
+        single = isinstance(self.topic, TopicT) and len(self.topic.topics) == 1
+        if not single and not (isinstance(self.topic, str) and self.topic):
+            raise ConfigurationError(
+                f"DeadLetter was given {self.topic!r}. Give one topic, or its name."
+            )
+
+    @property
+    def topic_name(self) -> str:
+        return self.topic if isinstance(self.topic, str) else self.topic.get_topic_name()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Causal:
+    """Order across keys, partitions and workers.
+
+    ``position`` gives a value's ``(chain, number)``, or None. ``after`` gives the positions that
+    must finish first. After ``timeout`` seconds of waiting for those, ``on_failure`` applies;
+    None waits for ever. With ``release_failed``, a skipped or dead-lettered record counts as
+    finished for the records that depend on it.
+    """
+
+    position: Callable[[Any], tuple[Hashable, int] | None]
+    after: Callable[[Any], Iterable[tuple[Hashable, int]] | None] | None = None
+    timeout: float | None = None
+    release_failed: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "position", check_function("Causal(position=)", self.position))
+        if self.after is not None:
+            object.__setattr__(self, "after", check_function("Causal(after=)", self.after))
+        if not isinstance(self.release_failed, bool):
+            raise ConfigurationError(
+                f"Causal(release_failed=) is {self.release_failed!r}. Give True or False."
+            )
+        if self.timeout is not None:
+            object.__setattr__(self, "timeout", check_seconds("Causal(timeout=)", self.timeout))
+
+
+@dataclass(kw_only=True)
+class AgentOptions:
+    concurrency: int = 100
+    ordering: str = "key"
+    key: Callable[[Any], Hashable] | None = None
+    keys: Callable[[Any], Iterable[Hashable]] | None = None
+    causal: Causal | None = None
+    retry: Retry = field(default_factory=Retry)
+    timeout: float | None = None
+    on_failure: str | DeadLetter = "park"
+    tables: tuple[CollectionT | WindowWrapperT, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_count("concurrency", self.concurrency, most=MAX_CONCURRENCY)
+        check_choice("ordering", self.ordering, ("key", "partition", "none"))
+        if not isinstance(self.on_failure, DeadLetter):
+            policies = ("park", "skip", "crash")
+            check_choice("on_failure", self.on_failure, policies, also="DeadLetter(topic)")
+        if self.timeout is not None:
+            self.timeout = check_seconds("timeout", self.timeout)
+        for name, kind in (("retry", Retry), ("causal", Causal)):
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, kind):
+                raise ConfigurationError(f"{name} is {value!r}. Give a {kind.__name__}(...).")
+        for name in ("key", "keys"):
+            if getattr(self, name) is not None:
+                setattr(self, name, check_function(name, getattr(self, name)))
+                if self.ordering != "key":
+                    raise ConfigurationError(
+                        f"{name}= has no effect with ordering={self.ordering!r}. Remove one."
+                    )
+        if self.key and self.keys:
+            raise ConfigurationError("key= and keys= contradict each other. Remove one.")
+        if self.causal and self.ordering == "partition":
+            raise ConfigurationError(
+                'causal= with ordering="partition" would wait for ever for a record that is later '
+                'in the log. Use ordering="key" or "none".'
+            )
+
+
+def check_tables(tables: object) -> tuple[CollectionT | WindowWrapperT, ...]:
+    # A table is itself an iterable, of its keys.
+    single = isinstance(tables, CollectionT | WindowWrapperT | str)
+    given = tuple(tables) if isinstance(tables, Iterable) and not single else (tables,)
+    for table in given:
+        if not isinstance(table, CollectionT | WindowWrapperT):
+            raise ConfigurationError(
+                f"tables= has {table!r}, which is not a table. Give a list of what app.Table() "
+                "and its kin return."
+            )
+    return given
+
+
+def refuse_unknown(options: Iterable[str], also_known: Iterable[str]) -> None:
+    for name in options:
+        if name in _FAUST_ONLY:
+            raise ConfigurationError(f"@ext.agent has no {name}=. {_FAUST_ONLY[name]}")
+        known = [*(each.name for each in fields(AgentOptions)), *also_known]
+        if name not in known:
+            raise unknown_name("agent option", name, known)

@@ -1,1 +1,0 @@
-"""Which record may run next. No Faust, no event loop; the time is passed in."""

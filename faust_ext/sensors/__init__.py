@@ -1,1 +1,0 @@
-"""The crash sensor, and what the worker says about its own health."""

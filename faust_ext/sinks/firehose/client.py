@@ -1,0 +1,117 @@
+"""The blocking side of the sink: boto3. All of it runs on the executor's threads."""
+
+import json
+import threading
+from binascii import b2a_base64
+from collections.abc import Sequence
+from typing import Any
+
+from faust_ext.sinks.firehose.call_errors import MalformedReply, printable_code
+from faust_ext.sinks.firehose.options import Options
+
+# A boto3 session is not thread-safe, and several sinks may be given the same one.
+_shared_session_lock = threading.Lock()
+
+_BODY = "faust_ext_body"
+
+
+class FirehoseClient:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._lock = threading.Lock()
+        self._boto: Any = options.client
+        self._writes_body = False
+
+    def connect(self) -> None:
+        """Make the boto3 client, unless there is one."""
+        with self._lock:
+            if self._boto is None:
+                self._boto = self._make_client()
+
+    def put(self, records: Sequence[bytes | bytearray]) -> dict[int, str]:
+        """Make one call. Returns the error code of each record not accepted, by position."""
+        self.connect()
+        stream = self._options.stream_name
+        if self._writes_body:
+            # The one record satisfies botocore's validation; the body then replaces it.
+            arguments = {"Records": [{"Data": b""}], _BODY: _request_body(stream, records)}
+        else:
+            arguments = {"Records": [{"Data": bytes(data)} for data in records]}
+        reply = self._boto.put_record_batch(DeliveryStreamName=stream, **arguments)
+        return _failed_positions(reply, len(records))
+
+    def close(self) -> None:
+        if self._boto is not None and self._options.client is None:
+            self._boto.close()
+
+    def _make_client(self) -> Any:
+        # Imported here to keep their load time off apps that have no sink, and off the loop.
+        import boto3
+        from botocore.config import Config
+
+        options = self._options
+        arguments: dict[str, Any] = {
+            "region_name": options.region_name,
+            "endpoint_url": options.endpoint_url,
+            "config": Config(
+                retries={"total_max_attempts": 1, "mode": "standard"},
+                connect_timeout=min(options.call_timeout, 5.0),
+                read_timeout=options.call_timeout,
+                max_pool_connections=options.max_in_flight,
+                tcp_keepalive=True,
+            ),
+        }
+        if options.session is None:
+            client = boto3.Session().client("firehose", **arguments)
+        else:
+            with _shared_session_lock:
+                client = options.session.client("firehose", **arguments)
+        model = client.meta.service_model
+        if getattr(model, "resolved_protocol", model.protocol) == "json":
+            # botocore's walk over each record, there and back, costs more than all else we do.
+            events = client.meta.events
+            events.register("before-parameter-build.firehose.PutRecordBatch", _set_body_aside)
+            events.register("before-call.firehose.PutRecordBatch", _use_body)
+            events.register("before-parse.firehose.PutRecordBatch", _read_reply)
+            self._writes_body = True
+        return client
+
+
+def _request_body(stream: str, records: Sequence[bytes | bytearray]) -> bytes:
+    # Neither base64 nor a valid stream name has a character that JSON escapes.
+    joined = b'"},{"Data":"'.join([b2a_base64(data, newline=False) for data in records])
+    return b'{"DeliveryStreamName":"%b","Records":[{"Data":"%b"}]}' % (stream.encode(), joined)
+
+
+def _set_body_aside(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    context[_BODY] = params.pop(_BODY)
+
+
+def _use_body(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    params["body"] = context.pop(_BODY)
+
+
+def _read_reply(
+    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
+) -> None:
+    if response_dict["status_code"] != 200:
+        return
+    body, response_dict["body"] = response_dict["body"], b"{}"
+    try:
+        customized_response_dict["RequestResponses"] = json.loads(body)["RequestResponses"]
+    except (ValueError, TypeError, KeyError):
+        raise MalformedReply("the reply has no RequestResponses") from None
+
+
+def _failed_positions(reply: dict[str, Any], expected: int) -> dict[int, str]:
+    results = reply.get("RequestResponses")
+    if not isinstance(results, list) or len(results) != expected:
+        raise MalformedReply(f"the reply does not have {expected} RequestResponses")
+    try:
+        return {
+            position: printable_code(result.get("ErrorCode") or "NoRecordId")
+            for position, result in enumerate(results)
+            if not result.get("RecordId") or result.get("ErrorCode")
+        }
+    except AttributeError:
+        raise MalformedReply("an entry of RequestResponses is not an object") from None

@@ -1,0 +1,1 @@
+"""Decides whether the worker is well, and ends one that cannot work."""

@@ -1,0 +1,52 @@
+"""Reasons for degraded health that concern one agent's records."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from faust_ext.common.text import counted
+from faust_ext.core.scheduling.graph import MAX_SHELVED, Graph
+from faust_ext.engine.stage import Stage
+from faust_ext.runtime import Runtime
+from faust_ext.supervision.stall import Busy
+
+
+def agent_troubles(runtime: Runtime, busy: Sequence[Busy], slow: float) -> Iterator[str]:
+    for stage in runtime.stages:
+        yield from _stage_troubles(stage, slow)
+    for work in busy:
+        if work.seconds >= slow:
+            at = work.where
+            if at.offset is None:
+                yield f"{at.agent} has left its records waiting for {work.seconds:.0f} s"
+            else:
+                place = f"{at.topic}[{at.partition}] offset {at.offset}"
+                yield f"{at.agent} has been running {place} for {work.seconds:.0f} s"
+
+
+def _stage_troubles(stage: Stage, slow: float) -> Iterator[str]:
+    agent, causality = stage.agent, stage.causality
+    for kind, jobs in (("parked key", stage.failures.parked), ("paused key", stage.paused)):
+        if jobs:
+            yield f"{agent} has {counted(len(jobs), kind)}, first at {next(iter(jobs)).place}"
+    if oldest := next(iter(stage.lingering), None):
+        yield (
+            f"{agent} has {counted(len(stage.lingering), 'attempt')} whose key is held by a "
+            f"thread or process that is still running in an executor; {oldest.jobs[0].place} has "
+            f"waited {time.monotonic() - oldest.since:.0f} s"
+        )
+    if isinstance(stage.lanes, Graph) and stage.lanes.shelved >= MAX_SHELVED:
+        yield f"fetching may pause: {agent} has {stage.lanes.shelved} records waiting"
+    if causality is None or stage.options.causal is None:
+        return
+    if causality.broken:
+        chains = counted(len(causality.broken), "causal chain")
+        yield f"{agent} has {chains} broken by a skipped or dead-lettered record"
+    if waiting := causality.index.waiting:
+        job, since = next(iter(waiting.items()))
+        waited = time.monotonic() - since
+        if job.after and waited >= min(slow, stage.options.causal.timeout or slow):
+            yield (
+                f"{agent} has {counted(len(waiting), 'record')} waiting for causal positions; "
+                f"{job.place} has waited {waited:.0f} s for position {job.after[-1][1]} "
+                "of a chain that the status page names"
+            )

@@ -1,0 +1,81 @@
+"""The crash sensor: decides what is fatal, and has the worker surrender."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from faust import Sensor
+
+from faust_ext.common.checks import check_exception_types
+from faust_ext.common.faults import Fault, is_always_fatal, members_of
+from faust_ext.errors import ConfigurationError
+from faust_ext.runtime import Runtime
+from faust_ext.supervision.surrender import ShutdownMode, Surrender
+
+log = logging.getLogger("faust_ext.sensors.crash")
+
+Fatal = type[BaseException] | Iterable[type[BaseException]] | Callable[[BaseException], bool]
+
+
+class CrashSensor(Sensor):
+    """``fatal`` adds exception types, or a predicate, to those that end the worker.
+
+    ``on_surrender``, plain or async, is called with the ``Fault`` after the worker has left its
+    group. With ``exit_process=False`` a surrender stops the app and leaves the process running.
+    """
+
+    logger = log
+
+    def __init__(
+        self,
+        *,
+        fatal: Fatal = (),
+        on_surrender: Callable[[Fault], Any] | None = None,
+        exit_process: bool = True,
+    ) -> None:
+        super().__init__()
+        self._also_fatal: Callable[[BaseException], bool]
+        if callable(fatal) and not isinstance(fatal, type):
+            self._also_fatal = fatal
+        else:
+            types = check_exception_types("CrashSensor(fatal=)", fatal)
+            self._also_fatal = lambda error: isinstance(error, types)
+        if on_surrender is not None and not callable(on_surrender):
+            raise ConfigurationError(
+                f"CrashSensor(on_surrender=) is {on_surrender!r}. Give a function of the Fault."
+            )
+        if not isinstance(exit_process, bool):
+            raise ConfigurationError(
+                f"CrashSensor(exit_process=) is {exit_process!r}. Give True or False."
+            )
+        self._on_surrender = on_surrender
+        self._once = threading.Lock()
+        self.exit_process = exit_process
+        #: The first fatal fault, and what is being done about it.
+        self.fault: Fault | None = None
+        self.under_way: Surrender | None = None
+        #: When a process that was told to stop must be gone, by ``time.monotonic``.
+        self.latest_exit = math.inf
+
+    def is_fatal(self, error: BaseException) -> bool:
+        try:
+            return is_always_fatal(error) or any(map(self._also_fatal, members_of(error)))
+        except Exception:
+            log.exception("The predicate in CrashSensor(fatal=) raised, so the error is fatal")
+            return True
+
+    def surrender(
+        self, runtime: Runtime, fault: Fault, mode: ShutdownMode = ShutdownMode.DRAIN
+    ) -> None:
+        """Any thread may call it. It returns at once, and only the first call counts."""
+        if not self._once.acquire(blocking=False):
+            return
+        self.fault = fault
+        budget = min(runtime.app.conf.ext_surrender_timeout, self.latest_exit - time.monotonic())
+        self.under_way = Surrender(
+            runtime, fault, mode, max(0.0, budget), self._on_surrender, self.exit_process
+        )
+        self.under_way.begin()

@@ -1,0 +1,189 @@
+"""Tells a worker that is stuck or broken from one that is idle or has a few bad keys."""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from faust_ext.adapters.faust.plain_agents.acks import AckTracker
+from faust_ext.adapters.faust.plain_agents.crashes import fault_of
+from faust_ext.adapters.faust.plain_agents.runs import PlainRun
+from faust_ext.common.faults import Fault
+from faust_ext.common.stacks import task_stacks, thread_stacks
+from faust_ext.engine.executors import owns_running_call
+from faust_ext.engine.lingering import LingeringAttempt
+from faust_ext.engine.stage import Stage
+from faust_ext.runtime import Runtime
+
+#: A plain agent is looked at closely only once it has taken no record for this long.
+_QUIET_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Busy:
+    """The longest-running work of one agent."""
+
+    seconds: float
+    #: Agent and record. The cause is not filled in.
+    where: Fault
+    #: Its agent's own ``timeout=`` will deal with it.
+    timed: bool = False
+
+
+class StallCheck:
+    """Runs on the event loop's thread, a few times a second."""
+
+    def __init__(self, runtime: Runtime, ack_tracker: AckTracker) -> None:
+        self._runtime = runtime
+        self._ack_tracker = ack_tracker
+        self._awake = 0.0
+        self._successes = 0
+        #: Counts as success, since a plain agent's ack may be waiting for another agent's.
+        self._plain_steps = 0
+        #: Each stage's successes and freshly failing keys at the last check.
+        self._seen: dict[Stage, tuple[int, int]] = {}
+        #: How many of those keys were failing before the last success anywhere in the worker.
+        self._failing_before: dict[Stage, int] = {}
+        #: For a stage with records that no copy asks for: its attempts so far, and since when.
+        self._unasked: dict[Stage, tuple[int, float]] = {}
+        #: When each lingering attempt was first seen, by the awake clock.
+        self._lingering: dict[LingeringAttempt, float] = {}
+        self._running_for = self._failing_for = 0.0
+        self.busy: list[Busy] = []
+
+    def check(self, awake: float, *, flowing: bool) -> Fault | None:
+        """``awake`` is a clock that stands still while the process is suspended."""
+        runtime, conf = self._runtime, self._runtime.app.conf
+        elapsed, self._awake = awake - self._awake, awake
+        now = time.monotonic()
+        self.busy = [*self._busy_stages(now), *self._busy_plain_agents(now, flowing)]
+        failing = self._count_failing()
+        if fault := self._endless_call(awake):
+            return fault
+        untimed = [busy for busy in self.busy if not busy.timed]
+        sink_waits = any(sink.full or sink.trouble() for sink in runtime.sinks.sinks)
+        if not flowing or sink_waits or runtime.output_troubles or runtime.waits.any_shared:
+            return None
+        self._running_for = self._running_for + elapsed if untimed else 0.0
+        self._failing_for = self._failing_for + elapsed if failing >= conf.ext_stall_keys else 0.0
+
+        limit = conf.ext_stall_timeout
+        lead = f"nothing has succeeded for {limit:g} s (ext_stall_timeout)"
+        longest = max(untimed, key=lambda busy: busy.seconds, default=None)
+        if longest is not None and min(self._running_for, longest.seconds) >= limit:
+            stacks = f"{task_stacks(self._busy_tasks())}\n{thread_stacks()}"
+            return replace(longest.where, cause=f"{lead}, and an agent is stuck", stacks=stacks)
+        if self._failing_for >= limit:
+            return self._broken_host(f"{lead}, and {failing} keys have begun to fail")
+        return None
+
+    def _endless_call(self, awake: float) -> Fault | None:
+        """Other keys' successes do not excuse it, since only the process's end frees its key."""
+        limit = self._runtime.app.conf.ext_stall_timeout
+        before, self._lingering = self._lingering, {}
+        for stage in self._runtime.stages:
+            for attempt in stage.lingering:
+                self._lingering[attempt] = since = before.get(attempt, awake)
+                if awake - since >= limit and owns_running_call(attempt.calls):
+                    cause = (
+                        f"an agent is stuck: a thread or process has run on in an executor for "
+                        f"{limit:g} s (ext_stall_timeout) after its attempt ended"
+                    )
+                    where = _where(stage, attempt.jobs[0])
+                    return replace(where, cause=cause, stacks=thread_stacks())
+        return None
+
+    def _count_failing(self) -> int:
+        """Keys that began to fail after the last success, which also restarts both clocks."""
+        stages, before = self._runtime.stages, self._seen
+        self._seen = {stage: (stage.body_successes, stage.failures.fresh) for stage in stages}
+        # Forwarding across a group_by() says nothing of the body behind it.
+        bodies = sum(stage.body_successes for stage in stages if stage.name == stage.agent)
+        successes = self._ack_tracker.acks + self._plain_steps + bodies
+        if successes != self._successes:
+            self._successes = successes
+            self._running_for = self._failing_for = 0.0
+            self._failing_before = {
+                stage: fresh
+                for stage, (count, fresh) in before.items()
+                if count == stage.body_successes
+            }
+        return sum(
+            max(0, fresh - self._failing_before.get(stage, 0))
+            for stage, (_, fresh) in self._seen.items()
+        )
+
+    def _busy_stages(self, now: float) -> list[Busy]:
+        found = []
+        before, self._unasked = self._unasked, {}
+        for stage in self._runtime.stages:
+            working = (c for c in stage.running() if not (c.output_waits or c.filling))
+            if (actor := min(working, key=lambda each: each.started, default=None)) is not None:
+                # A body that shrugs off its time-out's cancellation is as stuck as any.
+                timeout = stage.options.timeout
+                timed = timeout is not None and now - actor.started < 2 * timeout
+                found.append(Busy(now - actor.started, _where(stage, actor.jobs[0]), timed))
+            elif _has_work_to_ask_for(stage):
+                attempts = stage.started + stage.failures.counts.total()
+                then, since = before.get(stage, (attempts, now))
+                since = since if then == attempts else now
+                self._unasked[stage] = attempts, since
+                found.append(Busy(now - since, Fault("", None, stage.agent)))
+        return found
+
+    def _busy_plain_agents(self, now: float, flowing: bool) -> list[Busy]:
+        ack_tracker = self._ack_tracker
+        quiet = []
+        for run in ack_tracker.runs.values():
+            taken = run.taken
+            if taken != run.taken_then or run.output_waits or not flowing:
+                if taken > max(1, run.taken_then) and not (run.batching or run.task.done()):
+                    self._plain_steps += 1
+                run.moved_at, run.taken_then = now, taken
+            elif now - run.moved_at >= _QUIET_SECONDS:
+                quiet.append(run)
+        if not quiet:
+            return []
+        holders = {stream for streams in ack_tracker.in_hand.values() for stream in streams}
+        found: dict[str, Busy] = {}
+        for run in sorted(quiet, key=lambda each: each.moved_at):
+            if run.agent in found:
+                continue
+            if self._is_working(run, holders):
+                found[run.agent] = Busy(now - run.moved_at, fault_of(ack_tracker, run, "", None))
+            else:
+                run.moved_at = now
+        return list(found.values())
+
+    def _is_working(self, run: PlainRun, holders: set[Any]) -> bool:
+        has_work = run.stream in holders or run.has_backlog or self._ack_tracker.doubts(run)
+        return has_work and not run.asking
+
+    def _busy_tasks(self) -> list[tuple[str, "asyncio.Task[Any]"]]:
+        actors = (actor for stage in self._runtime.stages for actor in stage.running())
+        return [
+            *(
+                (f"{actor.stage.agent} at {actor.jobs[0].place}", actor.task)
+                for actor in sorted(actors, key=lambda each: each.started)
+            ),
+            *((stage.agent, stage.actors[0].task) for stage in self._unasked),
+            *((run.agent, run.task) for run in self._ack_tracker.runs.values() if not run.asking),
+        ]
+
+    def _broken_host(self, cause: str) -> Fault:
+        for stage in self._seen:
+            stage.failures.blame_host()
+        stage = max(self._seen, key=lambda each: self._seen[each][1])
+        job = next(reversed(stage.failures.failing))
+        error = RuntimeError(f"the latest key failed with {job.failure and job.failure.error}")
+        stacks = task_stacks(self._busy_tasks())
+        return replace(_where(stage, job), cause=cause, error=error, stacks=stacks)
+
+
+def _has_work_to_ask_for(stage: Stage) -> bool:
+    ready = stage.may_start and bool(stage.lanes.ready)
+    return ready and not any(actor.output_waits for actor in stage.actors)
+
+
+def _where(stage: Stage, job: Any) -> Fault:
+    return Fault("", None, stage.agent, job.origin.topic, job.origin.partition, job.record.offset)

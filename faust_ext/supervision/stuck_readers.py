@@ -1,0 +1,196 @@
+"""Finds the partitions on which an agent has unfinished records and finishes none."""
+
+from collections.abc import Collection, Hashable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from faust.types import TP
+
+from faust_ext.adapters.faust.consumer import Consumer
+from faust_ext.adapters.faust.plain_agents.acks import AckTracker
+from faust_ext.consumer.partition import Partition, Reader
+from faust_ext.engine.stage import Stage
+from faust_ext.runtime import Runtime
+
+#: Parked and paused keys do not clear by themselves, so there is no need to wait long.
+_BLOCKED_SECONDS = 3.0
+
+
+class Standstill(NamedTuple):
+    tp: TP
+    since: float
+    #: Names no partition, so that those with one cause make one reason.
+    cause: str
+
+
+class _StageView:
+    """Where an ``@ext.agent``'s records are just now. Each part is worked out on first use."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self.name = stage.agent
+
+    @cached_property
+    def _in_hand(self) -> dict[object, str]:
+        states: dict[object, str] = {}
+        for actor in self._stage.running():
+            state = "output" if actor.output_waits else "filling" if actor.filling else "running"
+            states.update(dict.fromkeys((job.origin for job in actor.jobs), state))
+        return states
+
+    @cached_property
+    def _ready(self) -> Collection[object]:
+        return {job.origin for job in self._stage.lanes.ready}
+
+    @cached_property
+    def _failing(self) -> dict[object, str]:
+        stage = self._stage
+        return {
+            **{job.origin: "retrying" for job in stage.failures.failing},
+            **{job.origin: "paused" for job in stage.paused},
+            **{job.origin: "parked" for job in stage.failures.parked},
+        }
+
+    @cached_property
+    def _awaiting_turn(self) -> Collection[object]:
+        filling = (job for actor in self._stage.running() if actor.filling for job in actor.jobs)
+        return {*self._stage.lanes.ready, *filling}
+
+    def holds_up(self, reader: Reader, offset: int) -> bool:
+        job = reader.tracker.pending.get(offset)
+        return job is not None and job not in self._awaiting_turn
+
+    def state(self, tp: TP, reader: Reader) -> str:
+        reader = self._stage.readers[tp]
+        if reader.ran > reader.finished and self._stage.causality is None:
+            return "output"
+        if reader in self._in_hand:
+            return self._in_hand[reader]
+        if reader in self._ready:
+            return "queued"
+        return self._failing.get(reader, "output" if reader.ran > reader.finished else "waiting")
+
+
+class _PlainView:
+    """The same for the plain agents."""
+
+    name = "a plain agent"
+
+    def __init__(self, ack_tracker: AckTracker) -> None:
+        self._ack_tracker = ack_tracker
+
+    @cached_property
+    def _in_hand(self) -> dict[object, str]:
+        ack_tracker, states = self._ack_tracker, {}
+        holders = {stream for streams in ack_tracker.in_hand.values() for stream in streams}
+        for run in ack_tracker.runs.values():
+            if run.stream in holders and run.output_waits:
+                states[run.stream] = "output"
+            elif run.stream in holders and not run.asking:
+                states[run.stream] = "running"
+            elif run.batching:
+                states[run.stream] = "filling"
+        found: dict[object, str] = {}
+        for message, streams in ack_tracker.in_hand.items():
+            for stream in streams:
+                if found.get(message.reader, "filling") == "filling":
+                    found[message.reader] = states.get(stream, "unacknowledged")
+        return found
+
+    def holds_up(self, reader: Reader, offset: int) -> bool:
+        held = any(
+            each.offset == offset and each.reader is reader for each in self._ack_tracker.in_hand
+        )
+        return held and self._in_hand.get(reader) != "filling"
+
+    def state(self, tp: TP, reader: Reader) -> str:
+        return self._in_hand.get(reader, "settling" if self._ack_tracker.unsettled else "queued")
+
+
+class ReaderViews:
+    """Good for one look."""
+
+    def __init__(self, runtime: Runtime, ack_tracker: AckTracker) -> None:
+        self.stages: dict[Reader, Stage] = {
+            reader: stage for stage in runtime.stages for reader in stage.readers.values()
+        }
+        self._views = {stage: _StageView(stage) for stage in runtime.stages}
+        self._ack_tracker = _PlainView(ack_tracker)
+
+    def of(self, reader: Reader) -> _StageView | _PlainView:
+        return self._views[self.stages[reader]] if reader in self.stages else self._ack_tracker
+
+    def holds_up(self, partition: Partition, offset: int) -> bool:
+        """Whether that record is unfinished, and not merely waiting for its turn."""
+        return any(self.of(each).holds_up(each, offset) for each in partition.readers.values())
+
+
+_CAUSES = {
+    "output": "{} is waiting for its output to be delivered",
+    "settling": "{} is waiting for its output to be delivered",
+    "running": "{} has not finished the records that it has in hand",
+    "filling": "{} is waiting for more records to fill a batch",
+    "queued": "its records have not been taken by {}",
+    "unacknowledged": "{} has not acknowledged its records",
+    "retrying": "its records are waiting for {} to retry one",
+    "parked": "its records are behind keys that {} has parked",
+    "paused": "its records are behind keys of {} that are paused",
+    "waiting": "its records are waiting in {}",
+}
+
+
+class ReaderClocks:
+    def __init__(self) -> None:
+        #: Each reader's finished records at the last look, and since when it has stood still.
+        self._clocks: dict[Reader, tuple[int, float]] = {}
+        #: When each stage, or each set of plain agents, last finished a record anywhere.
+        self._moved_at: dict[Hashable, float] = {}
+
+    def standstills(
+        self, views: ReaderViews, consumer: Consumer, now: float, slow: float
+    ) -> Iterator[Standstill]:
+        for tp, reader, agent, since in self._unmoved(views, consumer, now):
+            view = views.of(reader)
+            state = view.state(tp, reader)
+            stopped, limit = tp in consumer.fetching.full, slow
+            if state == "filling" and not stopped:  # take() waits as long as it was told to
+                since = self._moved_at[agent] = now
+            elif state in (
+                "queued",
+                "settling",
+            ):  # to wait one's turn at a working agent is no fault
+                since = max(since, self._moved_at.get(agent, since))
+            self._clocks[reader] = reader.finished, since
+            if state in ("output", "settling"):
+                limit += max((sink.linger for sink in consumer.runtime.sinks.sinks), default=0)
+            elif stopped and state in ("parked", "paused"):
+                limit = min(slow, _BLOCKED_SECONDS)
+            if now - since >= limit:
+                cause = _CAUSES[state].format(view.name)
+                if stopped:
+                    cause = f"fetching has stopped because the buffer is full, and {cause}"
+                yield Standstill(tp, since, cause)
+
+    def _unmoved(
+        self, views: ReaderViews, consumer: Consumer, now: float
+    ) -> list[tuple[TP, Reader, Hashable, float]]:
+        """The readers that had records to do at the last look, and have finished none since."""
+        before, self._clocks = self._clocks, {}
+        unmoved = []
+        for tp, partition in consumer.assignments.partitions.items():
+            for reader in partition.readers.values():
+                agent: Hashable = views.stages.get(reader) or _plain_agents(consumer, tp)
+                finished, since = before.get(reader, (0, now))
+                if finished != reader.finished:
+                    since = self._moved_at[agent] = now
+                elif not (reader.tracker.pending or reader.tracker.spilled):
+                    since = now
+                else:
+                    unmoved.append((tp, reader, agent, since))
+                self._clocks[reader] = reader.finished, since
+        return unmoved
+
+
+def _plain_agents(consumer: Consumer, tp: TP) -> Hashable:
+    """The same for every partition whose records wait in the same queues."""
+    return frozenset(channel.queue for channel in consumer.assignments.relay.channels(tp))

@@ -1,0 +1,200 @@
+"""Real stages, feeds, ledgers and checkpoints, with the test deciding what happens next.
+
+Kafka is lists in memory, and the test stands in for the copies of the agent's body.
+"""
+
+import asyncio
+import functools
+import json
+import time
+from collections import deque
+from types import SimpleNamespace
+
+import faust
+from faust.types import TP
+
+import faust_ext
+from faust_ext.adapters.faust.compacted import CompactedLog
+from faust_ext.consumer.partition import Partition
+from faust_ext.core.offsets.checkpoint import Commit, reader_id
+from faust_ext.core.scheduling.job import Record
+from faust_ext.core.scheduling.spill import SpillStore
+from faust_ext.engine.causal_topic import ProgressTopic
+from faust_ext.engine.stage import Stage
+from faust_ext.options import AgentOptions
+from faust_ext.runtime import Runtime
+
+TOPIC = "legs"
+
+
+def causal(**options):
+    return faust_ext.Causal(
+        position=lambda value: value.get("at"), after=lambda value: value.get("after"), **options
+    )
+
+
+@functools.cache
+def _app():
+    app = faust.App("rig", ext_max_consecutive_disposals=0)
+    faust_ext.install(app)
+    return SimpleNamespace(app=app, topic=app.topic(TOPIC))
+
+
+class Cluster:
+    """What outlasts a worker: the topic, the group's commits and the progress topic."""
+
+    def __init__(self, directory, **options):
+        self.directory = directory
+        self.options = {"retry": faust_ext.Retry(attempts=10**6, initial=600, maximum=600)}
+        self.options |= options
+        self.logs = {}
+        self.commits = {}
+        #: Pairs of key and value, or None where compaction removed one.
+        self.progress = []
+        self.workers = []
+
+    def produce(self, value, partition=0, key=None):
+        log = self.logs.setdefault(partition, [])
+        payload = value if isinstance(value, bytes | None) else json.dumps(value).encode()
+        log.append(Record(len(log), 0, 0, key, payload, ()))
+        return partition, len(log) - 1
+
+    def compact(self):
+        last = {entry[0]: index for index, entry in enumerate(self.progress) if entry}
+        for index, entry in enumerate(self.progress):
+            if entry and last[entry[0]] != index:
+                self.progress[index] = None
+
+    async def start(self, *partitions):
+        worker = Worker(self)
+        self.workers.append(worker)
+        await worker.progress.catch_up()
+        for partition in partitions:
+            await worker.assign(partition)
+        return worker
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
+
+
+class _LogInMemory(CompactedLog):
+    def attach(self, records):
+        self.records, self.position, self.in_flight = records, 0, deque()
+
+    def write(self, key, value, sender):
+        self.in_flight.append((key, value, sender))
+
+    def land_one(self):
+        key, value, sender = self.in_flight.popleft()
+        self.records.append((key, value))
+        sender.written(TP(self.topic, 0), len(self.records) - 1)
+
+    def read_one(self):
+        self.position += 1
+        if entry := self.records[self.position - 1]:
+            self._on_record(*entry)
+
+    @property
+    def behind(self):
+        return self.position < len(self.records)
+
+    async def catch_up(self):
+        while self.behind:
+            self.read_one()
+            await asyncio.sleep(0)
+
+
+class _Progress(ProgressTopic, _LogInMemory):
+    pass
+
+
+class Worker:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.faults = []
+        self.runtime = Runtime(_app().app, fail=self.faults.append, is_fatal=lambda error: False)
+        self.runtime.spill = SpillStore(cluster.directory, 2**30, time.monotonic)
+        options = AgentOptions(**cluster.options)
+        self.stage = Stage(self.runtime, "agent", "agent", _app().topic, options)
+        self.stage.resume()
+        self.progress = _Progress(self.runtime)
+        self.progress.attach(cluster.progress)
+        if self.stage.causality is not None:
+            self.stage.causality.topic = self.progress
+            self.progress.agents["agent"] = self.stage.causality
+        self.partitions = {}
+
+    async def assign(self, number):
+        tp = TP(TOPIC, number)
+        opener = functools.partial(self.stage.open_reader, tp, False)
+        self.partitions[number] = partition = Partition(tp, {reader_id("agent"): opener})
+        self.cluster.logs.setdefault(number, [])
+        partition.restore(self.cluster.commits.get(number, Commit(0, "")))
+        await self.progress.catch_up()
+
+    def revoke(self, number):
+        self.partitions.pop(number).close()
+
+    def kill(self):
+        self.stage.failures.stop()
+        self.runtime.spill.close()
+
+    def fetch(self, number, count=10**9):
+        """Whether there was anything to fetch."""
+        partition = self.partitions[number]
+        start = partition.position
+        records = self.cluster.logs[number][start : start + count]
+        if records:
+            partition.accept(start, start + len(records), records, len(self.cluster.logs[number]))
+        return bool(records)
+
+    def commit(self, number, limit=4096):
+        self.cluster.commits[number] = self.partitions[number].next_commit(limit)
+        return self.cluster.commits[number]
+
+    def draw(self):
+        """The next job that may run, if any."""
+        while self.stage.lanes.ready:
+            job = self.stage.lanes.ready.popleft()
+            if self.stage.admit(job):
+                return job
+        return None
+
+    def retry_now(self):
+        self.stage.lanes.ready.extend(self.stage.failures.recall(lambda job: True))
+
+    async def share_progress(self):
+        """Land and read all that is on its way, and say whether there was any."""
+        progress, any_moved = self.progress, False
+        await asyncio.sleep(0)
+        while progress.in_flight or progress.behind:
+            (progress.land_one if progress.in_flight else progress.read_one)()
+            any_moved = True
+            await asyncio.sleep(0)
+        return any_moved
+
+    async def run(self, *, failing=()):
+        """Fetch and run all that can run. Returns the offsets that succeeded, in order."""
+        for number in self.partitions:
+            self.fetch(number)
+        succeeded = []
+        while await self.share_progress() or self.stage.lanes.ready:
+            while job := self.draw():
+                if job.record.offset in failing:
+                    self.stage.failures.failed(job, ValueError("bad"), hopeless=True)
+                else:
+                    succeeded.append(job.record.offset)
+                    self.stage.succeed(job, 0.0)
+        assert not self.faults
+        return succeeded
+
+
+def in_loop(test):
+    """Run an async test to its end."""
+
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(test(*args, **kwargs))
+
+    return run

@@ -1,0 +1,81 @@
+"""A worker that ends by force takes its children along, so that its successor can start."""
+
+import contextlib
+import os
+import signal
+import socket
+
+import psutil
+import pytest
+
+from tests.supervision.apps import EXIT_CODE, HEAD
+from tests.support.net import free_port
+from tests.support.wait import wait_until
+
+APP = (
+    HEAD
+    + """
+import multiprocessing, signal, subprocess
+from concurrent.futures import ProcessPoolExecutor
+
+def fork():
+    if not (pid := os.fork()):
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        time.sleep(200)
+        os._exit(0)
+    return pid
+
+def hold_the_gil():
+    ctypes.PyDLL(None).sleep(200)
+
+kept = []
+
+@agent(topic)
+async def work(stream):
+    async for ending in stream:
+        forking = multiprocessing.get_context("fork")
+        kept.extend([ProcessPoolExecutor(2, forking), forking.Pool(1)])
+        kept[0].submit(time.sleep, 200)
+        pids = [child.pid for child in multiprocessing.active_children()]
+        pids += [fork(), subprocess.Popen(["sleep", "200"]).pid]
+        detached = subprocess.Popen(["sleep", "200"], start_new_session=True).pid
+        note("children", pids=pids, detached=detached)
+        if ending == "surrender":
+            raise Doom
+"""
+)
+
+
+def running(pids):
+    found = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [pid] if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE else []
+    return found
+
+
+@pytest.mark.parametrize(
+    ("ending", "sensor", "code"),
+    [
+        ("surrender", "", EXIT_CODE),
+        ("surrender", "on_surrender=lambda fault: hold_the_gil()", 1),
+        ("stop", "", 0),
+    ],
+    ids=["surrender", "last-resort timer", "overdue stop"],
+)
+def test_children_end_with_the_worker(kafka, workers, ending, sensor, code):
+    topic, port = kafka.create_topic(), free_port()
+    kafka.produce(topic, [("key", ending)])
+    settings = {"ext_drain_timeout": 1, "ext_surrender_timeout": 5, "ext_health_port": port}
+    worker = workers.start(APP, topic=topic, settings=settings, env={"SENSOR": sensor}, web=True)
+    (children,) = workers.wait_events("children")
+    try:
+        assert (worker.stop() if ending == "stop" else worker.wait()) == code
+        wait_until(lambda: not running(children["pids"]), 5, "the children to end")
+        for each in (port, worker.web_port):
+            socket.create_server(("127.0.0.1", each)).close()
+        assert running([children["detached"]])
+    finally:
+        for pid in running([*children["pids"], children["detached"]]):
+            os.kill(pid, signal.SIGKILL)
