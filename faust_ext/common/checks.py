@@ -1,61 +1,39 @@
-"""Checks of options and settings, with errors that name the value and the remedy."""
+"""Checks of options and settings, with errors that name the value and the remedy.
+
+Each ``check_*`` returns the value to use, or raises ``ConfigurationError``. The ``is_*`` tests
+behind them are for a caller that words its own error.
+"""
 
 import difflib
 import inspect
 import math
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
 from faust_ext.errors import ConfigurationError
 
-
-def check_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
-    whole = isinstance(value, int) and not isinstance(value, bool)
-    if not (whole and isinstance(value, int) and least <= value <= (most or value)):
-        wanted = f"from {least} to {most}" if most else f"of {least} or more"
-        raise ConfigurationError(f"{name} is {value!r}. Give a whole number {wanted}.")
-    return value
+T = TypeVar("T")
 
 
-def check_seconds(name: str, value: object, *, zero: bool = False) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if (
-        isinstance(seconds, bool)
-        or not isinstance(seconds, int | float)
-        or not math.isfinite(seconds)
-        or seconds < 0
-        or (seconds == 0 and not zero)
-    ):
-        wanted = "0 or more" if zero else "above 0"
-        raise ConfigurationError(f"{name} is {value!r}. Give a number of seconds {wanted}.")
-    return float(seconds)
+def is_count(value: object, *, least: int = 1, most: int | None = None) -> TypeGuard[int]:
+    if isinstance(value, bool) or not isinstance(value, int):
+        return False
+    return least <= value and (most is None or value <= most)
 
 
-def check_choice(name: str, value: object, choices: Iterable[str], also: str = "") -> str:
-    choices = list(choices)
-    if not isinstance(value, str) or value not in choices:
-        listed = ", ".join([*map(repr, choices), *filter(None, [also])])
-        raise ConfigurationError(f"{name} is {value!r}. Give one of {listed}.")
-    return value
+def is_seconds(value: object, *, zero: bool = False) -> TypeGuard[float]:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return 0 < value < math.inf or (zero and value == 0)
 
 
-def check_function(name: str, value: object) -> Callable[[Any], Any]:
-    """A plain function of a record's value, or a field of a Faust model."""
-    getter = getattr(value, "getattr", value)
-    if not callable(getter) or inspect.iscoroutinefunction(getter):
-        raise ConfigurationError(
-            f"{name} is {value!r}. Give a plain (not async) function of the record's value."
-        )
-    function: Callable[[Any], Any] = getter
-    return function
+def is_plain_function(value: object) -> TypeGuard[Callable[..., object]]:
+    return callable(value) and not inspect.iscoroutinefunction(value)
 
 
-def check_exception_types(name: str, value: Any) -> tuple[Any, ...]:
-    types = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in types):
-        raise ConfigurationError(f"{name} is {value!r}. Give an exception class, or several.")
-    return types
+def bad_value(name: str, value: object, wanted: str) -> ConfigurationError:
+    return ConfigurationError(f"{name} is {value!r}. Give {wanted}.")
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> ConfigurationError:
@@ -63,3 +41,67 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> ConfigurationErr
     close = difflib.get_close_matches(name, known, n=1)
     remedy = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
     return ConfigurationError(f"There is no {kind} {name!r}. {remedy}")
+
+
+def check_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
+    if not is_count(value, least=least, most=most):
+        bounds = f"of {least} or more" if most is None else f"from {least} to {most}"
+        raise bad_value(name, value, f"a whole number {bounds}")
+    return value
+
+
+def check_seconds(name: str, value: object, *, zero: bool = False) -> float:
+    """A number of seconds, or a ``timedelta``."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not is_seconds(seconds, zero=zero):
+        raise bad_value(name, value, f"a number of seconds {'0 or more' if zero else 'above 0'}")
+    return float(seconds)
+
+
+def check_flag(name: str, value: object, *, wanted: str = "True or False") -> bool:
+    if not isinstance(value, bool):
+        raise bad_value(name, value, wanted)
+    return value
+
+
+def check_text(name: str, value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise bad_value(name, value, "a text that is not empty")
+    return value
+
+
+def check_choice(name: str, value: object, choices: Iterable[str], also: str = "") -> str:
+    """``also`` names, for the error, a further choice that the caller has already ruled out."""
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join([*map(repr, choices), *filter(None, [also])])
+        raise bad_value(name, value, f"one of {listed}")
+    return value
+
+
+def check_instance(name: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise bad_value(name, value, f"a {kind.__name__}(...)")
+    return value
+
+
+def check_callable(name: str, value: object, wanted: str) -> Callable[..., object]:
+    """A function, plain or async. ``wanted`` describes it for the error."""
+    if not callable(value):
+        raise bad_value(name, value, wanted)
+    return value
+
+
+def check_function(name: str, value: object) -> Callable[..., Any]:
+    """A plain function of a record's value, or a field of a Faust model."""
+    getter = getattr(value, "getattr", value)
+    if not is_plain_function(getter):
+        raise bad_value(name, value, "a plain (not async) function of the record's value")
+    return getter
+
+
+def check_exception_types(name: str, value: object) -> tuple[type[BaseException], ...]:
+    types = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in types):
+        raise bad_value(name, value, "an exception class, or several")
+    return types

@@ -9,6 +9,8 @@ import math
 import random
 from collections import deque
 
+from faust_ext.common.backoff import backoff_delay
+
 FIRST_BACKOFF = 0.05
 MAX_BACKOFF = 5.0
 
@@ -24,8 +26,7 @@ _CALL_SPAN = 0.1
 
 def backoff(failures: int, rng: random.Random) -> float:
     """Seconds to wait after so many failures in a row."""
-    ceiling = min(MAX_BACKOFF, FIRST_BACKOFF * 2.0 ** min(failures - 1, 30))
-    return rng.uniform(ceiling / 2, ceiling)
+    return backoff_delay(failures, first=FIRST_BACKOFF, longest=MAX_BACKOFF, jitter=0.5, rng=rng)
 
 
 class Pacer:

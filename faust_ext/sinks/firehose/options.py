@@ -1,14 +1,13 @@
 """The options of a ``FirehoseSink``, checked."""
 
 import concurrent.futures
-import inspect
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 from urllib.parse import urlsplit
 
+from faust_ext.common.checks import is_count, is_plain_function, is_seconds
 from faust_ext.errors import ConfigurationError, RejectedValue
 from faust_ext.sinks.firehose.encoding import Serializer
 from faust_ext.sinks.firehose.limits import STREAM_NAME
@@ -50,14 +49,12 @@ class Options:
 
     def _check_numbers(self) -> None:
         for option in ("max_in_flight", "max_buffered_records", "max_buffered_bytes"):
-            value = getattr(self, option)
-            if type(value) is not int or value < 1:
+            if not is_count(getattr(self, option)):
                 self._refuse(option, "a whole number, 1 or more")
         if self.max_in_flight > 256:
             self._refuse("max_in_flight", "256 or fewer: each call in flight takes a thread")
         for option in ("linger", "call_timeout", "refusal_timeout"):
-            value = getattr(self, option)
-            if type(value) not in (int, float) or not 0 <= value < math.inf:
+            if not is_seconds(getattr(self, option), zero=True):
                 self._refuse(option, "a finite number of seconds, not negative")
         if self.call_timeout == 0:
             self._refuse("call_timeout", "more than 0 seconds")
@@ -79,7 +76,7 @@ class Options:
     def _check_connection(self) -> None:
         if self.client is not None:
             put = getattr(self.client, "put_record_batch", None)
-            if not _is_plain_function(put) or hasattr(self.client, "__aenter__"):
+            if not is_plain_function(put) or hasattr(self.client, "__aenter__"):
                 self._refuse("client", "a boto3 Firehose client, which is synchronous")
             for option in ("session", "region_name", "endpoint_url"):
                 if getattr(self, option) is not None:
@@ -97,18 +94,14 @@ class Options:
             self._refuse("endpoint_url", "a URL that starts with https:// or http://")
 
     def _check_encoding(self) -> None:
-        if self.serializer is not None and not _is_plain_function(self.serializer):
+        if self.serializer is not None and not is_plain_function(self.serializer):
             self._refuse("serializer", "a function, not async, from a value to bytes or str")
         if not isinstance(self.delimiter, bytes):
             self._refuse("delimiter", "bytes or str; b'' for none")
         if not isinstance(self.pack, bool):
             self._refuse("pack", "True or False")
-        if self.on_reject not in ("fail", "skip") and not _is_plain_function(self.on_reject):
+        if self.on_reject not in ("fail", "skip") and not is_plain_function(self.on_reject):
             self._refuse("on_reject", "'fail', 'skip' or a function (value, error), not async")
-
-
-def _is_plain_function(candidate: object) -> bool:
-    return callable(candidate) and not inspect.iscoroutinefunction(candidate)
 
 
 def _is_http_url(url: object) -> bool:
