@@ -1,5 +1,7 @@
 """Per-key parallelism, a Firehose sink and a crash sensor for faust-streaming."""
 
+# First, since with aiokafka 0.15 Faust's driver cannot be imported without it.
+from faust_ext.adapters import kafka_version as _kafka_version  # noqa: F401
 from faust_ext.app.extension import Extension, install
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.retry import Retry
