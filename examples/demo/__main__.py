@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from faust_ext.cli.jsonlines import InputError
-from faust_ext.cli.load import LoadError
+from faust_ext.loading.jsonlines import InputError
+from faust_ext.loading.load import LoadError
 from faust_ext.testing import EmbeddedBroker
 
 from . import pipeline, source

@@ -11,7 +11,7 @@ import time
 from aiokafka import AIOKafkaProducer
 from confluent_kafka import Consumer, TopicPartition
 
-from faust_ext.cli.load import Pace, load
+from faust_ext.loading.load import Pace, load
 
 GROUP, TOPIC, STREAM = "demo", "records", "archive"
 PATIENCE_SECONDS = 60

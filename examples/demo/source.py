@@ -3,7 +3,7 @@
 import json
 import random
 
-from faust_ext.cli.jsonlines import InputError, Line, read_lines
+from faust_ext.loading.jsonlines import InputError, Line, read_lines
 
 from .audit import Ledger
 

@@ -6,22 +6,22 @@ import logging
 import os
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import click
 from aiokafka import errors
 from faust.cli.base import State, cli, find_app
 
 from faust_ext.adapters.aiokafka.admin import RecordTooLarge
-from faust_ext.cli import interventions, remote, render
-from faust_ext.cli.jsonlines import InputError
-from faust_ext.cli.lag import group_status
-from faust_ext.cli.load import LoadError
+from faust_ext.cli import interventions, remote
+from faust_ext.cli.lag import group_report, group_status
 from faust_ext.cli.redrive import Redrive
-from faust_ext.cli.send import check_file, send_file
+from faust_ext.cli.send import SendReport, check_file, send_file
 from faust_ext.cli.target import CommandError, Target
 from faust_ext.common.text import printable
 from faust_ext.errors import ConfigurationError
+from faust_ext.loading.jsonlines import InputError
+from faust_ext.loading.load import LoadError
+from faust_ext.monitoring.status_text import worker_report
 from faust_ext.monitoring.stuck_keys import describe_key
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -38,11 +38,14 @@ _timeout = click.option(
 
 
 def add_commands() -> None:
+    """Add ``ext`` to the ``faust`` command."""
     cli.add_command(ext)
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    """Reports the errors that a user can put right as one line, with no traceback."""
+
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except (CommandError, ConfigurationError, InputError, LoadError) as error:
@@ -66,7 +69,7 @@ def _remedy(error: Exception) -> str:
         # A broker also hangs up on a client that uses the wrong security protocol.
         return "Check the broker's address, that it runs, and the app's security settings."
     if isinstance(error, errors.UnknownError | errors.CorruptRecordException):
-        # aiokafka has no name for INVALID_RECORD.
+        # aiokafka has no class for Kafka's INVALID_RECORD, and reports it as unknown.
         return "See the broker's log. For one, a compacted topic takes no record without a key."
     if getattr(error, "retriable", False) or "Timeout" in name:
         return "Check the health of the cluster and of the topic, and try again."
@@ -123,17 +126,35 @@ def _key_bytes(key: str, is_hex: bool) -> bytes:
     help="Directory for what the sinks deliver.",
 )
 @click.option("--exit-when-done", is_flag=True, help="Stop once every record is done.")
-def dev(**options: Any) -> None:
+def dev(
+    path: str | None,
+    topic: str | None,
+    key: str | None,
+    port: int | None,
+    output: str,
+    exit_when_done: bool,
+) -> None:
     """Run the app on a local broker and a local Firehose."""
+    # Every worker imports this module, and only `dev` needs the testing package.
     from faust_ext.cli.dev import run_dev
 
     state = click.get_current_context().ensure_object(State)
     target = _target()
     if target.broker is not None:
         raise click.UsageError("`dev` starts a broker of its own. Leave --broker out.")
-    if options["path"] is None and (options["key"] or options["topic"]):
+    if path is None and (key or topic):
         raise click.UsageError("--key and --topic describe --input, which is missing.")
-    run_dev(target, state.app, state.loglevel, **options)
+    run_dev(
+        target,
+        state.app,
+        state.loglevel,
+        path=path,
+        topic=topic,
+        key=key,
+        port=port,
+        output=output,
+        exit_when_done=exit_when_done,
+    )
 
 
 @ext.command()
@@ -146,7 +167,7 @@ def send(topic: str, file: str, key: str | None, as_json: bool) -> None:
     target, path = _target(), "/dev/stdin" if file == "-" else file
     total = None if file == "-" else check_file(path, key)
 
-    async def run() -> dict[str, Any]:
+    async def run() -> SendReport:
         async with target.connect() as admin:
             return await send_file(admin, topic, path, key, total)
 
@@ -164,11 +185,11 @@ def status(url: str | None, token: str | None, timeout: float, as_json: bool) ->
     """Show each partition's lag, or one worker's live view."""
     target = _target()
     if url is None:
-        found = asyncio.run(group_status(target))
-        _report(found, render.group_report(found), as_json)
+        group = asyncio.run(group_status(target))
+        _report(group, group_report(group), as_json)
     else:
-        found = remote.worker_status(url, timeout, token or target.app.conf.ext_status_token)
-        _report(found, render.worker_report(found), as_json)
+        worker = remote.worker_status(url, timeout, token or target.app.conf.ext_status_token)
+        _report(worker, worker_report(worker), as_json)
 
 
 @ext.command()
@@ -228,8 +249,8 @@ def skip(topic: str, partition: int, offset: int, cancel: bool) -> None:
 @_json
 def redrive(topic: str, dry_run: bool, pass_over: bool, include_old: bool, as_json: bool) -> None:
     """Send the dead letters in TOPIC back to their source."""
-    job = Redrive(_target(), topic, dry_run=dry_run, pass_over=pass_over, include_old=include_old)
-    result = asyncio.run(job.run())
+    task = Redrive(_target(), topic, dry_run=dry_run, pass_over=pass_over, include_old=include_old)
+    result = asyncio.run(task.run())
     verb = "Would send" if dry_run else "Sent"
     lines = [f"{verb} {n:,} records back to {name}." for name, n in result["records"].items()]
     if result["passed_over"]:

@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -48,7 +47,7 @@ def run_dev(
                 await sandbox.wait_done(admin)
                 click.echo("Every record is done.")
         while not exit_when_done:
-            await sandbox.pause()
+            await sandbox.poll()
 
     with contextlib.ExitStack() as stack:
         try:
@@ -64,7 +63,8 @@ def run_dev(
         click.echo(f"Firehose     {firehose.endpoint_url}, appending to {directory}/STREAM.jsonl")
         name = app_name or _name_in_main(target.app)
         sandbox = Sandbox(name, broker, firehose, web_port=port, loglevel=loglevel or "warn")
-        # A shell starts background jobs with SIGINT ignored.
+        # Each of these stops it as Ctrl-C does. SIGINT is among them because a shell starts
+        # background jobs with it ignored.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)
         try:
@@ -98,7 +98,7 @@ def _free_port(port: int) -> int:
     return port
 
 
-def _name_in_main(app: Any) -> str:
+def _name_in_main(app: object) -> str:
     """The ``-A`` that would find an app that was started with ``app.main()``."""
     main = sys.modules["__main__"]
     for name, value in vars(main).items():

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from typing import Any
+from typing import TypedDict
 
 from faust.types import TP
 
@@ -14,13 +14,23 @@ from faust_ext.app.control_topic import (
     decode_control,
     encode_control,
 )
-from faust_ext.cli.jsonlines import MAX_KEY_BYTES
 from faust_ext.cli.target import CommandError, Target, partitions_of
 from faust_ext.engine.causal_topic import decode_progress, progress_topic_name
+from faust_ext.loading.jsonlines import MAX_KEY_BYTES
 from faust_ext.monitoring.stuck_keys import describe_key
 
 
-async def _compacted(admin: Admin, topic: str) -> dict[tuple[TP, bytes], bytes]:
+class ResetReport(TypedDict):
+    """What ``ext reset-progress --json`` prints."""
+
+    topic: str
+    dry_run: bool
+    #: The number of causal chains whose progress was deleted, by agent.
+    forgotten: dict[str, int]
+    kept: int
+
+
+async def _latest_values(admin: Admin, topic: str) -> dict[tuple[TP, bytes], bytes]:
     """What would be left of the topic after compaction."""
     latest: dict[tuple[TP, bytes], bytes] = {}
     for tp, span in (await admin.spans((await admin.topics()).get(topic, ()))).items():
@@ -33,10 +43,11 @@ async def _compacted(admin: Admin, topic: str) -> dict[tuple[TP, bytes], bytes]:
     return latest
 
 
-async def standing_controls(target: Target, admin: Admin) -> list[Control]:
+async def active_controls(target: Target, admin: Admin) -> list[Control]:
+    """The pauses and skips that are in force."""
     controls = []
-    for (_, key), value in (await _compacted(admin, control_topic_name(target.app))).items():
-        with contextlib.suppress(ValueError):  # workers ignore it too
+    for (_, key), value in (await _latest_values(admin, control_topic_name(target.app))).items():
+        with contextlib.suppress(ValueError):  # workers also ignore a record they cannot read
             controls.append(decode_control(key, value)[0])
     return controls
 
@@ -66,7 +77,7 @@ async def set_paused(target: Target, key: bytes, *, paused: bool) -> None:
         raise CommandError(f"The key has {len(key):,} bytes, over the limit of {MAX_KEY_BYTES:,}.")
     async with target.connect() as admin:
         await _require_control(target, admin)
-        if not paused and key not in await standing_controls(target, admin):
+        if not paused and key not in await active_controls(target, admin):
             raise CommandError(
                 f"The key {describe_key(key)['key']} is not paused. `ext status` lists those "
                 "that are."
@@ -79,7 +90,7 @@ async def set_skipped(target: Target, place: Place, *, skipped: bool) -> None:
         await _require_control(target, admin)
         if skipped:
             await _check_skippable(target, admin, place)
-        elif place not in await standing_controls(target, admin):
+        elif place not in await active_controls(target, admin):
             raise CommandError("No such skip is standing. `ext status` lists those that are.")
         await _write(target, admin, place, on=skipped)
 
@@ -107,10 +118,11 @@ async def _check_skippable(target: Target, admin: Admin, place: Place) -> None:
 
 async def reset_progress(
     target: Target, agent: str | None, *, everything: bool, dry_run: bool
-) -> dict[str, Any]:
-    """A chain that lies wholly before the commit will not run again, so it is kept by default.
+) -> ResetReport:
+    """Delete the stored progress of causal chains, so that they can run again after a rewind.
 
-    Forgetting it would leave the records that depend on it waiting for ever.
+    A chain that lies wholly before the commit will not run again, so it is kept unless
+    ``everything`` is set: without it, the records that depend on it would wait for ever.
     """
     topic = progress_topic_name(target.app)
     owners = set(target.app.agents)
@@ -124,7 +136,7 @@ async def reset_progress(
                 "their progress back. Stop them all, then run this again."
             )
         commits = await admin.commits(target.group)
-        for (tp, key), value in (await _compacted(admin, topic)).items():
+        for (tp, key), value in (await _latest_values(admin, topic)).items():
             try:
                 owner, _, state = decode_progress(key, value)
             except ValueError:

@@ -1,19 +1,57 @@
-"""Where a group stands, from Kafka alone."""
+"""``ext status`` without ``--url``: a group's lag, pauses and skips, from Kafka alone."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TypedDict
 
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Span
-from faust_ext.cli.interventions import standing_controls
+from faust_ext.cli.interventions import active_controls
 from faust_ext.cli.target import Target
+from faust_ext.common.columns import columns
 from faust_ext.core.offsets.checkpoint import Commit, UnusableCheckpoint, read_checkpoint
+from faust_ext.monitoring.status import KeyText
+from faust_ext.monitoring.status_text import key_label
 from faust_ext.monitoring.stuck_keys import describe_key
 
 _LEADER_TOPIC_SUFFIX = "-__assignor-__leader"
 
 
-def partition_lag(tp: TP, span: Span, commit: Commit | None) -> dict[str, Any]:
+class PartitionLag(TypedDict):
+    """How far the group is behind on one partition."""
+
+    topic: str
+    partition: int
+    committed: int | None
+    end: int
+    #: Offsets from the commit to the end of the log, as Kafka's own tools count them.
+    lag: int
+    #: The lag without the records that the commit's checkpoint lists as finished.
+    true_lag: int
+    checkpoint_chars: int
+    note: str | None
+
+
+class Skip(TypedDict):
+    """A record that workers have been told to skip."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class GroupStatus(TypedDict):
+    """What ``ext status --json`` prints."""
+
+    app: str
+    partitions: list[PartitionLag]
+    #: Topics that the agents read and Kafka does not have.
+    missing_topics: list[str]
+    paused: list[KeyText]
+    skips: list[Skip]
+
+
+def partition_lag(tp: TP, span: Span, commit: Commit | None) -> PartitionLag:
     lag = max(0, span.end - max(span.start, commit.offset if commit else 0))
     true_lag, note = lag, None
     if commit is not None:
@@ -41,7 +79,7 @@ def partition_lag(tp: TP, span: Span, commit: Commit | None) -> dict[str, Any]:
     }
 
 
-async def group_status(target: Target) -> dict[str, Any]:
+async def group_status(target: Target) -> GroupStatus:
     async with target.connect() as admin:
         topics = await admin.topics()
         # Commits first: a log's end can only have moved further by the time that it is read.
@@ -49,15 +87,38 @@ async def group_status(target: Target) -> dict[str, Any]:
         read = target.declared_topics | {tp.topic for tp in commits}
         names = sorted(name for name in read if not name.endswith(_LEADER_TOPIC_SUFFIX))
         spans = await admin.spans([tp for name in names for tp in topics.get(name, ())])
-        controls = await standing_controls(target, admin)
+        controls = await active_controls(target, admin)
+    paused = [describe_key(control) for control in controls if isinstance(control, bytes)]
+    skips = [control for control in controls if not isinstance(control, bytes)]
     return {
         "app": target.group,
         "partitions": [partition_lag(tp, span, commits.get(tp)) for tp, span in spans.items()],
         "missing_topics": sorted(target.declared_topics - topics.keys()),
-        "paused": [describe_key(key) for key in controls if isinstance(key, bytes)],
-        "skips": [
-            dict(zip(("topic", "partition", "offset"), place, strict=True))
-            for place in controls
-            if not isinstance(place, bytes)
-        ],
+        "paused": [KeyText(key=text["key"], key_hex=text["key_hex"]) for text in paused],
+        "skips": [Skip(topic=topic, partition=n, offset=offset) for topic, n, offset in skips],
     }
+
+
+def group_report(status: GroupStatus) -> Iterator[str]:
+    partitions = status["partitions"]
+    lag = sum(row["lag"] for row in partitions)
+    true_lag = sum(row["true_lag"] for row in partitions)
+    yield f"{status['app']}: lag {lag:,}, true lag {true_lag:,}"
+    yield from columns(
+        "TOPIC,PARTITION,COMMITTED,END,LAG,TRUE LAG,NOTE",
+        (
+            [
+                row["topic"],
+                row["partition"],
+                row["committed"],
+                row["end"],
+                row["lag"],
+                row["true_lag"],
+                row["note"] or "",
+            ]
+            for row in partitions
+        ),
+    )
+    yield from columns("MISSING TOPIC", ([name] for name in status["missing_topics"]))
+    yield from columns("PAUSED KEY", ([key_label(row)] for row in status["paused"]))
+    yield from columns("SKIP,PARTITION,OFFSET", (list(row.values()) for row in status["skips"]))

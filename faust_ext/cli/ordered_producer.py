@@ -11,18 +11,23 @@ from faust_ext.cli.target import CommandError, partitions_of
 
 
 class Stored(NamedTuple):
+    """Where Kafka put a record."""
+
     partition: int
     offset: int
 
 
 class OrderedProducer:
-    """Once a record is refused, nothing more is sent to its partition."""
+    """Keeps one batch in flight for each partition, so that records are stored in order.
+
+    Once a record is refused, those queued for its partition fail too, and ``send`` raises.
+    """
 
     def __init__(self, admin: Admin, partitions: list[TP]) -> None:
         self._admin = admin
         self._numbers = [tp.partition for tp in partitions]
         self._queues: dict[TP, deque[Outgoing]] = {tp: deque() for tp in partitions}
-        self._receipts: dict[TP, deque[asyncio.Future[Stored]]] = {tp: deque() for tp in partitions}
+        self._futures: dict[TP, deque[asyncio.Future[Stored]]] = {tp: deque() for tp in partitions}
         self._refusal: Exception | None = None
         self._writer: asyncio.Task[None] | None = None
 
@@ -38,12 +43,12 @@ class OrderedProducer:
         if self._refusal is not None:
             raise self._refusal
         tp = TP(topic, self._admin.partition_for(key, self._numbers))
-        receipt: asyncio.Future[Stored] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[Stored] = asyncio.get_running_loop().create_future()
         self._queues[tp].append((key, value, ()))
-        self._receipts[tp].append(receipt)
+        self._futures[tp].append(future)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
-        return receipt
+        return future
 
     async def _write(self) -> None:
         while any(self._queues.values()):
@@ -56,12 +61,12 @@ class OrderedProducer:
                     self._refuse(tp, outcome)
                     continue
                 for offset in outcome:
-                    if not (receipt := self._receipts[tp].popleft()).cancelled():
-                        receipt.set_result(Stored(tp.partition, offset))
+                    if not (future := self._futures[tp].popleft()).cancelled():
+                        future.set_result(Stored(tp.partition, offset))
 
     def _refuse(self, tp: TP, error: Exception) -> None:
         self._refusal = error
         self._queues[tp].clear()
-        while self._receipts[tp]:
-            if not (receipt := self._receipts[tp].popleft()).cancelled():
-                receipt.set_exception(error)
+        while self._futures[tp]:
+            if not (future := self._futures[tp].popleft()).cancelled():
+                future.set_exception(error)

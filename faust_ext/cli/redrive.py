@@ -1,14 +1,16 @@
 """Sends dead letters back to where they came from.
 
-Its place is a consumer group's commit, made only after Kafka has confirmed the batch before
-it. So an interrupted run repeats at most one batch, and loses nothing.
+It saves its position in the dead-letter topic as the commit of a consumer group of its own, and
+only once Kafka has confirmed the batch before that position. So an interrupted run repeats at
+most one batch, and loses nothing.
 """
 
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
+from aiokafka import ConsumerRecord
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Admin, Outgoing, RecordTooLarge, Span, size_of
@@ -16,10 +18,28 @@ from faust_ext.cli.target import CommandError, Target, partitions_of
 from faust_ext.engine.dead_letters import HEADER_PREFIX, VERSION
 
 #: How long Kafka keeps the commit of a group with no members, by default.
-_PLACE_KEPT_DAYS = 7
+_COMMIT_KEPT_DAYS = 7
 
 
-def _source(record: Any, topics: Mapping[str, list[TP]]) -> TP:
+class _RedriveCounts(TypedDict):
+    """The fields that every ``RedriveReport`` has."""
+
+    topic: str
+    dry_run: bool
+    #: The number sent back to each topic.
+    records: dict[str, int]
+    passed_over: int
+
+
+class RedriveReport(_RedriveCounts, total=False):
+    """What ``ext redrive --json`` prints."""
+
+    #: Present only if an open transaction kept the run from reaching the end of the topic.
+    behind_transaction: bool
+
+
+def _source(record: ConsumerRecord, topics: Mapping[str, list[TP]]) -> TP:
+    """The partition that a dead letter came from. Raises ``ValueError`` if it cannot go back."""
     headers = dict(record.headers)
     version, topic, partition = (
         headers.get(HEADER_PREFIX + name) or b"" for name in ("version", "topic", "partition")
@@ -39,13 +59,13 @@ def _source(record: Any, topics: Mapping[str, list[TP]]) -> TP:
 
 
 async def _refuse_old_letters(admin: Admin, tp: TP, span: Span) -> None:
-    """For a partition with no saved place, which may only mean that Kafka has expired it."""
+    """For a partition with no saved position: Kafka may have expired that of an earlier run."""
     async for records in admin.read(tp, span):
         days = (time.time() - records[0].timestamp / 1000) / 86400
-        if days >= _PLACE_KEPT_DAYS:
+        if days >= _COMMIT_KEPT_DAYS:
             raise CommandError(
                 f"Nothing was sent. {tp.topic}[{tp.partition}] has dead letters {days:.0f} days "
-                f"old, and Kafka forgets where a redrive ended after {_PLACE_KEPT_DAYS} days, so "
+                f"old, and Kafka forgets where a redrive ended after {_COMMIT_KEPT_DAYS} days, so "
                 "they may have gone back already. Add --include-old to send them all, or first "
                 "delete the records that have."
             )
@@ -53,6 +73,8 @@ async def _refuse_old_letters(admin: Admin, tp: TP, span: Span) -> None:
 
 
 class Redrive:
+    """One run of ``ext redrive`` over one dead-letter topic."""
+
     def __init__(
         self, target: Target, topic: str, *, dry_run: bool, pass_over: bool, include_old: bool
     ) -> None:
@@ -67,38 +89,40 @@ class Redrive:
         #: The size of the largest record that each topic has taken.
         self._largest: dict[str, int] = {}
 
-    async def run(self) -> dict[str, Any]:
+    async def run(self) -> RedriveReport:
         async with self._target.connect() as admin:
             topics = await admin.topics()
             partitions = partitions_of(self._topic, topics)
-            places = await admin.commits(self._group, partitions)
-            # The ends are fixed now, or a record that fails again would go round for ever.
+            commits = await admin.commits(self._group, partitions)
+            # Read the ends once, or a record that fails again would be sent back for ever.
             spans = await admin.spans(partitions)
             if not self._include_old:
-                for tp in sorted(spans.keys() - places.keys()):
+                for tp in sorted(spans.keys() - commits.keys()):
                     await _refuse_old_letters(admin, tp, spans[tp])
             held_back = False
             for tp, span in spans.items():
                 end = min(span.end, await admin.stable_end(tp))
                 held_back |= end < span.end
-                place = places[tp].offset if tp in places else 0
-                # A place past the end belongs to an earlier topic of the same name.
-                start = place if span.start <= place <= span.end else span.start
+                position = commits[tp].offset if tp in commits else 0
+                # A position past the end belongs to an earlier topic of the same name.
+                start = position if span.start <= position <= span.end else span.start
                 async for records in admin.read(tp, Span(start, end)):
                     await self._send_back(admin, tp, records, topics)
-        return {
+        report: RedriveReport = {
             "topic": self._topic,
             "dry_run": self._dry_run,
             "records": dict(self._sent),
             "passed_over": self._passed_over,
-            **({"behind_transaction": True} if held_back else {}),
         }
+        if held_back:
+            report["behind_transaction"] = True
+        return report
 
     async def _send_back(
-        self, admin: Admin, tp: TP, records: list[Any], topics: Mapping[str, list[TP]]
+        self, admin: Admin, tp: TP, records: list[ConsumerRecord], topics: Mapping[str, list[TP]]
     ) -> None:
         batches: dict[TP, list[Outgoing]] = {}
-        place = records[-1].offset + 1
+        position = records[-1].offset + 1
         problem: Exception | None = None
         for record in records:
             own = [header for header in record.headers if not header[0].startswith(HEADER_PREFIX)]
@@ -111,16 +135,16 @@ class Redrive:
                 problem = await self._add(admin, batches, source, outgoing)
             if problem is not None:
                 if not self._pass_over:
-                    place = record.offset
+                    position = record.offset
                     break
                 self._passed_over += 1
                 problem = None
         await self._write(admin, batches)
         if not self._dry_run:
-            await admin.commit(self._group, tp, place)
+            await admin.commit(self._group, tp, position)
         if problem is not None:
             raise CommandError(
-                f"Stopped at {tp.topic}[{tp.partition}] offset {place}, because {problem}. The "
+                f"Stopped at {tp.topic}[{tp.partition}] offset {position}, because {problem}. The "
                 f"{self._sent.total():,} before it {'would be' if self._dry_run else 'were'} sent "
                 "back. Add --pass-over to leave such records behind and go on."
             )
@@ -128,7 +152,10 @@ class Redrive:
     async def _add(
         self, admin: Admin, batches: dict[TP, list[Outgoing]], source: TP, record: Outgoing
     ) -> RecordTooLarge | None:
-        """A record that may be too large goes alone, so that a run can stop exactly before it."""
+        """Add a record to ``batches``, or write it alone if it is its topic's largest so far.
+
+        If the topic refuses it for its size, the run can then stop exactly before it.
+        """
         size = size_of(record)
         if size <= self._largest.get(source.topic, -1):
             batches.setdefault(source, []).append(record)

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from faust_ext.cli.target import CommandError
-from faust_ext.monitoring.snapshot import VERSION
+from faust_ext.monitoring.status import VERSION, Status
 
 _MAX_BYTES = 32 * 1024 * 1024
 
@@ -44,13 +44,15 @@ def get(url: str, route: str, timeout: float, token: str | None = None) -> tuple
         return response.status, None
 
 
-def worker_status(url: str, timeout: float, token: str | None) -> dict[str, Any]:
+def worker_status(url: str, timeout: float, token: str | None) -> Status:
     code, body = get(url, "status", timeout, token)
     if code == 403:
         raise CommandError(f"{url} refused the token. Give the worker's ext_status_token.")
-    if code != 200 or not isinstance(body, dict) or body.get("version") != VERSION:
+    readable = isinstance(body, dict) and body.get("version") == VERSION
+    if code != 200 or not readable:
         raise CommandError(
             f"{url} answered HTTP {code} with no status that this version can read. Give the "
             "address of a worker's web server; ext_health_port serves only health."
         )
-    return body
+    status: Status = body
+    return status

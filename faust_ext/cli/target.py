@@ -3,9 +3,8 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from faust.types import TP
+from faust.types import TP, AppT
 
 from faust_ext.adapters.aiokafka.admin import Admin
 from faust_ext.adapters.aiokafka.group import connection_options
@@ -17,7 +16,9 @@ class CommandError(Exception):
 
 @dataclass(frozen=True)
 class Target:
-    app: Any
+    """The app that a command acts on: its group, its topics and how to reach its brokers."""
+
+    app: AppT
     #: ``host:port``, reached in plain text, in place of the app's own brokers.
     broker: str | None = None
 
@@ -32,9 +33,12 @@ class Target:
 
     def connect(self) -> Admin:
         conf = self.app.conf
-        producer = {"max_request_size": max(conf.producer_max_request_size, 1024 * 1024)}
-        if conf.producer_partitioner is not None:
-            producer["partitioner"] = conf.producer_partitioner
+        producer: dict[str, object] = {
+            "max_request_size": max(conf.producer_max_request_size, 1024 * 1024)
+        }
+        # Faust's annotation makes mypy take this setting for a method.
+        if (partitioner := conf.producer_partitioner) is not None:  # type: ignore[misc]
+            producer["partitioner"] = partitioner
         options = {"bootstrap_servers": self.broker} if self.broker else None
         return Admin(options or connection_options(self.app), producer)
 

@@ -15,7 +15,8 @@ _PRODUCER = 0
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _MAX_PARTITIONS = 1024
 
-_SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
+#: The result type and argument types of each C function.
+_SIGNATURES: dict[str, tuple[type | None, list[type]]] = {
     "rd_kafka_conf_new": (c_void_p, []),
     "rd_kafka_conf_set": (c_int, [c_void_p, c_char_p, c_char_p, c_char_p, c_size_t]),
     "rd_kafka_new": (c_void_p, [c_int, c_void_p, c_char_p, c_size_t]),

@@ -4,25 +4,26 @@ import asyncio
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import TimeoutError as FutureTimeout
 from dataclasses import dataclass
 from typing import IO, Any
 
+from aiokafka import AIOKafkaProducer
 from faust.utils.json import dumps
 
 from faust_ext.adapters.aiokafka.admin import Admin
-from faust_ext.cli.jsonlines import Line
-from faust_ext.cli.load import load
-from faust_ext.cli.render import worker_report
+from faust_ext.loading.jsonlines import Line
+from faust_ext.loading.load import RecordMetadata, load
+from faust_ext.monitoring.status_text import worker_report
 from faust_ext.testing.broker import EmbeddedBroker
 from faust_ext.testing.firehose import FirehoseDouble
 from faust_ext.testing.sandbox import Sandbox, WorkerExited
 
 _LOG_LINES_SHOWN = 40
 
-Inputs = Mapping[str, Iterable[tuple[str | bytes | None, Any]]]
+Inputs = Mapping[str, Iterable[tuple[str | bytes | None, object]]]
 
 
 class StillWaiting(TimeoutError):
@@ -31,6 +32,8 @@ class StillWaiting(TimeoutError):
 
 @dataclass(frozen=True)
 class TopicRecord:
+    """One record that a topic held when the run ended."""
+
     partition: int
     offset: int
     key: bytes | None
@@ -43,6 +46,8 @@ class TopicRecord:
 
 @dataclass(frozen=True)
 class Results:
+    """What a run left in Firehose and Kafka, and what its worker logged."""
+
     #: The lines that each Firehose stream accepted, in order of arrival.
     streams: dict[str, list[bytes]]
     #: What each topic holds, by partition and offset; None if the broker has dropped some.
@@ -68,7 +73,7 @@ def run_app(
     inputs: Inputs,
     *,
     timeout: float = 60.0,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     broker: EmbeddedBroker | None = None,
     firehose: FirehoseDouble | None = None,
 ) -> Results:
@@ -96,26 +101,30 @@ def run_app(
         thread = stack.enter_context(ThreadPoolExecutor(1))
         sandbox = stack.enter_context(Sandbox(app, broker, firehose, settings=settings, log=log))
         try:
-            thread.submit(asyncio.run, asyncio.wait_for(_feed(sandbox, inputs), timeout)).result()
+            thread.submit(
+                asyncio.run, asyncio.wait_for(_send_and_wait(sandbox, inputs), timeout)
+            ).result()
             sandbox.stop()
         except WorkerExited as error:
-            raise WorkerExited(f"{error}{_ending(log)}") from None
+            raise WorkerExited(f"{error}{_log_tail(log)}") from None
         except (asyncio.TimeoutError, FutureTimeout):
             status = sandbox.status
             state = "\n".join(worker_report(status)) if status else "The app has not started."
-            raise StillWaiting(f"Not done after {timeout:g} s.\n{state}{_ending(log)}") from None
+            raise StillWaiting(f"Not done after {timeout:g} s.\n{state}{_log_tail(log)}") from None
         streams = {call.stream for call in firehose.calls()} | _declared_streams(sandbox)
         topics = thread.submit(asyncio.run, _read_topics(sandbox.connect())).result()
-        return Results({name: firehose.lines(name) for name in sorted(streams)}, topics, _text(log))
+        return Results(
+            {name: firehose.lines(name) for name in sorted(streams)}, topics, _log_text(log)
+        )
 
 
-async def _feed(sandbox: Sandbox, inputs: Inputs) -> None:
+async def _send_and_wait(sandbox: Sandbox, inputs: Inputs) -> None:
     read = {row["topic"] for row in (await sandbox.wait_ready())["partitions"]}
     if unread := sorted(inputs.keys() - read):
         raise ValueError(f"No agent reads {unread}. The app reads {sorted(read)}.")
     async with sandbox.connect() as admin:
         for topic, records in inputs.items():
-            producer = _Tombstones(await admin.producer())
+            producer = _TombstoneProducer(await admin.producer())
             await load(_lines(records), producer, topic, pace=sandbox.pace(admin, topic))
         await sandbox.wait_done(admin)
 
@@ -124,22 +133,27 @@ class _Null(bytes):
     """A null value on its way through the loader, which knows only bytes."""
 
 
-class _Tombstones:
-    def __init__(self, producer: Any) -> None:
+class _TombstoneProducer:
+    """Wraps a producer, to send each ``_Null`` as a null value."""
+
+    def __init__(self, producer: AIOKafkaProducer) -> None:
         self._producer = producer
 
-    async def send(self, topic: str, *, key: bytes | None, value: bytes) -> Any:
+    async def send(
+        self, topic: str, *, key: bytes | None, value: bytes
+    ) -> Awaitable[RecordMetadata]:
         data = None if isinstance(value, _Null) else value
-        return await self._producer.send(topic, key=key, value=data)
+        future: Awaitable[RecordMetadata] = await self._producer.send(topic, key=key, value=data)
+        return future
 
 
-def _lines(records: Iterable[Any]) -> Iterator[Line]:
+def _lines(records: Iterable[object]) -> Iterator[Line]:
     for number, record in enumerate(records, 1):
         match record:
             case (str() | bytes() | None as key, value) if (key, value) != (None, None):
                 data = _Null() if value is None else value
                 data = data if isinstance(data, bytes) else dumps(data)
-                yield Line(number, _as_bytes(key), _as_bytes(data), value)
+                yield Line(number, None if key is None else _as_bytes(key), _as_bytes(data), value)
             case _:
                 raise ValueError(
                     f"Record {number} is {record!r:.200}. Give a (key, value) pair, not both "
@@ -147,7 +161,7 @@ def _lines(records: Iterable[Any]) -> Iterator[Line]:
                 )
 
 
-def _as_bytes(data: Any) -> Any:
+def _as_bytes(data: str | bytes) -> bytes:
     return data.encode() if isinstance(data, str) else data
 
 
@@ -170,11 +184,11 @@ async def _read_topics(admin: Admin) -> dict[str, list[TopicRecord] | None]:
     return topics
 
 
-def _text(log: IO[bytes]) -> str:
+def _log_text(log: IO[bytes]) -> str:
     log.seek(0)
     return log.read().decode(errors="replace")
 
 
-def _ending(log: IO[bytes]) -> str:
-    lines = _text(log).splitlines()[-_LOG_LINES_SHOWN:]
+def _log_tail(log: IO[bytes]) -> str:
+    lines = _log_text(log).splitlines()[-_LOG_LINES_SHOWN:]
     return "\n\nThe worker's log ends:\n" + "\n".join(lines) if lines else ""

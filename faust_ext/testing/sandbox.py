@@ -14,12 +14,15 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping
-from typing import IO, Any
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
 
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Admin
-from faust_ext.cli.load import Pace
+from faust_ext.loading.load import Pace
+from faust_ext.monitoring.status import Status
 from faust_ext.testing.broker import EmbeddedBroker
 from faust_ext.testing.firehose import FirehoseDouble
 
@@ -31,6 +34,19 @@ _BYTES_AHEAD = EmbeddedBroker.RETAINED_BYTES - 1536 * 1024
 
 class WorkerExited(RuntimeError):
     """The app's worker ended when it should not have, or not cleanly."""
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """What the child process needs to run the app: the first message on the pipe to it."""
+
+    app: str
+    broker: str
+    firehose_env: dict[str, str]
+    datadir: str
+    web_port: int | None
+    loglevel: str
+    settings: dict[str, object]
 
 
 def local_aws_env(env: Mapping[str, str], firehose: Mapping[str, str]) -> dict[str, str]:
@@ -47,7 +63,10 @@ def local_aws_env(env: Mapping[str, str], firehose: Mapping[str, str]) -> dict[s
 
 
 class Sandbox:
-    """A context manager. ``app`` is what ``faust -A`` takes. No ``web_port``, no web server."""
+    """Starts the worker, follows its status and creates its topics; a context manager.
+
+    ``app`` is what ``faust -A`` takes. Without ``web_port`` the worker runs no web server.
+    """
 
     def __init__(
         self,
@@ -57,32 +76,33 @@ class Sandbox:
         *,
         web_port: int | None = None,
         loglevel: str = "warn",
-        settings: Mapping[str, Any] | None = None,
+        settings: Mapping[str, object] | None = None,
         log: IO[bytes] | None = None,
     ) -> None:
         self._broker = broker
         self._log = log
-        self._plan = {
-            "app": app,
-            "broker": broker.address,
-            "firehose": firehose.env,
-            "web_port": web_port,
-            "loglevel": loglevel,
-            "settings": dict(settings or {}),
-        }
+        self._config = partial(
+            WorkerConfig,
+            app=app,
+            broker=broker.address,
+            firehose_env=firehose.env,
+            web_port=web_port,
+            loglevel=loglevel,
+            settings=dict(settings or {}),
+        )
         self._env = local_aws_env(os.environ, firehose.env)
         #: The worker's last report, as ``/ext/status`` gives it.
-        self.status: dict[str, Any] | None = None
+        self.status: Status | None = None
 
     def __enter__(self) -> "Sandbox":
         self._datadir = tempfile.TemporaryDirectory(prefix="faust-ext-")
-        self._pipe, theirs = multiprocessing.Pipe()
-        with theirs:
-            self._pipe.send({**self._plan, "datadir": self._datadir.name})
+        self._pipe, child_end = multiprocessing.Pipe()
+        with child_end:
+            self._pipe.send(self._config(datadir=self._datadir.name))
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "faust_ext.testing.sandboxed", str(theirs.fileno())],
+                [sys.executable, "-m", "faust_ext.testing.sandboxed", str(child_end.fileno())],
                 env={**self._env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -101,6 +121,7 @@ class Sandbox:
         self._datadir.cleanup()
 
     def _listen(self) -> None:
+        """Take the child's status reports, and create the topics that it asks for."""
         with self._pipe, contextlib.suppress(EOFError, OSError):
             while True:
                 kind, *arguments = self._pipe.recv()
@@ -108,7 +129,8 @@ class Sandbox:
                     (self.status,) = arguments
                     continue
                 topic, partitions = arguments
-                with contextlib.suppress(ValueError):  # it exists, or its first use will say why
+                # The topic exists already, or is invalid, which the worker reports on using it.
+                with contextlib.suppress(ValueError):
                     self._broker.create_topic(topic, partitions=partitions)
                 self._pipe.send(None)
 
@@ -125,15 +147,15 @@ class Sandbox:
     def connect(self) -> Admin:
         return Admin({"bootstrap_servers": self._broker.address})
 
-    async def pause(self) -> None:
-        """One step of any wait, which the worker's exit ends."""
+    async def poll(self) -> None:
+        """Sleep for one turn of a polling loop. Raises ``WorkerExited`` if the worker has."""
         if (code := self._process.poll()) is not None:
             raise WorkerExited(f"The worker exited with code {code}.")
         await asyncio.sleep(_POLL_SECONDS)
 
-    async def wait_ready(self) -> dict[str, Any]:
+    async def wait_ready(self) -> Status:
         while not ((status := self.status) and status["flowing"]):
-            await self.pause()
+            await self.poll()
         return status
 
     async def _committed(self, admin: Admin) -> dict[TP, int]:
@@ -143,19 +165,23 @@ class Sandbox:
         return {tp: commits[tp].offset if tp in commits else 0 for tp in tps}
 
     def pace(self, admin: Admin, topic: str) -> Pace:
-        """Keeps a load from outrunning the broker's short memory."""
+        """Holds a load back, so that the broker drops no record that is not committed."""
 
         async def committed() -> dict[int, int]:
-            await self.pause()
+            await self.poll()
             offsets = await self._committed(admin)
             return {tp.partition: offset for tp, offset in offsets.items() if tp.topic == topic}
 
         return Pace(committed, max_bytes=_BYTES_AHEAD)
 
     async def wait_done(self, admin: Admin) -> None:
-        """A commit follows its record's output, so ends read after the commits miss nothing."""
+        """Wait until the worker has committed everything in the topics that it reads.
+
+        A record is committed only after its output is written. So end offsets that are read
+        after the commits include all that the committed records sent on to other agents.
+        """
         while True:
             committed = await self._committed(admin)
             if all(committed[tp] >= s.end for tp, s in (await admin.spans(committed)).items()):
                 return
-            await self.pause()
+            await self.poll()

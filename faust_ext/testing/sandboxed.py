@@ -5,19 +5,20 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from typing import Any
 
 from faust.cli.base import find_app
 from faust.cli.faust import cli
 from faust.types import TopicT
 
 from faust_ext.adapters.faust.app_parts import repoint, sinks_of
+from faust_ext.adapters.faust.spinner import without_spinner
 from faust_ext.app.extension import extension_of
 from faust_ext.sinks.base import BufferedSink, SinkHost
 from faust_ext.sinks.firehose.sink import FirehoseSink
-from faust_ext.testing.sandbox import local_aws_env
+from faust_ext.testing.sandbox import WorkerConfig, local_aws_env
 
 _HOST = "127.0.0.1"
 _REPORT_SECONDS = 0.1
@@ -35,6 +36,8 @@ _DEFAULTS = {
 
 
 class _Parent:
+    """The pipe to the ``Sandbox``, shared by the app's threads and the one that reports."""
+
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         self._lock = threading.Lock()
@@ -44,7 +47,8 @@ class _Parent:
             self._pipe.send(("create", name, partitions))
             self._pipe.recv()
 
-    def report_until_gone(self, status: Any) -> None:
+    def report_until_gone(self, status: Callable[[], object]) -> None:
+        """Send the status until the parent has gone; then stop the worker, by force if need be."""
         try:
             while True:
                 with self._lock:
@@ -68,34 +72,25 @@ def _redirect_sinks(host: SinkHost, endpoint: str) -> None:
     host.adopt = redirect_and_adopt  # type: ignore[method-assign]
 
 
-def _without_spinner(base: Any) -> Any:
-    """Faust's spinner writes terminal codes even to a pipe."""
-
-    def init(self: Any, *args: Any, **kwargs: Any) -> None:
-        base.__init__(self, *args, **kwargs)
-        self.spinner = None
-
-    return type(base)("Worker", (base,), {"__init__": init})
-
-
-def _local_settings(plan: dict[str, Any]) -> dict[str, Any]:
-    settings = {
+def _local_settings(config: WorkerConfig) -> dict[str, object]:
+    """The caller's settings beat the defaults, but not those that keep the worker local."""
+    settings: dict[str, object] = {
         **_DEFAULTS,
         "store": "memory://",
         "cache": "memory://",
-        **plan["settings"],
+        **config.settings,
         **dict.fromkeys(
-            ("broker", "broker_consumer", "broker_producer"), f"kafka://{plan['broker']}"
+            ("broker", "broker_consumer", "broker_producer"), f"kafka://{config.broker}"
         ),
         "topic_allow_declare": True,
-        "datadir": plan["datadir"],
+        "datadir": config.datadir,
         "tabledir": "tables",
         "web_bind": _HOST,
         "web_host": _HOST,
         "web_transport": "tcp://",
         "web_ssl_context": None,
     }
-    if plan["web_port"] is None:
+    if config.web_port is None:
         settings["ext_health_port"] = None
     return settings
 
@@ -103,15 +98,16 @@ def _local_settings(plan: dict[str, Any]) -> dict[str, Any]:
 def main() -> None:
     pipe = Connection(int(sys.argv.pop()))
     os.set_inheritable(pipe.fileno(), False)
-    plan, parent = pipe.recv(), _Parent(pipe)
-    app: Any = find_app(plan["app"])
+    config: WorkerConfig = pipe.recv()
+    parent = _Parent(pipe)
+    app = find_app(config.app)
     extension = extension_of(app)
     # Importing the app may have loaded credentials, say from a .env file.
-    env = local_aws_env(os.environ, plan["firehose"])
+    env = local_aws_env(os.environ, config.firehose_env)
     os.environ.clear()
     os.environ.update(env)
     _redirect_sinks(extension._runtime.sinks, env["AWS_ENDPOINT_URL"])
-    settings = {**_local_settings(plan), "Worker": _without_spinner(app.conf.Worker)}
+    settings = {**_local_settings(config), "Worker": without_spinner(app.conf.Worker)}
     repoint(app, settings, parent.create_topic)
     # Left to the broker, a topic would get four partitions whatever the app declares.
     for agent in app.agents.values():
@@ -119,8 +115,8 @@ def main() -> None:
             for name in topic.topics if isinstance(topic, TopicT) else ():
                 parent.create_topic(name, topic.partitions or app.conf.topic_partitions)
     threading.Thread(target=parent.report_until_gone, args=[extension.status], daemon=True).start()
-    web = f"--web-port={plan['web_port']}" if plan["web_port"] else "--without-web"
-    cli(args=["--quiet", "-l", plan["loglevel"], "worker", web], app=app)
+    web = f"--web-port={config.web_port}" if config.web_port else "--without-web"
+    cli(args=["--quiet", "-l", config.loglevel, "worker", web], app=app)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def read_lines(path: str | os.PathLike[str], *, key: str | None = None) -> Itera
     If no record at all has the field, that is an error, raised after the last record.
     """
     name = os.fspath(path)
-    first: Any = _MISSING
+    first = _MISSING
     key_seen = False
     for number, text in _texts(name):
         try:
@@ -71,7 +71,7 @@ def read_lines(path: str | os.PathLike[str], *, key: str | None = None) -> Itera
         if first is _MISSING:
             first = value
         yield line
-    if key is not None and first is not _MISSING and not key_seen:
+    if key is not None and isinstance(first, dict) and not key_seen:
         raise InputError(f"{name!r}: no record has the key field {key!r}. {_hint(key, first)}")
 
 
@@ -105,7 +105,7 @@ def _decoded(name: str, file: io.BufferedReader) -> io.TextIOWrapper:
         if head.startswith(magic):
             raise InputError(f"{name!r} is {kind}. Give JSON Lines, plain or gzipped.")
     encoding = next((codec for marks, codec in _ENCODINGS if head.startswith(marks)), "utf-8")
-    # Bad bytes are kept for now, so that the error can name their line.
+    # Bad bytes pass as surrogates, so that `_parse` can name their line and column.
     return io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape")
 
 
@@ -127,7 +127,7 @@ def _finite(text: str) -> float:
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_not_finite).decode
 
 
-def _parse(text: str) -> tuple[bytes, Any]:
+def _parse(text: str) -> tuple[bytes, object]:
     try:
         data = text.encode()
     except UnicodeEncodeError as error:
@@ -152,7 +152,7 @@ def _parse(text: str) -> tuple[bytes, Any]:
         ) from None
 
 
-def _field(record: Any, key: str) -> Any:
+def _field(record: object, key: str) -> object:
     if not isinstance(record, dict):
         raise ValueError(
             f"not a JSON object, so it has no field {key!r}. Write one object on each line; "
@@ -165,12 +165,12 @@ def _field(record: Any, key: str) -> Any:
     return record
 
 
-def _key_bytes(field: Any) -> bytes | None:
+def _key_bytes(field: object) -> bytes | None:
     if field is None or field is _MISSING:
         return None
     if not isinstance(field, str):
         field = json.dumps(field, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    key: bytes = field.encode(errors="backslashreplace")
+    key = field.encode(errors="backslashreplace")
     if len(key) > MAX_KEY_BYTES:
         raise ValueError(
             f"its key has {len(key):,} bytes, over the limit of {MAX_KEY_BYTES:,}. "
@@ -179,7 +179,7 @@ def _key_bytes(field: Any) -> bytes | None:
     return key
 
 
-def _hint(key: str, record: dict[str, Any]) -> str:
+def _hint(key: str, record: dict[str, object]) -> str:
     names = {name.lower(): name for name in islice(record, 1000) if len(name) <= 100}
     if close := difflib.get_close_matches(key.lower(), names, n=1):
         return f"Did you mean {names[close[0]]!r}?"

@@ -4,12 +4,12 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 from aiokafka.errors import KafkaError
 
 from faust_ext.adapters.aiokafka.admin import RecordTooLarge
-from faust_ext.cli.jsonlines import Line
+from faust_ext.loading.jsonlines import Line
 
 _MAX_UNCONFIRMED_RECORDS = 5_000
 _MAX_UNCONFIRMED_BYTES = 8 * 1024 * 1024
@@ -22,10 +22,22 @@ class LoadError(Exception):
     """The broker did not take a record. The message says which, and what is stored."""
 
 
+class RecordMetadata(Protocol):
+    """Where the broker stored a record."""
+
+    @property
+    def partition(self) -> int: ...
+
+    @property
+    def offset(self) -> int: ...
+
+
 class Producer(Protocol):
     """What `load` needs of a started `aiokafka.AIOKafkaProducer`."""
 
-    async def send(self, topic: str, *, key: bytes | None, value: bytes) -> Awaitable[Any]: ...
+    async def send(
+        self, topic: str, *, key: bytes | None, value: bytes
+    ) -> Awaitable[RecordMetadata]: ...
 
 
 @dataclass
@@ -61,6 +73,7 @@ class Pace:
         return True
 
     def stored(self, partition: int, offset: int, size: int) -> None:
+        """Note where a record went, so that its room is freed once the group commits it."""
         self._stored[partition].append((offset, size))
 
     async def wait_and_take(self, size: int) -> None:
@@ -96,7 +109,17 @@ async def load(
     return sender.loaded
 
 
+class _Unconfirmed(NamedTuple):
+    """A record that the producer has taken and the broker has not yet confirmed."""
+
+    line_number: int
+    size: int
+    future: Awaitable[RecordMetadata]
+
+
 class _Sender:
+    """Sends ahead of the broker's confirmations by a bounded amount, and counts them in order."""
+
     def __init__(
         self,
         producer: Producer,
@@ -109,7 +132,7 @@ class _Sender:
         self._topic = topic
         self._pace = pace
         self._on_progress = on_progress
-        self._unconfirmed: deque[tuple[int, int, Awaitable[Any]]] = deque()
+        self._unconfirmed: deque[_Unconfirmed] = deque()
         self._unconfirmed_bytes = 0
 
     async def send(self, line: Line) -> None:
@@ -118,11 +141,11 @@ class _Sender:
             await self.confirm_all()
             await self._pace.wait_and_take(size)
         try:
-            receipt = await self._producer.send(self._topic, key=line.key, value=line.data)
+            future = await self._producer.send(self._topic, key=line.key, value=line.data)
         except (KafkaError, RecordTooLarge) as error:
             await self.confirm_all()
             raise self._failure(line.number, error) from error
-        self._unconfirmed.append((line.number, size, receipt))
+        self._unconfirmed.append(_Unconfirmed(line.number, size, future))
         self._unconfirmed_bytes += size
         while (
             len(self._unconfirmed) > _MAX_UNCONFIRMED_RECORDS
@@ -135,12 +158,12 @@ class _Sender:
             await self._confirm_oldest()
 
     async def _confirm_oldest(self) -> None:
-        number, size, receipt = self._unconfirmed.popleft()
+        number, size, future = self._unconfirmed.popleft()
         self._unconfirmed_bytes -= size
         try:
-            stored = await receipt
+            stored = await future
         except (KafkaError, RecordTooLarge) as error:
-            later = [entry[2] for entry in self._unconfirmed]
+            later = [entry.future for entry in self._unconfirmed]
             self._unconfirmed.clear()
             await asyncio.gather(*later, return_exceptions=True)
             raise self._failure(number, error) from error

@@ -4,8 +4,8 @@ import json
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from faust_ext.cli.jsonlines import InputError, Line, read_lines
-from faust_ext.cli.load import LoadError, Pace, load
+from faust_ext.loading.jsonlines import InputError, Line, read_lines
+from faust_ext.loading.load import LoadError, Pace, load
 
 
 def send(broker, topic, lines, **options):

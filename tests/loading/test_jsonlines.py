@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faust_ext.cli.jsonlines import MAX_KEY_BYTES, MAX_LINE_BYTES, InputError, read_lines
+from faust_ext.loading.jsonlines import MAX_KEY_BYTES, MAX_LINE_BYTES, InputError, read_lines
 
 GOOD = b'{"id": "a"}\n'
 
