@@ -36,8 +36,7 @@ class Target:
         producer: dict[str, object] = {
             "max_request_size": max(conf.producer_max_request_size, 1024 * 1024)
         }
-        # Faust's annotation makes mypy take this setting for a method.
-        if (partitioner := conf.producer_partitioner) is not None:  # type: ignore[misc]
+        if (partitioner := conf.producer_partitioner) is not None:
             producer["partitioner"] = partitioner
         options = {"bootstrap_servers": self.broker} if self.broker else None
         return Admin(options or connection_options(self.app), producer)
