@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 from benchmarks.rig import Unavailable
+from tests.support import release
 from tests.support.paths import CHECKOUT
 
 CACHE = CHECKOUT / ".cache"
 PYRALLEL = "pyrallel-consumer==1.0.0"
-RELEASE = "d370322"
+RELEASE = release.RELEASE
 _PIP = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check")
 
 
@@ -46,15 +47,13 @@ def pyrallel_python():
 
 def released_path():
     """A directory for PYTHONPATH that has the last release's faust_ext, from git's history."""
-    directory = CACHE / f"faust_ext-{RELEASE}"
-    archive = directory / "source.tar"
-    _build(
-        directory,
-        ["mkdir", "-p", directory],
-        ["git", "-C", CHECKOUT, "archive", "--output", archive, RELEASE, "faust_ext"],
-        ["tar", "-xf", archive, "-C", directory],
-    )
-    return directory
+    if reason := release.why_no_history():
+        raise Unavailable(reason)
+    try:
+        return release.released_path()
+    except RuntimeError as error:
+        last_line = str(error).strip().rpartition("\n")[2]
+        raise Unavailable(f"release {RELEASE} could not be installed: {last_line}") from error
 
 
 def package_path(name):

@@ -95,10 +95,13 @@ class Workers:
         for worker in self.started:
             worker.kill()
 
-    def start(self, app, *, topic="", settings=None, env=None, web=False, datadir=None, **launch):
+    def start(
+        self, app, *, topic="", settings=None, env=None, path=(), web=False, datadir=None, **launch
+    ):
         """Start a worker on `app`, a Path or source text, and return without waiting for it.
 
         `topic` becomes `tests.support.app.TOPIC`, and `settings` go to its `make_app`.
+        Packages in the directories of `path` beat those of the tests' own environment.
         `launch` may hold `args` (more arguments of `worker`), `loglevel` and `python`.
         """
         directory = self.directory / f"worker-{len(self.started)}"
@@ -106,7 +109,7 @@ class Workers:
         datadir = datadir or directory / "data"
         web_port = free_port() if web else None
         web_args = ["--web-bind=127.0.0.1", "--web-host=127.0.0.1", f"--web-port={web_port}"]
-        module, env = self._prepare(app, directory, topic, settings, env)
+        module, env = self._prepare(app, directory, topic, settings, env, path)
 
         def command(args=(), loglevel="info", python=sys.executable):
             faust = [python, "-m", "faust", "-A", module, f"--datadir={datadir}", "-l", loglevel]
@@ -118,11 +121,11 @@ class Workers:
         self.started.append(worker)
         return worker
 
-    def command(self, app, *args, topic="", settings=None, env=None, timeout=60):
+    def command(self, app, *args, topic="", settings=None, env=None, path=(), timeout=60):
         """Run `faust -A app ARGS...` to its end and return the CompletedProcess."""
         directory = self.directory / unique("command")
         directory.mkdir()
-        module, env = self._prepare(app, directory, topic, settings, env)
+        module, env = self._prepare(app, directory, topic, settings, env, path)
         return subprocess.run(
             [sys.executable, "-m", "faust", "-A", module, *map(str, args)],
             cwd=directory,
@@ -188,14 +191,14 @@ class Workers:
 
         wait_until(settled, timeout, lambda: f"{count} in {self.broker.members(self.group)}")
 
-    def _prepare(self, app, directory, topic, settings, env):
+    def _prepare(self, app, directory, topic, settings, env, path=()):
         if not isinstance(app, Path):
             source, app = textwrap.dedent(app), directory / "app_under_test.py"
             app.write_text(source)
         return app.stem, {
             **{name: value for name, value in os.environ.items() if not name.startswith("AWS_")},
             **fake_aws_env(),
-            "PYTHONPATH": os.pathsep.join([str(app.resolve().parent), str(ROOT)]),
+            "PYTHONPATH": os.pathsep.join(map(str, [*path, app.resolve().parent, ROOT])),
             "PYTHONUNBUFFERED": "1",
             "TEST_APP_ID": self.group,
             "TEST_TOPIC": topic,
