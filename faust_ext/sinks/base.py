@@ -4,7 +4,6 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any
 from weakref import WeakSet
 
 from faust_ext.errors import ConfigurationError
@@ -29,8 +28,8 @@ class BufferedSink(ABC):
         """Start working for ``host``. The loop is running. Called once for each run."""
 
     @abstractmethod
-    def offer(self, value: Any, completion: Completion | None) -> None:
-        """Buffer ``value`` and hold ``receipt`` until it is delivered.
+    def offer(self, value: object, completion: Completion | None) -> None:
+        """Buffer ``value`` and hold ``completion`` until it is delivered.
 
         Raises ``RejectedValue``, holding nothing, if it can never be.
         """
@@ -61,7 +60,7 @@ class BufferedSink(ABC):
 
 
 class SinkHost:
-    """The sinks of one app."""
+    """The sinks of one running app, which the worker flushes and closes together."""
 
     def __init__(self, on_fatal: Callable[[str, BaseException], None]) -> None:
         #: Makes the worker surrender. Takes a message with cause and remedy, and the error.
@@ -81,13 +80,20 @@ class SinkHost:
             sink.attach(self)
             sink.disable_linger(self._linger_disabled)
 
+    def disown(self, sink: BufferedSink) -> None:
+        """Forget a sink that refuses to attach, so that closing this host leaves it running."""
+        self.sinks[:] = [other for other in self.sinks if other is not sink]
+
+    def runs_on(self, loop: asyncio.AbstractEventLoop) -> bool:
+        return self._loop is loop
+
     def disable_linger(self, on: bool) -> None:
         self._linger_disabled = on
         for sink in self.sinks:
             sink.disable_linger(on)
 
     async def flush(self) -> None:
-        """A sink that has stopped raises only once the others have delivered."""
+        """Flush every sink. If one has stopped, raise only once the others have delivered."""
         flushes = (sink.flush() for sink in self.sinks)
         for outcome in await asyncio.gather(*flushes, return_exceptions=True):
             if outcome is not None:
@@ -108,7 +114,7 @@ class SinkHost:
         # A web framework's handlers do not inherit the app's context.
         loop = asyncio.get_running_loop()
         for host in _running_hosts:
-            if host._loop is loop:
+            if host.runs_on(loop):
                 return host
         raise ConfigurationError(
             f"The sink {sink_name!r} was used, but no app with faust_ext is running on this "

@@ -14,9 +14,11 @@ from faust_ext.common.backoff import backoff_delay
 FIRST_BACKOFF = 0.05
 MAX_BACKOFF = 5.0
 
+#: Seconds over which accepted bytes are summed to find our share of the quota.
 _WINDOW = 1.0
 _HEADROOM = 1.1
-#: Bytes a second on top. Equal for all workers, so a small share grows against a big one.
+#: Bytes a second added to the limit. It is the same for all workers, so one with a small share
+#: of the quota gains on one with a big share.
 _PROBE_RATE = 5_000.0
 #: Seconds without throttling after which pacing ends.
 _FORGET_AFTER = 4.0
@@ -30,6 +32,8 @@ def backoff(failures: int, rng: random.Random) -> float:
 
 
 class Pacer:
+    """Spaces out one sink's calls while they are throttled or failing."""
+
     def __init__(self, rng: random.Random) -> None:
         #: Calls in a row that failed as a whole.
         self.failed_calls = 0
@@ -43,6 +47,7 @@ class Pacer:
 
     @property
     def not_before(self) -> float:
+        """The earliest time at which the next call may start."""
         return max(self._paced_until, self._paused_until)
 
     def rate(self, now: float) -> float:
@@ -57,7 +62,8 @@ class Pacer:
         return self.rate(now) * _CALL_SPAN
 
     def sent(self, size: int, now: float) -> None:
-        # A timer that fired late is made up for, an idle spell is not.
+        # Count from when this call was due, so that a late timer costs no throughput. Go back
+        # only one call's span, or a long idle spell would be followed by a burst.
         start = max(self._paced_until, now - _CALL_SPAN)
         self._paced_until = start + min(size / self.rate(now), _WINDOW)
         if self.failed_calls:

@@ -23,3 +23,13 @@ GAUGES = {
     "calls_in_flight": "Calls under way.",
     "paced_bytes_per_second": "The limit that throttling has led to; 0 when there is none.",
 }
+
+
+class Counters:
+    """The values of ``COUNTERS`` for one sink. They carry over when its app restarts."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, float] = dict.fromkeys(COUNTERS, 0)
+
+    def add(self, name: str, amount: float) -> None:
+        self.values[name] += amount

@@ -25,7 +25,7 @@ GOOD_FILL = 0.95
 
 
 class Entry:
-    """One Firehose record, with one receipt (or ``None``) for each event in it."""
+    """One Firehose record, with one completion (or ``None``) for each event in it."""
 
     __slots__ = ("completions", "data", "failures", "number")
 
@@ -35,8 +35,19 @@ class Entry:
         self.completions = [completion]
         self.failures = 0
 
+    def append(self, data: bytes, completion: Completion | None) -> None:
+        """Pack one more event into this record."""
+        self.data += data
+        self.completions.append(completion)
+
+    def count_failure(self) -> int:
+        self.failures += 1
+        return self.failures
+
 
 class Backlog:
+    """A sink's buffer: queues events, hands them out in batches, and knows when it is full."""
+
     def __init__(self, *, pack: bool, max_events: int, max_bytes: int) -> None:
         #: Undelivered events and their bytes, wherever they are.
         self.events = 0
@@ -53,6 +64,7 @@ class Backlog:
         self._max_bytes = max_bytes
         self._undelivered: OrderedDict[int, Entry] = OrderedDict()
         self._deferred: list[tuple[float, int, list[Entry]]] = []
+        #: With ``pack``, the entry that the next event may join, and its billed size so far.
         self._open: Entry | None = None
         self._open_billed = 0
 
@@ -90,8 +102,7 @@ class Backlog:
             if well_filled or joined > MAX_RECORD_BYTES:
                 return False
             self._open_billed = billed_size(joined)
-        entry.data += data
-        entry.completions.append(completion)
+        entry.append(data, completion)
         return True
 
     def take(self, budget: float = MAX_CALL_BYTES) -> list[Entry]:
@@ -120,7 +131,7 @@ class Backlog:
             events -= len(entry.completions)
             size -= len(entry.data)
         self.events, self.bytes = events, size
-        # Reopening at once would wake every waiting agent for each batch.
+        # Stay full until a quarter is free, or each accepted batch would wake every waiting agent.
         if events <= self._max_events * 0.75 and size <= self._max_bytes * 0.75:
             self.full = False
 

@@ -16,6 +16,8 @@ class MalformedReply(Exception):
 
 
 class Verdict(enum.Enum):
+    """What the sink does about a failed call."""
+
     RETRY = enum.auto()
     THROTTLED = enum.auto()
     #: A refusal that may pass, such as an expired token, or a fault that another host may not
@@ -26,6 +28,8 @@ class Verdict(enum.Enum):
 
 @dataclass(frozen=True)
 class Failure:
+    """A failed call as diagnosed: what to do, and what to tell the operator."""
+
     verdict: Verdict
     #: Short, and free of keys and values: fit for health.
     cause: str
@@ -142,14 +146,14 @@ def _diagnose_host(error: BaseException) -> Failure | None:
 
 
 def _diagnose_credentials(error: BaseException) -> Failure:
-    """The chain runs programs, reads files and calls services, so it can raise anything."""
+    """boto3's credential chain runs programs and calls services, so it can raise anything."""
     if isinstance(error, boto.PartialCredentialsError) and error.kwargs["provider"] == "env":
         return Failure(Verdict.FATAL, "no AWS credentials were found", _PROVIDE_CREDENTIALS)
     cause, outage = type(error).__name__, isinstance(error, _UNREACHABLE)
     if isinstance(error, boto.ClientError):
         reply = _diagnose_reply(error)
         cause, outage = reply.cause, reply.verdict in (Verdict.RETRY, Verdict.THROTTLED)
-    # Every worker has the same trouble while a service such as STS is down.
+    # While a service such as STS is down every worker fails alike, so stopping would not help.
     verdict = Verdict.RETRY if outage else Verdict.REFUSED
     return Failure(verdict, f"AWS credentials could not be loaded ({cause})", _CHECK_SOURCE)
 

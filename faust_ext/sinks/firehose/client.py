@@ -1,74 +1,84 @@
 """The blocking side of the sink: boto3. All of it runs on the executor's threads."""
 
+import contextlib
 import json
 import threading
 from binascii import b2a_base64
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from faust_ext.sinks.firehose.call_errors import MalformedReply, printable_code
 from faust_ext.sinks.firehose.options import Options
 
+if TYPE_CHECKING:
+    from mypy_boto3_firehose import FirehoseClient as BotoClient
+
 # A boto3 session is not thread-safe, and several sinks may be given the same one.
 _shared_session_lock = threading.Lock()
 
+#: An extra argument of put_record_batch, which the hooks below turn into the request's body.
 _BODY = "faust_ext_body"
 
 
 class FirehoseClient:
+    """Makes PutRecordBatch calls, through the user's boto3 client or one of its own."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._lock = threading.Lock()
-        self._boto: Any = options.client
+        self._boto = options.client
         self._writes_body = False
 
-    def connect(self) -> None:
-        """Make the boto3 client, unless there is one."""
+    def connect(self) -> "BotoClient":
+        """The boto3 client, made on first use."""
         with self._lock:
             if self._boto is None:
                 self._boto = self._make_client()
+            return self._boto
 
     def put(self, records: Sequence[bytes | bytearray]) -> dict[int, str]:
         """Make one call. Returns the error code of each record not accepted, by position."""
-        self.connect()
+        boto = self.connect()
         stream = self._options.stream_name
+        arguments: dict[str, Any]
         if self._writes_body:
             # The one record satisfies botocore's validation; the body then replaces it.
             arguments = {"Records": [{"Data": b""}], _BODY: _request_body(stream, records)}
         else:
             arguments = {"Records": [{"Data": bytes(data)} for data in records]}
-        reply = self._boto.put_record_batch(DeliveryStreamName=stream, **arguments)
+        reply = boto.put_record_batch(DeliveryStreamName=stream, **arguments)
         return _failed_positions(reply, len(records))
 
     def close(self) -> None:
         if self._boto is not None and self._options.client is None:
             self._boto.close()
 
-    def _make_client(self) -> Any:
+    def _make_client(self) -> "BotoClient":
         # Imported here to keep their load time off apps that have no sink, and off the loop.
         import boto3
         from botocore.config import Config
 
         options = self._options
-        arguments: dict[str, Any] = {
-            "region_name": options.region_name,
-            "endpoint_url": options.endpoint_url,
-            "config": Config(
-                retries={"total_max_attempts": 1, "mode": "standard"},
-                connect_timeout=min(options.call_timeout, 5.0),
-                read_timeout=options.call_timeout,
-                max_pool_connections=options.max_in_flight,
-                tcp_keepalive=True,
-            ),
-        }
-        if options.session is None:
-            client = boto3.Session().client("firehose", **arguments)
-        else:
-            with _shared_session_lock:
-                client = options.session.client("firehose", **arguments)
+        config = Config(
+            retries={"total_max_attempts": 1, "mode": "standard"},
+            connect_timeout=min(options.call_timeout, 5.0),
+            read_timeout=options.call_timeout,
+            max_pool_connections=options.max_in_flight,
+            tcp_keepalive=True,
+        )
+        own_session = options.session is None
+        session = boto3.Session() if options.session is None else options.session
+        with contextlib.nullcontext() if own_session else _shared_session_lock:
+            client = session.client(
+                "firehose",
+                region_name=options.region_name,
+                endpoint_url=options.endpoint_url,
+                config=config,
+            )
         model = client.meta.service_model
         if getattr(model, "resolved_protocol", model.protocol) == "json":
-            # botocore's walk over each record, there and back, costs more than all else we do.
+            # botocore validates and serializes each record, and parses each result, which costs
+            # more than the rest of the sink. These hooks write the body and read the reply.
             events = client.meta.events
             events.register("before-parameter-build.firehose.PutRecordBatch", _set_body_aside)
             events.register("before-call.firehose.PutRecordBatch", _use_body)
@@ -83,16 +93,16 @@ def _request_body(stream: str, records: Sequence[bytes | bytearray]) -> bytes:
     return b'{"DeliveryStreamName":"%b","Records":[{"Data":"%b"}]}' % (stream.encode(), joined)
 
 
-def _set_body_aside(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+def _set_body_aside(params: dict[str, object], context: dict[str, object], **_: object) -> None:
     context[_BODY] = params.pop(_BODY)
 
 
-def _use_body(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+def _use_body(params: dict[str, object], context: dict[str, object], **_: object) -> None:
     params["body"] = context.pop(_BODY)
 
 
 def _read_reply(
-    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
+    response_dict: dict[str, Any], customized_response_dict: dict[str, object], **_: object
 ) -> None:
     if response_dict["status_code"] != 200:
         return
@@ -103,7 +113,7 @@ def _read_reply(
         raise MalformedReply("the reply has no RequestResponses") from None
 
 
-def _failed_positions(reply: dict[str, Any], expected: int) -> dict[int, str]:
+def _failed_positions(reply: Mapping[str, object], expected: int) -> dict[int, str]:
     results = reply.get("RequestResponses")
     if not isinstance(results, list) or len(results) != expected:
         raise MalformedReply(f"the reply does not have {expected} RequestResponses")

@@ -1,6 +1,6 @@
 """One run of a sink, from ``attach`` to ``close``: starts calls and acts on their results.
 
-It lives on the event loop, with one timer and no task. A receipt is released in one place,
+It lives on the event loop, with one timer and no task. A completion is released in one place,
 ``_accept``, and only for an entry that Firehose gave a record id.
 """
 
@@ -13,7 +13,8 @@ import random
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 from faust_ext.errors import SinkStopped
 from faust_ext.sinks.firehose.backlog import Backlog, Entry
@@ -22,21 +23,26 @@ from faust_ext.sinks.firehose.client import FirehoseClient
 from faust_ext.sinks.firehose.limits import billed_size
 from faust_ext.sinks.firehose.options import Options
 from faust_ext.sinks.pacing import FIRST_BACKOFF, Pacer, backoff
+from faust_ext.sinks.stats import Counters
 from faust_ext.sinks.threads import DaemonThreads
 
 logger = logging.getLogger("faust_ext.sinks.delivery")
 
+T = TypeVar("T")
+
 #: Fewer failures in a row than this are routine, and stay out of health and the log.
-_TROUBLE_FAILURES = 3
+_FAILURES_TO_REPORT = 3
 _SLOW_CALL_SECONDS = 5.0
 _WARNING_INTERVAL = 30.0
 
 
 class Delivery:
+    """Sends a sink's backlog to Firehose, and retries each entry until it is accepted."""
+
     def __init__(
         self,
         options: Options,
-        counters: dict[str, float],
+        counters: Counters,
         on_room: Callable[[], None],
         on_fatal: Callable[[str, BaseException], None],
     ) -> None:
@@ -47,7 +53,7 @@ class Delivery:
         )
         #: Why nothing more will be delivered, once that is so.
         self.stopped: str | None = None
-        self.hurrying = False
+        self._linger_disabled = False
         self._options = options
         self._counters = counters
         self._on_room = on_room
@@ -61,7 +67,9 @@ class Delivery:
         self._executor = options.executor or DaemonThreads(
             options.max_in_flight, f"firehose-{options.stream_name}"
         )
-        self._calls: dict[Future[Any], float] = {}
+        #: Calls under way, with the time at which each began.
+        self._calls: dict[Future[dict[int, str]], float] = {}
+        #: Callers of ``flush``, with the number of the last entry that each waits for.
         self._flushes: OrderedDict[asyncio.Future[None], int] = OrderedDict()
         self._timer: asyncio.TimerHandle | None = None
         self._woken = False
@@ -72,13 +80,17 @@ class Delivery:
 
     def start(self) -> None:
         """Make the client now, so that a missing region shows before the first record."""
-        self._guarded(self._submit, self._client.connect, self._connected)
+        self._guarded(partial(self._submit, self._client.connect, self._connected))
 
     def wake(self) -> None:
         """Look for something to send, once the running callback has added all it has."""
         if not self._woken and self.stopped is None:
             self._woken = True
             self._loop.call_soon(self._guarded, self._pump, context=self._context)
+
+    def disable_linger(self, on: bool) -> None:
+        self._linger_disabled = on
+        self.wake()
 
     async def flush(self) -> None:
         through = self.backlog.newest
@@ -114,12 +126,12 @@ class Delivery:
         now = self._loop.time()
         stream = f"Firehose stream {self._options.stream_name!r}"
         oldest = self.backlog.oldest
-        if self._pacer.failed_calls >= _TROUBLE_FAILURES:
+        if self._pacer.failed_calls >= _FAILURES_TO_REPORT:
             return f"{stream}: {self._pacer.failed_calls} calls in a row failed: {self._last_cause}"
         waited = now - min(self._calls.values(), default=now)
         if waited >= _SLOW_CALL_SECONDS:
             return f"{stream}: a call has had no answer for {waited:.0f} s"
-        if oldest is not None and oldest.failures >= _TROUBLE_FAILURES:
+        if oldest is not None and oldest.failures >= _FAILURES_TO_REPORT:
             return f"{stream}: a record has failed {oldest.failures} times: {self._last_cause}"
         if self.backlog.full and self._pacer.rate(now) < math.inf:
             return f"{stream} is throttling and the buffer is full; its quota may be too low"
@@ -134,10 +146,11 @@ class Delivery:
             "paced_bytes_per_second": rate if rate < math.inf else 0,
         }
 
-    def _guarded(self, step: Callable[..., object], *arguments: Any) -> None:
+    def _guarded(self, step: Callable[[], object]) -> None:
+        """Run a callback. Its error is fatal: left to the event loop, it would stall delivery."""
         if self.stopped is None:
             try:
-                step(*arguments)
+                step()
             except BaseException as error:
                 self._give_up(diagnose(error), error)
 
@@ -151,23 +164,26 @@ class Delivery:
         finally:
             self._on_fatal(reason, error)
 
-    def _submit(self, job: Callable[[], Any], then: Callable[[Future[Any]], None]) -> Future[Any]:
-        def report(done: Future[Any]) -> None:
+    def _submit(self, job: Callable[[], T], then: Callable[[Future[T]], None]) -> Future[T]:
+        def report(done: Future[T]) -> None:
             # The loop may have closed while the call hung.
             with contextlib.suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self._guarded, then, done, context=self._context)
+                self._loop.call_soon_threadsafe(
+                    self._guarded, partial(then, done), context=self._context
+                )
 
         future = self._executor.submit(job)
         future.add_done_callback(report)
         return future
 
-    def _connected(self, done: Future[Any]) -> None:
+    def _connected(self, done: Future[T]) -> None:
         error = done.exception()
-        # Anything milder is met again, and retried, by the first call.
+        # After an error that is not fatal, the first call tries to make the client again.
         if error is not None and (failure := diagnose(error)).verdict is Verdict.FATAL:
             self._give_up(failure, error)
 
     def _pump(self) -> None:
+        """Start every call that is due, and set the timer for the next."""
         self._woken = False
         backlog, now = self.backlog, self._loop.time()
         linger = self._options.linger
@@ -195,13 +211,13 @@ class Delivery:
 
     def _urgent(self) -> bool:
         backlog = self.backlog
-        return backlog.has_batch or backlog.full or self.hurrying or bool(self._flushes)
+        return backlog.has_batch or backlog.full or self._linger_disabled or bool(self._flushes)
 
     def _send(self, batch: list[Entry], now: float) -> None:
         records = [entry.data for entry in batch]
         size = sum(map(len, records))
         self._pacer.sent(size, now)
-        self._counters["sent_bytes"] += size
+        self._counters.add("sent_bytes", size)
         call = self._submit(
             lambda: self._client.put(records), lambda done: self._call_ended(done, batch)
         )
@@ -209,8 +225,8 @@ class Delivery:
 
     def _call_ended(self, call: Future[dict[int, str]], batch: list[Entry]) -> None:
         now = self._loop.time()
-        self._counters["calls"] += 1
-        self._counters["call_seconds"] += now - self._calls.pop(call)
+        self._counters.add("calls", 1)
+        self._counters.add("call_seconds", now - self._calls.pop(call))
         error = call.exception()
         if error is None:
             self._answered(batch, call.result(), now)
@@ -225,13 +241,13 @@ class Delivery:
         throttled = [batch[at] for at, code in codes.items() if code in THROTTLING_CODES]
         if codes:
             self._last_cause = next(iter(codes.values()))
-            self._counters["throttled_records"] += _count_events(throttled)
+            self._counters.add("throttled_records", _count_events(throttled))
             self._retry([batch[at] for at in codes], now)
             batch = [entry for at, entry in enumerate(batch) if at not in codes]
         self._pacer.answered(self._accept(batch), bool(throttled), now)
 
     def _failed(self, batch: list[Entry], error: BaseException, now: float) -> None:
-        self._counters["failed_calls"] += 1
+        self._counters.add("failed_calls", 1)
         failure = diagnose(error)
         self._last_cause = failure.cause
         refused = failure.verdict is Verdict.REFUSED
@@ -246,16 +262,15 @@ class Delivery:
             return
         throttled = failure.verdict is Verdict.THROTTLED
         if throttled:
-            self._counters["throttled_records"] += _count_events(batch)
+            self._counters.add("throttled_records", _count_events(batch))
         self._pacer.failed(throttled, now)
         self._retry(batch, now)
 
     def _retry(self, entries: list[Entry], now: float) -> None:
-        self._counters["retried_records"] += _count_events(entries)
+        self._counters.add("retried_records", _count_events(entries))
         by_failures: dict[int, list[Entry]] = {}
         for entry in entries:
-            entry.failures += 1
-            by_failures.setdefault(entry.failures, []).append(entry)
+            by_failures.setdefault(entry.count_failure(), []).append(entry)
         for failures, group in by_failures.items():
             self.backlog.defer(group, now + backoff(failures, self._rng))
 
@@ -265,8 +280,8 @@ class Delivery:
         events, size, was_full = backlog.events, backlog.bytes, backlog.full
         backlog.settle(entries)
         events, size = events - backlog.events, size - backlog.bytes
-        self._counters["accepted_records"] += events
-        self._counters["billed_bytes"] += sum([billed_size(len(entry.data)) for entry in entries])
+        self._counters.add("accepted_records", events)
+        self._counters.add("billed_bytes", sum([billed_size(len(entry.data)) for entry in entries]))
         if was_full and not backlog.full:
             self._on_room()
         for entry in entries:

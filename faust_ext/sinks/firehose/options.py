@@ -4,7 +4,7 @@ import concurrent.futures
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 from urllib.parse import urlsplit
 
 from faust_ext.common.checks import is_count, is_plain_function, is_seconds
@@ -12,19 +12,25 @@ from faust_ext.errors import ConfigurationError, RejectedValue
 from faust_ext.sinks.firehose.encoding import Serializer
 from faust_ext.sinks.firehose.limits import STREAM_NAME
 
+if TYPE_CHECKING:
+    import boto3
+    from mypy_boto3_firehose import FirehoseClient as BotoClient
+
 OnReject = Literal["fail", "skip"] | Callable[[Any, RejectedValue], object]
 
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of ``FirehoseSink``, which describes them. A bad one is refused at once."""
+
     stream_name: str
     executor: concurrent.futures.Executor | None
     max_in_flight: int
     linger: float
     region_name: str | None
     endpoint_url: str | None
-    session: Any
-    client: Any
+    session: "boto3.Session | None"
+    client: "BotoClient | None"
     serializer: Serializer | None
     delimiter: bytes
     pack: bool

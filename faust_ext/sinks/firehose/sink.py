@@ -13,7 +13,7 @@ from faust_ext.sinks.base import BufferedSink, SinkHost, sinks_left_out
 from faust_ext.sinks.firehose.delivery import Delivery
 from faust_ext.sinks.firehose.encoding import Serializer, make_encoder
 from faust_ext.sinks.firehose.options import OnReject, Options
-from faust_ext.sinks.stats import COUNTERS, GAUGES
+from faust_ext.sinks.stats import GAUGES, Counters
 from faust_ext.worker.scope import Completion, current_scope, waiting_for_output
 
 logger = logging.getLogger("faust_ext.sinks.firehose")
@@ -91,7 +91,7 @@ class FirehoseSink(BufferedSink):
         self.linger = self._options.linger
         self.full = False
         self._encode = make_encoder(serializer, self._options.delimiter)
-        self._counters: dict[str, float] = dict.fromkeys(COUNTERS, 0)
+        self._counters = Counters()
         self._host: SinkHost | None = None
         self._delivery: Delivery | None = None
         self._room = asyncio.Event()
@@ -99,7 +99,7 @@ class FirehoseSink(BufferedSink):
     def __repr__(self) -> str:
         return f"FirehoseSink({self.stream_name!r})"
 
-    async def put(self, value: Any) -> None:
+    async def put(self, value: object) -> None:
         """Buffer ``value``, waiting for room but not for delivery.
 
         In an agent's body, the record in hand is not done until the value is delivered.
@@ -132,7 +132,7 @@ class FirehoseSink(BufferedSink):
                 )
             raise
 
-    async def __call__(self, value: Any) -> None:
+    async def __call__(self, value: object) -> None:
         await self.put(value)
 
     async def flush(self) -> None:
@@ -148,7 +148,7 @@ class FirehoseSink(BufferedSink):
                 _keep_record_uncommitted()
                 raise
 
-    def offer(self, value: Any, completion: Completion | None) -> None:
+    def offer(self, value: object, completion: Completion | None) -> None:
         try:
             data = self._encode(value)
         except RejectedValue as error:
@@ -158,7 +158,8 @@ class FirehoseSink(BufferedSink):
             completion.hold()
         delivery = self._delivery
         if delivery is None or delivery.stopped is not None:
-            # The hold keeps the record for the next run. An error could get it skipped.
+            # The hold is never released, so the record stays uncommitted and runs again.
+            # Raising instead would let on_failure="skip" drop it.
             if completion is None:
                 raise self._stopped_error()
         elif delivery.backlog.add(data, completion):
@@ -172,7 +173,7 @@ class FirehoseSink(BufferedSink):
 
     def attach(self, host: SinkHost) -> None:
         if self._host is not None:
-            host.sinks[:] = [sink for sink in host.sinks if sink is not self]
+            host.disown(self)
             raise ConfigurationError(
                 f"{self!r} already works for another running app. Give each app its own sink."
             )
@@ -183,8 +184,7 @@ class FirehoseSink(BufferedSink):
 
     def disable_linger(self, on: bool) -> None:
         if self._delivery is not None:
-            self._delivery.hurrying = on
-            self._delivery.wake()
+            self._delivery.disable_linger(on)
 
     def close(self) -> None:
         self._host = None
@@ -199,8 +199,8 @@ class FirehoseSink(BufferedSink):
     def stats(self) -> Mapping[str, float]:
         """The counters and gauges named in ``faust_ext.sinks.stats``."""
         if self._host is None or self._delivery is None:
-            return self._counters | dict.fromkeys(GAUGES, 0.0)
-        return self._counters | self._delivery.gauges()
+            return self._counters.values | dict.fromkeys(GAUGES, 0.0)
+        return self._counters.values | self._delivery.gauges()
 
     def _make_room(self) -> None:
         self.full = False
@@ -211,8 +211,8 @@ class FirehoseSink(BufferedSink):
         reason = None if self._delivery is None else self._delivery.stopped
         return SinkStopped(reason or f"{self!r} is not attached to a running app.")
 
-    def _reject(self, value: Any, reason: RejectedValue) -> None:
-        self._counters["rejected_records"] += 1
+    def _reject(self, value: object, reason: RejectedValue) -> None:
+        self._counters.add("rejected_records", 1)
         error = RejectedValue(
             f"Firehose stream {self.stream_name!r} cannot take a value: {reason}."
         )
@@ -221,7 +221,7 @@ class FirehoseSink(BufferedSink):
         if policy == "fail":
             raise error from reason.__cause__
         if policy == "skip":
-            count = int(self._counters["rejected_records"])
+            count = int(self._counters.values["rejected_records"])
             # The 1st, 2nd, 4th, 8th...: a topic full of such values must not flood the log.
             if count.bit_count() == 1:
                 logger.warning("%s Dropped, as on_reject='skip' asks (%d so far).", error, count)

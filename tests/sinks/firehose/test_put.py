@@ -12,7 +12,15 @@ import pytest
 from faust_ext import FirehoseSink, SinkStopped
 from faust_ext.errors import ConfigurationError, RejectedValue
 from faust_ext.worker.scope import current_scope
-from tests.sinks.rig import Completion, Host, Scope, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import (
+    Completion,
+    Host,
+    Scope,
+    offer_all,
+    on_a_loop,
+    still_held,
+    until,
+)
 
 OVERSIZE = "x" * 1_024_000
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.sinks.job import AGENTS, PLAIN, Job
+from tests.sinks.firehose.job import AGENTS, PLAIN, Job
 from tests.support.promises import check_nothing_lost
 
 

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from tests.sinks.rig import Host, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
 from tests.support.net import free_port
 
 

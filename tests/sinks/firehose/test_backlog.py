@@ -23,7 +23,7 @@ def billed(size):
 @given(st.lists(steps, max_size=25), st.booleans())
 def test_each_event_is_delivered_once_whole_and_within_the_limits(script, pack):
     backlog = Backlog(pack=pack, max_events=1000, max_bytes=5_000_000)
-    waiting = {}  # an event's number serves as its receipt
+    waiting = {}  # an event's number serves as its completion
     calls = []
     added = now = 0
 

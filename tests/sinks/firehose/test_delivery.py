@@ -11,7 +11,7 @@ from botocore.config import Config
 from faust_ext import SinkStopped
 from faust_ext.sinks.stats import COUNTERS, GAUGES
 from faust_ext.testing.firehose_service import MALFORMED_SHAPES
-from tests.sinks.rig import Host, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
 
 NEVER = 3600
 

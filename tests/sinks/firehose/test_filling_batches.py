@@ -1,6 +1,6 @@
 """Output that is made while ``take()`` is still filling its batch."""
 
-from tests.sinks.job import Job
+from tests.sinks.firehose.job import Job
 
 HEARTBEAT = """
     async def beat():

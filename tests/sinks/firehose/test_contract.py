@@ -10,7 +10,7 @@ from moto.server import ThreadedMotoServer
 
 from faust_ext import SinkStopped
 from faust_ext.testing import FirehoseDouble
-from tests.sinks.rig import Host, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
 
 
 class Service:
