@@ -58,6 +58,9 @@ class BufferedSink(ABC):
     def stats(self) -> Mapping[str, float]:
         """Counters and gauges by name."""
 
+    def redirect(self, endpoint_url: str) -> None:  # noqa: B027
+        """Before ``attach``: use this local stand-in for AWS. Other sinks need do nothing."""
+
 
 class SinkHost:
     """The sinks of one running app, which the worker flushes and closes together."""
@@ -68,14 +71,21 @@ class SinkHost:
         self.sinks: list[BufferedSink] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         self._linger_disabled = False
+        self._endpoint_url: str | None = None
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         _current_host.set(self)
         _running_hosts.add(self)
 
+    def redirect(self, endpoint_url: str) -> None:
+        """Keep every sink adopted from here on away from AWS, for ``ext dev`` and ``run_app``."""
+        self._endpoint_url = endpoint_url
+
     def adopt(self, sink: BufferedSink) -> None:
         if sink not in self.sinks:
+            if self._endpoint_url is not None:
+                sink.redirect(self._endpoint_url)
             self.sinks.append(sink)
             sink.attach(self)
             sink.disable_linger(self._linger_disabled)

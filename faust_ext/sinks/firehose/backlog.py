@@ -35,11 +35,6 @@ class Entry:
         self.completions = [completion]
         self.failures = 0
 
-    def append(self, data: bytes, completion: Completion | None) -> None:
-        """Pack one more event into this record."""
-        self.data += data
-        self.completions.append(completion)
-
     def count_failure(self) -> int:
         self.failures += 1
         return self.failures
@@ -102,7 +97,9 @@ class Backlog:
             if well_filled or joined > MAX_RECORD_BYTES:
                 return False
             self._open_billed = billed_size(joined)
-        entry.append(data, completion)
+        # Hot path: a method of Entry would add a call for each packed event.
+        entry.data += data
+        entry.completions.append(completion)
         return True
 
     def take(self, budget: float = MAX_CALL_BYTES) -> list[Entry]:

@@ -5,6 +5,7 @@ import inspect
 import logging
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from faust_ext.common.checks import unknown_name
@@ -170,6 +171,9 @@ class FirehoseSink(BufferedSink):
         # Not a loop: the first to wake may fill the buffer again, and the rest would starve.
         if self.full:
             await self._room.wait()
+
+    def redirect(self, endpoint_url: str) -> None:
+        self._options = replace(self._options, client=None, session=None, endpoint_url=endpoint_url)
 
     def attach(self, host: SinkHost) -> None:
         if self._host is not None:

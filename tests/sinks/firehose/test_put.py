@@ -179,6 +179,20 @@ def test_a_sink_works_again_after_its_app_restarts(double):
 
 
 @on_a_loop
+async def test_a_redirected_host_replaces_the_client_of_a_sink(double):
+    class Unused:
+        def put_record_batch(self, **arguments):
+            raise AssertionError("the sink's own client was called")
+
+    with Host(double.endpoint_url) as host:
+        host.redirect(double.endpoint_url)
+        sink = host.sink(client=Unused())
+        await sink.put(1)
+        await sink.flush()
+    assert double.events() == [1]
+
+
+@on_a_loop
 async def test_two_running_apps_cannot_share_a_sink(double):
     with Host(double.endpoint_url) as first:
         sink = first.sink()
