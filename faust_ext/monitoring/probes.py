@@ -3,22 +3,41 @@
 import asyncio
 import contextlib
 import json
+import logging
 import socket
 import threading
 from collections.abc import Callable
 from dataclasses import asdict
 from http import HTTPStatus
-from typing import Any
 
-from faust.web import View
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from faust.types import AppT
+from faust.web import Request, Response, View
 
 from faust_ext.errors import ConfigurationError
+from faust_ext.monitoring.connection_limits import ConnectionLimits
 from faust_ext.supervision.health import Health
 
 _PROBES = {"/ext/live": "live", "/ext/ready": "ready"}
 _MAX_CONNECTIONS = 64
 _MAX_REQUEST_BYTES = 16 * 1024
 _REQUEST_SECONDS = 5.0
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Allow": "GET, HEAD",
+    "Cache-Control": "no-store",
+    "Connection": "close",
+}
+
+
+def _is_server_error(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+# aiohttp logs a traceback for each malformed request, so a port scan could flood the log.
+_server_log = logging.getLogger("aiohttp.server.probes")
+_server_log.addFilter(_is_server_error)
 
 
 def _answer(path: str, health: Health) -> tuple[HTTPStatus, str]:
@@ -26,11 +45,13 @@ def _answer(path: str, health: Health) -> tuple[HTTPStatus, str]:
     return HTTPStatus.OK if passed else HTTPStatus.SERVICE_UNAVAILABLE, json.dumps(asdict(health))
 
 
-def add_probe_pages(app: Any, health: Callable[[], Health]) -> None:
+def add_probe_pages(app: AppT, health: Callable[[], Health]) -> None:
     """Call it before Faust's web server starts."""
 
     class Probe(View):
-        async def get(self, request: Any, **kwargs: Any) -> Any:
+        """Answers the probe that ``view_path`` names."""
+
+        async def get(self, request: Request, **kwargs: object) -> Response:
             status, body = _answer(self.view_path, health())
             headers = {"Cache-Control": "no-store"}
             return self.text(body, content_type="application/json", status=status, headers=headers)
@@ -41,7 +62,10 @@ def add_probe_pages(app: Any, health: Callable[[], Health]) -> None:
 
 
 class ProbeServer:
-    """One thread with a loop of its own, so that neither the app nor a slow client holds it up."""
+    """Serves the probes on ``ext_health_port``, from the moment that it is made.
+
+    It has a thread and a loop of its own, so it still answers while the app's loop is blocked.
+    """
 
     def __init__(self, host: str, port: int, health: Callable[[], Health]) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -53,13 +77,13 @@ class ProbeServer:
                 f"({error.strerror}). Give each worker on a host a free port of its own."
             ) from None
         self._health = health
-        self._clients: dict[asyncio.StreamWriter, asyncio.Task[Any]] = {}
         self._loop = asyncio.new_event_loop()
         self._closing = self._loop.create_future()
         self._thread = threading.Thread(target=self._run, name="faust_ext health", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
+        """Free the port and cut off any clients. Blocks for a second at most."""
         self._loop.call_soon_threadsafe(self._closing.set_result, None)
         self._thread.join(1.0)
 
@@ -68,45 +92,49 @@ class ProbeServer:
             self._loop.run_until_complete(self._serve())
 
     async def _serve(self) -> None:
-        server = await asyncio.start_server(
-            self._attend, sock=self._socket, limit=_MAX_REQUEST_BYTES
+        application = web.Application(middlewares=[self._respond])
+        application.on_response_prepare.append(_remove_default_headers)
+        runner = web.AppRunner(
+            application,
+            handle_signals=False,
+            access_log=None,
+            logger=_server_log,
+            lingering_time=0,  # close without waiting for a request's body
+            # The only limit is the one on the whole request, below.
+            max_line_size=_MAX_REQUEST_BYTES,
+            max_field_size=_MAX_REQUEST_BYTES,
+            max_headers=_MAX_REQUEST_BYTES,
         )
+        await runner.setup()
+        assert runner.server is not None
+        limits = ConnectionLimits(
+            runner.server,
+            max_connections=_MAX_CONNECTIONS,
+            max_bytes=_MAX_REQUEST_BYTES,
+            max_seconds=_REQUEST_SECONDS,
+        )
+        listener = await self._loop.create_server(limits.new_protocol, sock=self._socket)
         await self._closing
-        server.close()
-        for client in self._clients:
-            client.transport.abort()
-        await asyncio.gather(*self._clients.values(), return_exceptions=True)
+        listener.close()
+        limits.close()
+        await runner.cleanup()
 
-    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        clients = self._clients
-        if len(clients) >= _MAX_CONNECTIONS:
-            # A probe takes a moment, so the oldest connection is the least likely to be one.
-            oldest = next(iter(clients))
-            del clients[oldest]
-            oldest.transport.abort()
-        task = asyncio.current_task()
-        assert task is not None
-        clients[writer] = task
-        try:
-            head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _REQUEST_SECONDS)
-            writer.write(self._respond(head))
-        except (OSError, EOFError, asyncio.LimitOverrunError, asyncio.TimeoutError):
-            writer.transport.abort()
-        finally:
-            clients.pop(writer, None)
-            writer.close()
-
-    def _respond(self, head: bytes) -> bytes:
-        method, _, rest = head.decode("latin-1").partition(" ")
-        path = rest.partition(" ")[0].partition("?")[0]
+    @web.middleware
+    async def _respond(self, request: web.Request, handler: object) -> web.Response:
+        """A middleware, not a route, so that unknown paths and methods are answered here too."""
+        path = request.rel_url.raw_path
         if path not in _PROBES:
             status, body = HTTPStatus.NOT_FOUND, json.dumps({"paths": list(_PROBES)})
-        elif method not in ("GET", "HEAD"):
+        elif request.method not in ("GET", "HEAD"):
             status, body = HTTPStatus.METHOD_NOT_ALLOWED, "{}"
         else:
             status, body = _answer(path, self._health())
-        return (
-            f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: application/json\r\n"
-            f"Content-Length: {len(body)}\r\nAllow: GET, HEAD\r\nCache-Control: no-store\r\n"
-            f"Connection: close\r\n\r\n{'' if method == 'HEAD' else body}"
-        ).encode()
+        response = web.Response(status=status, body=body.encode(), headers=_HEADERS)
+        response.force_close()
+        return response
+
+
+async def _remove_default_headers(request: web.Request, response: web.StreamResponse) -> None:
+    """A probe needs neither, and ``Server`` tells anyone the versions of Python and aiohttp."""
+    for name in ("Server", "Date"):
+        response.headers.popall(name, None)
