@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, TopicPartition
 from faust_ext.loading.load import Pace, load
 
 GROUP, TOPIC, STREAM = "demo", "records", "archive"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 STOP_SECONDS = 15
 
 
@@ -58,8 +58,8 @@ class Worker:
     def check(self, last_progress):
         if (code := self.process.poll()) is not None:
             raise self.failure(f"exited with code {code}")
-        if time.monotonic() - last_progress > PATIENCE_SECONDS:
-            raise self.failure(f"got no further for {PATIENCE_SECONDS} s")
+        if time.monotonic() - last_progress > TIMEOUT_SECONDS:
+            raise self.failure(f"got no further for {TIMEOUT_SECONDS} s")
 
     async def ready(self):
         began = time.monotonic()
@@ -108,7 +108,7 @@ async def feed(lines, total, broker, worker):
 
     async def committed():
         nonlocal last_progress
-        found = await asyncio.to_thread(observer.committed, partitions, PATIENCE_SECONDS)
+        found = await asyncio.to_thread(observer.committed, partitions, TIMEOUT_SECONDS)
         offsets = {tp.partition: max(tp.offset, 0) for tp in found}
         if sum(offsets.values()) > progress.done:
             progress.done, last_progress = sum(offsets.values()), time.monotonic()

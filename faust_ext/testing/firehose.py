@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from faust_ext.testing.firehose_server import CONTROL_PREFIX, FirehoseServer
-from faust_ext.testing.firehose_service import MALFORMED_SHAPES
+from faust_ext.testing.firehose_service import MALFORMED_SHAPES, InjectedFault
 
 _SERVE = "from faust_ext.testing.firehose_server import serve_for_parent; serve_for_parent()"
 
@@ -63,11 +63,9 @@ class FirehoseDouble:
     ) -> None:
         if isinstance(streams, str):
             streams = [streams]
-        self._settings: dict[str, Any] = {
-            "streams": None if streams is None else list(streams),
-            "directory": None if directory is None else os.fspath(directory),
-            "keep": keep,
-        }
+        self._streams = None if streams is None else list(streams)
+        self._directory = None if directory is None else os.fspath(directory)
+        self._keep = keep
         self.port = port
         self._in_process = not process
         self._server: FirehoseServer | None = None
@@ -78,13 +76,13 @@ class FirehoseDouble:
         """Serve, with nothing kept and no faults. After ``stop``, on the same port again."""
         if self._running:
             return self
-        settings = {"port": self.port, **self._settings}
+        arguments = self.port, self._streams, self._directory, self._keep
         if self._in_process:
-            self._server = FirehoseServer(**settings)
+            self._server = FirehoseServer(*arguments)
             self.port = self._server.port
         else:
             child = subprocess.Popen(
-                [sys.executable, "-c", _SERVE, json.dumps(settings)],
+                [sys.executable, "-c", _SERVE, json.dumps(arguments)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
             )
@@ -142,27 +140,29 @@ class FirehoseDouble:
         if every < 1:
             raise ValueError(f"every={every!r} must be 1 or more.")
         needle = containing.decode("latin-1")
-        self._add_fault("entries", calls, every=every, containing=needle, code=code)
+        self._add_fault(
+            InjectedFault(kind="entries", calls=calls, every=every, containing=needle, code=code)
+        )
 
     def fail_calls(
         self, code: str = "InternalFailure", *, status: int | None = None, calls: int | None = None
     ) -> None:
         """Answer with an error. ``status`` defaults to one that suits ``code``."""
-        self._add_fault("error", calls, code=code, status=status)
+        self._add_fault(InjectedFault(kind="error", calls=calls, code=code, status=status))
 
     def hang(self, seconds: float | None = None, *, calls: int | None = None) -> None:
         """Accept and answer only after ``seconds``. ``heal`` cuts waiting calls off, unaccepted."""
-        self._add_fault("hang", calls, seconds=seconds)
+        self._add_fault(InjectedFault(kind="hang", calls=calls, seconds=seconds))
 
     def accept_and_drop(self, *, calls: int | None = None) -> None:
         """Keep the records, then close the connection without an answer."""
-        self._add_fault("drop", calls)
+        self._add_fault(InjectedFault(kind="drop", calls=calls))
 
     def answer_malformed(self, shape: str = "object", *, calls: int | None = None) -> None:
         """Keep nothing and answer 200, in one of the ``MALFORMED_SHAPES``."""
         if shape not in MALFORMED_SHAPES:
             raise ValueError(f"shape={shape!r} is not one of {', '.join(MALFORMED_SHAPES)}.")
-        self._add_fault("malformed", calls, shape=shape)
+        self._add_fault(InjectedFault(kind="malformed", calls=calls, shape=shape))
 
     def throttle(
         self, *, records_per_second: float | None = None, bytes_per_second: float | None = None
@@ -203,13 +203,14 @@ class FirehoseDouble:
             time.sleep(0.02)
 
     def _require_keep(self) -> None:
-        if not self._settings["keep"]:
+        if not self._keep:
             raise RuntimeError("This double was made with keep=False. Use totals().")
 
-    def _add_fault(self, kind: str, calls: int | None, **details: object) -> None:
-        self._ask("add_fault", {"kind": kind, "calls": calls, **details})
+    def _add_fault(self, fault: InjectedFault) -> None:
+        self._ask("add_fault", fault)
 
     def _ask(self, control: str, *arguments: object) -> Any:
+        """Call the ``FirehoseService`` method of that name, here or in the child process."""
         if self._server is not None:
             return getattr(self._server.service, control)(*arguments)
         if not self._running:

@@ -6,19 +6,21 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any
 
 from faust_ext.testing.firehose_service import FirehoseService, Refusal, Reply
 
-#: Steering shares the port with Firehose's own operations, under this prefix.
+#: A double in a child process is controlled through its own port, by targets with this prefix.
 CONTROL_PREFIX = "FirehoseDouble."
 _CONTROLS = ("add_fault", "throttle", "heal", "records", "totals", "calls")
 _MAX_BODY = 16 * 1024 * 1024
 
 
 class FirehoseServer(ThreadingTCPServer):
+    """Serves a ``FirehoseService`` from the moment that it is made, a thread a connection."""
+
     daemon_threads = True
     allow_reuse_address = True
     request_queue_size = 256
@@ -27,35 +29,42 @@ class FirehoseServer(ThreadingTCPServer):
         self, port: int, streams: list[str] | None, directory: str | None, keep: bool
     ) -> None:
         self.service = FirehoseService(streams, directory, keep)
-        self.connections: set[socket.socket] = set()
+        self._connections: set[socket.socket] = set()
         super().__init__(("127.0.0.1", port), _Handler)
         self.port: int = self.socket.getsockname()[1]
         threading.Thread(
             target=self.serve_forever, args=(0.05,), name="double-firehose", daemon=True
         ).start()
 
+    @contextlib.contextmanager
+    def tracking(self, connection: socket.socket) -> Iterator[None]:
+        """Within this block, ``stop`` shuts the connection down."""
+        self._connections.add(connection)
+        try:
+            yield
+        finally:
+            self._connections.discard(connection)
+
     def stop(self) -> None:
         self.shutdown()
         self.server_close()
         self.service.heal()
-        for connection in self.connections.copy():
+        for connection in self._connections.copy():
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers the requests of one connection."""
+
     server: FirehoseServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def handle(self) -> None:
-        self.server.connections.add(self.connection)
-        try:
-            # Clients get killed in mid-call; that is what the double is for.
-            with contextlib.suppress(ConnectionError):
-                super().handle()
-        finally:
-            self.server.connections.discard(self.connection)
+        # Tests kill clients in mid-call, so a broken connection is not worth a traceback.
+        with self.server.tracking(self.connection), contextlib.suppress(ConnectionError):
+            super().handle()
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
@@ -83,14 +92,14 @@ class _Handler(BaseHTTPRequestHandler):
         message = "The double serves PutRecordBatch and PutRecord only."
         return Refusal("UnknownOperationException", message).reply
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         pass
 
 
 def serve_for_parent() -> None:
     """Print the port, then serve until standard input closes, as it does if the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    server = FirehoseServer(**json.loads(sys.argv[1]))
+    server = FirehoseServer(*json.loads(sys.argv[1]))
     print(server.port, flush=True)
     sys.stdin.read()
     server.stop()

@@ -9,7 +9,7 @@ from binascii import a2b_base64
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
 from faust_ext.sinks.firehose import limits
 
@@ -18,8 +18,36 @@ _STATUS = {"InternalFailure": 500, "ServiceUnavailableException": 503}
 _ACCEPTED = b'{"RecordId":"%d"}'
 
 
+class InjectedFault(TypedDict, total=False):
+    """A failure that the double was asked for. It is JSON, since it may cross to a child process.
+
+    Every fault has ``kind`` and ``calls``. The comments say which kinds have the other fields.
+    """
+
+    kind: Literal["entries", "error", "hang", "drop", "malformed"]
+    #: The calls that it has left to affect; None for all until ``heal``.
+    calls: int | None
+    code: str  # entries, error
+    every: int  # entries
+    containing: str  # entries: bytes, decoded as Latin-1
+    status: int | None  # error
+    seconds: float | None  # hang
+    shape: str  # malformed
+
+
+class CallLog(TypedDict):
+    """The fields of ``firehose.Call``, as JSON."""
+
+    stream: str
+    records: int
+    bytes: int
+    accepted: int
+
+
 @dataclass
 class Reply:
+    """An HTTP response, and whether to break it off."""
+
     body: bytes
     status: int = 200
     #: Close the connection after this many bytes of the body; -1 is before the headers.
@@ -27,6 +55,8 @@ class Reply:
 
 
 class Refusal(Exception):
+    """Ends a call with one of Firehose's error responses."""
+
     def __init__(self, code: str, message: str, status: int | None = None) -> None:
         body = json.dumps({"__type": code, "message": message}).encode()
         self.reply = Reply(body, status or _STATUS.get(code, 400))
@@ -38,17 +68,27 @@ class Quota:
     def __init__(self, per_second: float | None) -> None:
         self._per_second = per_second
         self._filled_at = time.monotonic()
-        self.left = math.inf if per_second is None else per_second
+        self._left = math.inf if per_second is None else per_second
+
+    @property
+    def exhausted(self) -> bool:
+        return self._left <= 0
+
+    def spend(self, amount: int) -> None:
+        self._left -= amount
 
     def refill(self) -> None:
         if self._per_second is not None:
             now = time.monotonic()
             earned = (now - self._filled_at) * self._per_second
-            self.left, self._filled_at = min(self._per_second, self.left + earned), now
+            self._left, self._filled_at = min(self._per_second, self._left + earned), now
 
 
 class FirehoseService:
-    """Every public method is thread-safe. All but ``put`` take and return plain JSON values."""
+    """The double's streams, faults and quotas.
+
+    Every public method is thread-safe. All but ``put`` take and return plain JSON values.
+    """
 
     def __init__(self, streams: list[str] | None, directory: str | None, keep: bool) -> None:
         self._streams = streams
@@ -59,14 +99,14 @@ class FirehoseService:
         self._changed = threading.Condition()
         self._records: defaultdict[str, list[bytes]] = defaultdict(list)
         self._totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._calls: list[dict[str, Any]] = []
-        self._faults: list[dict[str, Any]] = []
+        self._calls: list[CallLog] = []
+        self._faults: list[InjectedFault] = []
         self._limits: tuple[float | None, float | None] | None = None
         self._quotas: dict[str, tuple[Quota, Quota]] = {}
         self._heals = 0
         self._next_id = 1
 
-    def add_fault(self, fault: dict[str, Any]) -> None:
+    def add_fault(self, fault: InjectedFault) -> None:
         with self._changed:
             self._faults.append(fault)
 
@@ -92,16 +132,16 @@ class FirehoseService:
             chosen = (totals for name, totals in self._totals.items() if stream in (None, name))
             return dict(sum(chosen, Counter[str]()))
 
-    def calls(self) -> list[dict[str, Any]]:
+    def calls(self) -> list[CallLog]:
         with self._changed:
-            return [dict(call) for call in self._calls]
+            return [call.copy() for call in self._calls]
 
     def put(self, body: bytes, *, single: bool) -> Reply:
         """Answer ``PutRecordBatch``, or ``PutRecord`` if ``single``."""
         try:
             stream, records = _parse(body, single)
             size = sum(map(len, records))
-            call = {"stream": stream, "records": len(records), "bytes": size, "accepted": 0}
+            call = CallLog(stream=stream, records=len(records), bytes=size, accepted=0)
             with self._changed:
                 self._totals[stream]["calls"] += 1
                 if self._keep:
@@ -113,10 +153,8 @@ class FirehoseService:
         except Refusal as refusal:
             return refusal.reply
 
-    def _serve(
-        self, stream: str, records: list[bytes], call: dict[str, Any], single: bool
-    ) -> Reply:
-        fault = self._draw_call_fault()
+    def _serve(self, stream: str, records: list[bytes], call: CallLog, single: bool) -> Reply:
+        fault = self._next_call_fault()
         kind = fault.get("kind")
         if kind == "error":
             raise Refusal(fault["code"], "The double was told to fail.", fault["status"])
@@ -142,7 +180,7 @@ class FirehoseService:
             results[at] = json.dumps({"ErrorCode": code, "ErrorMessage": "Not accepted."}).encode()
         return Reply(_batch_body(results, len(codes)))
 
-    def _draw_call_fault(self) -> dict[str, Any]:
+    def _next_call_fault(self) -> InjectedFault:
         for fault in self._faults:
             if fault["kind"] != "entries" and _use_once(fault):
                 return fault
@@ -163,11 +201,11 @@ class FirehoseService:
             count.refill()
             volume.refill()
             for at, data in enumerate(records):
-                if count.left <= 0 or volume.left <= 0:
+                if count.exhausted or volume.exhausted:
                     codes.setdefault(at, "ServiceUnavailableException")
                 elif at not in codes:
-                    count.left -= 1
-                    volume.left -= len(data)
+                    count.spend(1)
+                    volume.spend(len(data))
         return codes
 
     def _store(self, stream: str, records: list[bytes]) -> None:
@@ -185,11 +223,11 @@ class FirehoseService:
         )
 
 
-def _use_once(fault: dict[str, Any]) -> bool:
+def _use_once(fault: InjectedFault) -> bool:
     if fault["calls"] is None:
         return True
     fault["calls"] -= 1
-    return bool(fault["calls"] >= 0)
+    return fault["calls"] >= 0
 
 
 def _parse(body: bytes, single: bool) -> tuple[str, list[bytes]]:
