@@ -49,6 +49,11 @@ class Loaded:
     #: For each partition written to, the offset after the last record.
     end_offsets: dict[int, int] = field(default_factory=dict)
 
+    def add(self, line_number: int, stored: RecordMetadata) -> None:
+        self.records += 1
+        self.last_line = line_number
+        self.end_offsets[stored.partition] = stored.offset + 1
+
 
 class Pace:
     """Keeps a load at most `max_bytes` ahead of a consumer group's commits.
@@ -167,9 +172,7 @@ class _Sender:
             self._unconfirmed.clear()
             await asyncio.gather(*later, return_exceptions=True)
             raise self._failure(number, error) from error
-        self.loaded.records += 1
-        self.loaded.last_line = number
-        self.loaded.end_offsets[stored.partition] = stored.offset + 1
+        self.loaded.add(number, stored)
         if self._pace:
             self._pace.stored(stored.partition, stored.offset, size)
         self._on_progress(self.loaded)

@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from faust.cli.base import find_app
@@ -16,8 +15,6 @@ from faust.types import TopicT
 from faust_ext.adapters.faust.app_parts import repoint, sinks_of
 from faust_ext.adapters.faust.spinner import without_spinner
 from faust_ext.app.extension import extension_of
-from faust_ext.sinks.base import BufferedSink, SinkHost
-from faust_ext.sinks.firehose.sink import FirehoseSink
 from faust_ext.testing.sandbox import WorkerConfig, local_aws_env
 
 _HOST = "127.0.0.1"
@@ -60,18 +57,6 @@ class _Parent:
             os._exit(1)
 
 
-def _redirect_sinks(host: SinkHost, endpoint: str) -> None:
-    """Every sink is adopted before its first call, also one that is made while the app runs."""
-    adopt = host.adopt
-
-    def redirect_and_adopt(sink: BufferedSink) -> None:
-        if isinstance(sink, FirehoseSink):
-            sink._options = replace(sink._options, client=None, session=None, endpoint_url=endpoint)
-        adopt(sink)
-
-    host.adopt = redirect_and_adopt  # type: ignore[method-assign]
-
-
 def _local_settings(config: WorkerConfig) -> dict[str, object]:
     """The caller's settings beat the defaults, but not those that keep the worker local."""
     settings: dict[str, object] = {
@@ -106,7 +91,7 @@ def main() -> None:
     env = local_aws_env(os.environ, config.firehose_env)
     os.environ.clear()
     os.environ.update(env)
-    _redirect_sinks(extension._runtime.sinks, env["AWS_ENDPOINT_URL"])
+    extension._runtime.sinks.redirect(env["AWS_ENDPOINT_URL"])
     settings = {**_local_settings(config), "Worker": without_spinner(app.conf.Worker)}
     repoint(app, settings, parent.create_topic)
     # Left to the broker, a topic would get four partitions whatever the app declares.
