@@ -2,7 +2,7 @@
 
 # First, since with aiokafka 0.15 Faust's driver cannot be imported without it.
 from faust_ext.adapters import kafka_version as _kafka_version  # noqa: F401
-from faust_ext.app.extension import Extension, install
+from faust_ext.app.extension import Extension
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.retry import Retry
 from faust_ext.errors import (
@@ -14,6 +14,7 @@ from faust_ext.errors import (
     TableMisuse,
 )
 from faust_ext.options import Causal, DeadLetter
+from faust_ext.plugin import install
 from faust_ext.sinks.firehose.sink import FirehoseSink
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.health import Health

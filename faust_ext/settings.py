@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from faust_ext.common.checks import check_choice, check_count, check_seconds
 from faust_ext.core.offsets.checkpoint import MAX_CHARACTERS
@@ -180,3 +181,29 @@ _ALL = [
     ),
 ]
 SETTINGS = {setting.name: setting for setting in _ALL}
+
+
+class Settings(Protocol):
+    """An app's configuration, as far as the layers below the adapters read it."""
+
+    id: str
+    appdir: Path
+    broker_commit_every: int | None
+    broker_heartbeat_interval: float
+    broker_max_poll_records: int | None
+    broker_rebalance_timeout: float
+    consumer_auto_offset_reset: str
+    stream_wait_empty: bool
+
+    ext_drain_timeout: float
+    ext_loop_block_timeout: float
+    ext_max_buffered_bytes: int
+    ext_max_buffered_records: int
+    ext_max_checkpoint_chars: int
+    ext_max_consecutive_disposals: int
+    ext_max_record_age: float
+    ext_max_spill_bytes: int
+    ext_slow_record_timeout: float
+    ext_stall_keys: int
+    ext_stall_timeout: float
+    ext_surrender_timeout: float

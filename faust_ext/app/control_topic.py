@@ -10,7 +10,9 @@ from faust.types import TP
 
 from faust_ext.adapters.faust.compacted import CompactedLog
 from faust_ext.adapters.faust.transport import started_consumer
-from faust_ext.runtime import Runtime
+from faust_ext.engine.engine import Engine
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.waits import Waits
 
 log = logging.getLogger("faust_ext.ops.control")
 
@@ -49,11 +51,13 @@ def decode_control(key: bytes, value: bytes | None) -> tuple[Control, bool]:
 
 
 class ControlTopic:
-    """Keeps ``runtime.controls`` equal to the topic, and clears skips that have been used."""
+    """Keeps the engine's ``controls`` equal to the topic, and clears skips that have been used."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.log = CompactedLog(runtime, control_topic_name(runtime.app), self._on_record)
+    def __init__(self, app: Any, engine: Engine, faults: FaultHandler, waits: Waits) -> None:
+        self._app = app
+        self._engine = engine
+        self._faults = faults
+        self.log = CompactedLog(app, faults, waits, control_topic_name(app), self._on_record)
         self._cleared: set[Place] = set()
         self._unanswered = 0
         self._announcing = False
@@ -67,7 +71,7 @@ class ControlTopic:
                 self._warned = True
                 log.warning("Ignoring a record of %s, and any like it: %s", self.log.topic, reason)
             return
-        controls = self._runtime.controls
+        controls = self._engine.controls
         standing: set[Any] = controls.paused if isinstance(control, bytes) else controls.skipped
         if on:
             standing.add(control)
@@ -78,20 +82,20 @@ class ControlTopic:
         # Once for a whole fetch, since each time costs the stages a pass over what they hold.
         if not self._announcing:
             self._announcing = True
-            announce = self._runtime.guarded("applying a pause or skip", self._announce)
+            announce = self._faults.guarded("applying a pause or skip", self._announce)
             asyncio.get_running_loop().call_soon(announce)
 
     def _announce(self) -> None:
         self._announcing = False
-        for stage in self._runtime.stages:
+        for stage in self._engine.stages:
             stage.controls_changed()
 
     def clear_used_skips(self) -> None:
         """Once the commit has passed a skip, only a rewind could meet it again."""
-        consumer = started_consumer(self._runtime.app)
+        consumer = started_consumer(self._app)
         if consumer is None:
             return
-        for place in self._runtime.controls.skipped - self._cleared:
+        for place in self._engine.controls.skipped - self._cleared:
             partition = consumer.assignments.partitions.get(TP(*place[:2]))
             if partition and partition.committed and partition.committed.offset > place[2]:
                 self.log.write(*encode_control(place, on=False), self)

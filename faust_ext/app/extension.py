@@ -1,7 +1,8 @@
-"""``install()``, and the ``Extension`` that it returns."""
+"""The ``Extension`` that ``install()`` returns, which wires one app's parts together."""
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import faust
@@ -11,21 +12,38 @@ from faust.types.tables import WindowWrapperT
 from faust_ext.adapters.compat import check_libraries
 from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
 from faust_ext.adapters.faust.app_stop import AppStopper
-from faust_ext.adapters.faust.conf import add_settings
+from faust_ext.adapters.faust.conf import add_settings, settings_of
+from faust_ext.adapters.faust.consumer import Consumer
+from faust_ext.adapters.faust.output.producer import Producer
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.service_gate import ServiceGate
-from faust_ext.adapters.faust.transport import before_stop, check_untouched, use_our_transport
+from faust_ext.adapters.faust.tables.repairs import TableRepairs
+from faust_ext.adapters.faust.tables.windows import Windows
+from faust_ext.adapters.faust.transport import (
+    Conductor,
+    Transport,
+    before_stop,
+    check_untouched,
+    use_transport,
+)
 from faust_ext.app.lifecycle import Lifecycle
 from faust_ext.app.operations import Operations
-from faust_ext.cli.commands import add_commands
+from faust_ext.common.faults import Fault
+from faust_ext.consumer.gates import StartGates
 from faust_ext.core.scheduling.retry import Retry
 from faust_ext.engine.causal_topic import ProgressTopic
+from faust_ext.engine.engine import Engine
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring import metrics
 from faust_ext.options import AgentOptions, Causal, DeadLetter, check_tables, refuse_unknown
-from faust_ext.runtime import Runtime
+from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.health import Health
+from faust_ext.supervision.surrender import SurrenderTarget
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker
+from faust_ext.worker.waits import Notices, Waits
 
 #: What ``app.agent`` passes on to the topic that it makes from a name.
 _TOPIC_OPTIONS = (
@@ -35,20 +53,75 @@ _TOPIC_OPTIONS = (
 
 
 class Extension:
+    """What faust_ext adds to one app: ``@ext.agent``, health, status and metrics."""
+
     def __init__(self, app: faust.App, crash_sensor: CrashSensor) -> None:
         self.app = app
         self.crash_sensor = crash_sensor
-        self._runtime = runtime = Runtime(
-            app,
-            fail=lambda fault: crash_sensor.surrender(runtime, fault),
-            is_fatal=crash_sensor.is_fatal,
+
+        # What the layers share. Each part below is given only those that it uses.
+        self._worker = worker = Worker()
+        self._faults = faults = FaultHandler(
+            lambda fault: crash_sensor.surrender(target, fault), crash_sensor.is_fatal
         )
-        ack_tracker = AckTracker(runtime)
-        self._services = ServiceGate(runtime)
-        self._lifecycle = Lifecycle(runtime, ack_tracker, crash_sensor, self._services)
-        self._operations = Operations(runtime, self.health)
-        use_our_transport(runtime, ack_tracker)
-        AppStopper(runtime, surrendered=lambda: crash_sensor.fault is not None).install()
+        self._waits = waits = Waits()
+        self._gates = gates = StartGates()
+        self._sinks = sinks = SinkHost(lambda cause, error: faults.fail(Fault(cause, error)))
+        lease, notices = Lease(), Notices()
+        self._engine = engine = Engine(lambda: settings_of(app), worker, faults, lease)
+        target = SurrenderTarget(app, worker, lease, engine)
+
+        self._runtime = SimpleNamespace(sinks=sinks)
+        ack_tracker = AckTracker(app, worker, faults)
+        self._services = ServiceGate(app, faults, waits, gates)
+        windows = partial(
+            Windows,
+            worker=worker,
+            faults=faults,
+            lease=lease,
+            waits=waits,
+            notices=notices,
+            sinks=sinks,
+        )
+        self._tables = TableRepairs(app, windows)
+        consumer = partial(
+            Consumer,
+            worker=worker,
+            faults=faults,
+            lease=lease,
+            waits=waits,
+            notices=notices,
+            engine=engine,
+            sinks=sinks,
+            gates=gates,
+            ack_tracker=ack_tracker,
+        )
+        producer = partial(Producer, faults=faults, lease=lease, waits=waits, notices=notices)
+        conductor = partial(Conductor, worker=worker, engine=engine)
+        use_transport(app, lambda: Transport(app, consumer, producer, conductor))
+
+        self._lifecycle = Lifecycle(
+            target,
+            faults=faults,
+            waits=waits,
+            notices=notices,
+            sinks=sinks,
+            gates=gates,
+            ack_tracker=ack_tracker,
+            tables=self._tables,
+            sensor=crash_sensor,
+            services=self._services,
+        )
+        self._operations = Operations(
+            app,
+            faults=faults,
+            waits=waits,
+            engine=engine,
+            sinks=sinks,
+            gates=gates,
+            health=self.health,
+        )
+        AppStopper(app, worker).install()
         # The later of these runs first.
         before_stop(app, self._operations.wind_down)
         before_stop(app, self._lifecycle.wind_down)
@@ -108,7 +181,11 @@ class Extension:
         def define(fun: Callable[..., Any]) -> KeyParallelAgent:
             agent = KeyParallelAgent(
                 fun,
-                runtime=self._runtime,
+                engine=self._engine,
+                worker=self._worker,
+                faults=self._faults,
+                sink_host=self._sinks,
+                tables=self._tables,
                 options=options,
                 progress=lambda: self._progress,
                 services=self._services,
@@ -128,8 +205,8 @@ class Extension:
 
     @cached_property
     def _progress(self) -> ProgressTopic:
-        topic = ProgressTopic(self._runtime)
-        self._runtime.logs.append(topic.log)
+        topic = ProgressTopic(self.app, self._faults, self._waits)
+        self._gates.follow(topic.log)
         return topic
 
     def health(self) -> Health:
@@ -155,8 +232,12 @@ def extension_of(app: Any) -> Extension:
     return extension
 
 
-def install(app: faust.App, *, crash_sensor: CrashSensor | None = None) -> Extension:
-    """Give ``app`` our consumer, settings and crash sensor. Call it before the first agent."""
+def sink_host_of(app: faust.App) -> SinkHost:
+    return extension_of(app)._sinks  # noqa: SLF001 (ours, but not for users)
+
+
+def extend(app: faust.App, crash_sensor: CrashSensor | None) -> Extension:
+    """Check that the app can be taken over, and do so."""
     if not isinstance(app, faust.App):
         raise ConfigurationError(f"install() was given {app!r}. Give it a faust.App.")
     if not isinstance(crash_sensor, CrashSensor | None):
@@ -169,6 +250,5 @@ def install(app: faust.App, *, crash_sensor: CrashSensor | None = None) -> Exten
     check_libraries()
     check_untouched(app)
     add_settings(app)
-    add_commands()
     extension = vars(app)["_faust_ext"] = Extension(app, crash_sensor or CrashSensor())
     return extension

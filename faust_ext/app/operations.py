@@ -6,15 +6,20 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
 
 from mode import Service
 
 from faust_ext.adapters.faust.app_parts import serves_faust_pages
 from faust_ext.app.control_topic import ControlTopic
+from faust_ext.consumer.gates import StartGates
+from faust_ext.engine.engine import Engine
 from faust_ext.monitoring.pages import add_pages
 from faust_ext.monitoring.snapshot import Snapshot, take_snapshot
-from faust_ext.runtime import Runtime
+from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.health import Health
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.waits import Waits
 
 log = logging.getLogger("faust_ext.ops.service")
 
@@ -26,9 +31,24 @@ class Operations(Service):
     logger = log
     mundane_level = "debug"
 
-    def __init__(self, runtime: Runtime, health: Callable[[], Health]) -> None:
+    def __init__(
+        self,
+        app: Any,
+        *,
+        faults: FaultHandler,
+        waits: Waits,
+        engine: Engine,
+        sinks: SinkHost,
+        gates: StartGates,
+        health: Callable[[], Health],
+    ) -> None:
         super().__init__()
-        self._runtime = runtime
+        self._app = app
+        self._faults = faults
+        self._waits = waits
+        self._engine = engine
+        self._sinks = sinks
+        self._gates = gates
         self._health = health
         self._control: ControlTopic | None = None
         self._snapshot: Snapshot | None = None
@@ -45,13 +65,12 @@ class Operations(Service):
         return {**snapshot, "age": age, "health": asdict(self._health())}
 
     async def on_start(self) -> None:
-        runtime = self._runtime
-        if runtime.app.conf.ext_control and self._control is None:
-            self._control = ControlTopic(runtime)
-            runtime.logs.append(self._control.log)
-        if serves_faust_pages(runtime.app):
-            add_pages(runtime.app, self.status)
-        self._ticking = runtime.spawn("the status snapshot", self._tick())
+        if self._app.conf.ext_control and self._control is None:
+            self._control = ControlTopic(self._app, self._engine, self._faults, self._waits)
+            self._gates.follow(self._control.log)
+        if serves_faust_pages(self._app):
+            add_pages(self._app, self.status)
+        self._ticking = self._faults.spawn("the status snapshot", self._tick())
 
     async def _tick(self) -> None:
         while True:
@@ -67,7 +86,7 @@ class Operations(Service):
             await asyncio.sleep(_SNAPSHOT_SECONDS)
 
     def _publish(self) -> None:
-        snapshot = take_snapshot(self._runtime)
+        snapshot = take_snapshot(self._app, self._engine, self._sinks)
         stages = [agent["stages"][-1] for agent in snapshot["agents"] if agent["stages"]]
         now, count = time.monotonic(), sum(stage["outcomes"]["succeeded"] for stage in stages)
         if self._last_count is not None:

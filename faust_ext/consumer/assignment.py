@@ -1,45 +1,69 @@
 """Which partitions this worker owns, and whether their records may start.
 
-A generation goes: ``assign``, table recovery, ``open``, ``resume``, ``halt``. Faust's recovery
-of an old generation can still call ``open`` or ``resume`` late, and is then ignored.
+A generation goes: ``assign``, table recovery, ``open``, ``resume``, ``halt``. Each of those moves
+the worker and its partitions on in their state tables. Faust's recovery of an old generation can
+still call ``open`` or ``resume`` late, and is then ignored.
 """
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
-from typing import Any
 
-from faust.types import TP
-
-from faust_ext.adapters.aiokafka.group import GroupClient, Membership
-from faust_ext.adapters.faust.plain_agents.acks import AckTracker, PlainReader
-from faust_ext.adapters.faust.relay import Relay
+from faust_ext.consumer.gates import StartGates
 from faust_ext.consumer.partition import Opener, Partition
+from faust_ext.consumer.partition_state import PartitionEvent
+from faust_ext.consumer.ports import Group, Membership, PlainAgents, Recovery
 from faust_ext.core.offsets.checkpoint import reader_id
-from faust_ext.runtime import Runtime
+from faust_ext.engine.engine import Engine
+from faust_ext.settings import Settings
+from faust_ext.sinks.base import SinkHost
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import TP
+from faust_ext.worker.state import Worker, WorkerEvent, WorkerState
+from faust_ext.worker.waits import Notices, Waits
 
 log = logging.getLogger("faust_ext.transport.ownership")
 
 
 class AssignmentManager:
-    def __init__(self, runtime: Runtime, group: GroupClient, ack_tracker: AckTracker) -> None:
-        self._runtime = runtime
+    """Opens, halts and closes partitions as the group hands them out and takes them back."""
+
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        worker: Worker,
+        faults: FaultHandler,
+        waits: Waits,
+        notices: Notices,
+        engine: Engine,
+        sinks: SinkHost,
+        gates: StartGates,
+        group: Group,
+        recovery: Recovery,
+        plain_agents: PlainAgents,
+    ) -> None:
+        self._settings = settings
+        self._worker = worker
+        self._faults = faults
+        self._waits = waits
+        self._notices = notices
+        self._engine = engine
+        self._sinks = sinks
+        self._gates = gates
         self._group = group
-        self._ack_tracker = ack_tracker
-        self._opened = False
+        self._recovery = recovery
+        self._plain_agents = plain_agents
         self._resuming: asyncio.Task[None] | None = None
         self._wait_for_late_agents: asyncio.TimerHandle | None = None
-        self.relay = Relay(runtime)
+        #: All that the group has given this worker, changelogs included.
+        self.assigned: frozenset[TP] = frozenset()
+        #: Those of them that have been opened for an agent, and are committed.
         self.partitions: dict[TP, Partition] = {}
-        #: The generation in which each of those was opened.
-        self._first_generation: dict[TP, int] = {}
-        self.assigned: set[TP] = set()
         self.membership: Membership | None = None
-        #: Counts halts. What was asked for before one is dropped when it arrives.
+        #: Counts the halts of the whole worker. A reply that was asked for before one is dropped.
         self.epoch = 0
-        self.halted = True
-        self.flowing = False
         #: Changelogs that this generation's assignment lacks. Their tables have not recovered.
         self.missing_changelogs: list[str] = []
 
@@ -52,137 +76,157 @@ class AssignmentManager:
             and before.member == now.member
             and 0 <= now.generation - before.generation <= 1
         )
-        changelogs = self._runtime.app.tables.changelog_topics
+        changelogs = self._recovery.changelog_topics
         lost = [tp for tp in self.assigned if tp not in tps and tp.topic not in changelogs]
-        for tp in list(self.partitions):
-            if not unbroken or tp not in tps:
-                self.partitions.pop(tp).close()
-        self.assigned, self.membership = set(tps), now
-        self.halted = self._runtime.ending
+        self._close([tp for tp in self.partitions if not unbroken or tp not in tps])
+        self._report(PartitionEvent.KEEP, self.partitions)
+        self.assigned, self.membership = frozenset(tps), now
+        self._worker.handle(WorkerEvent.ASSIGN)
         self._check_changelogs()
         return unbroken and not lost
 
-    def has_owned_since(self, tp: TP, generation: int | None) -> bool:
-        return tp in self.partitions and self._first_generation[tp] <= (generation or 0)
-
-    def close_all(self) -> None:
-        """Those that are its own in the next generation then start again from their commits."""
-        while self.partitions:
-            self.partitions.popitem()[1].close()
-
     def _check_changelogs(self) -> None:
         """Faust's assignor passes over a topic that the group's leader has no metadata for."""
-        app, notices = self._runtime.app, self._runtime.notices
-        missing = sorted(t for t in app.tables.changelog_topics if not _was_assigned(app, t))
-        self.missing_changelogs = missing
-        notices.pop("changelogs", None)
+        self.missing_changelogs = missing = self._recovery.unassigned_changelogs()
+        self._notices.pop("changelogs", None)
         if missing:
-            notices["changelogs"] = (
+            self._notices["changelogs"] = reason = (
                 f"no record runs until Kafka lists the changelog {missing[0]}; check that the "
                 "topic exists and that this app may describe it"
             )
-            log.warning("Tables cannot recover: %s", notices["changelogs"])
+            log.warning("Tables cannot recover: %s", reason)
 
     @property
-    def recovering(self) -> bool:
-        """Whether Faust's table recovery has caught up with the present generation."""
-        generation = self._runtime.app.tables.recovery._generation_id
-        return not self.halted and self.membership is not None and self.membership[1] == generation
+    def recovery_is_current(self) -> bool:
+        """Whether Faust's table recovery has begun on the present assignment, or has finished."""
+        return (
+            self._worker.assigned
+            and self.membership is not None
+            and self.membership.generation == self._recovery.generation
+        )
+
+    @property
+    def _may_open(self) -> bool:
+        return self._worker.state is WorkerState.RECOVERING and self.recovery_is_current
 
     async def open(self) -> None:
-        if self._opened or self.missing_changelogs or not self.recovering:
+        """Tables have recovered, so give each partition its readers and a place to start."""
+        if self.missing_changelogs or self.membership is None or not self._may_open:
             return
-        epoch = self.epoch
+        epoch, generation = self.epoch, self.membership.generation
         openers = {tp: found for tp in self.assigned if (found := self._openers(tp))}
         new = [tp for tp in openers if tp not in self.partitions]
-        with self._runtime.waits.on("the group's coordinator to give its commits"):
+        with self._waits.on("the group's coordinator to give its commits"):
             committed = await self._group.committed(new)
-        if epoch != self.epoch or self._opened:
+        if epoch != self.epoch or self._worker.state is not WorkerState.RECOVERING:
             return
-        for tp in self.partitions.keys() - openers.keys():
-            self.partitions.pop(tp).close()
+        self._close(self.partitions.keys() - openers.keys())
         for tp, found in openers.items():
             if tp in self.partitions:
                 self.partitions[tp].reopen(found)
-                self.partitions[tp].reread(self._plain_id(tp))
+                # The halt emptied the plain agents' queues.
+                self.partitions[tp].reread(self._plain_agents.reader_name(tp))
             else:
-                self.partitions[tp] = Partition(tp, found)
-                self._first_generation[tp] = self._runtime.app.consumer_generation_id
+                self.partitions[tp] = Partition(tp, found, generation)
                 if tp in committed:
                     self.partitions[tp].restore(committed[tp])
-        self._opened = True
+        self._worker.handle(WorkerEvent.OPEN)
 
     def _openers(self, tp: TP) -> dict[bytes, Opener]:
         openers: dict[bytes, Opener] = {}
-        if any(channel.acks for channel in self.relay.channels(tp)):
-            openers[self._plain_id(tp)] = partial(PlainReader, tp, self._ack_tracker, self.relay)
-        for stage in self._runtime.stages:
+        if (opener := self._plain_agents.opener(tp)) is not None:
+            openers[self._plain_agents.reader_name(tp)] = opener
+        for stage in self._engine.stages:
             if tp.topic in stage.topics:
                 openers[reader_id(stage.name)] = partial(stage.open_reader, tp, not openers)
         return openers
 
-    def _plain_id(self, tp: TP) -> bytes:
-        """It changes when a plain agent is added, which then misses nothing uncommitted."""
-        ours = {stage.agent for stage in self._runtime.stages}
-        agents = self._runtime.app.agents
-        names = [n for n in agents if n not in ours and tp.topic in agents[n].get_topic_names()]
-        return reader_id("plain:" + ",".join(sorted(names)))
-
     def resume(self) -> None:
-        # Faust does not seek when there is nothing to seek.
-        opened = self._opened or (self.recovering and not self.assigned)
-        if opened and self._resuming is None:
-            self._resuming = self._runtime.spawn("the resumption of work", self._resume())
+        """Let records start, as soon as the start gates allow."""
+        # Faust does not ask us to open an empty assignment.
+        if self._may_open and not self.assigned:
+            self._worker.handle(WorkerEvent.OPEN)
+        if self._worker.state is WorkerState.OPENED and self._resuming is None:
+            self._resuming = self._faults.spawn("the resumption of work", self._resume())
 
     async def _resume(self) -> None:
-        for followed in self._runtime.logs:
-            await followed.catch_up()
-        for gate in self._runtime.gates:
-            await gate()
-        if self._runtime.ending:
+        await self._gates.wait()
+        if not self._worker.handle(WorkerEvent.RESUME):
             return
-        self.flowing = True
-        self._ack_tracker.ignore_acks = False
-        self._runtime.sinks.disable_linger(False)
-        for stage in self._runtime.stages:
+        self._report(PartitionEvent.RESUME, self.partitions)
+        self._plain_agents.start_counting_acks()
+        self._sinks.disable_linger(False)
+        for stage in self._engine.stages:
             stage.resume()
         self._wait_for_late_agents = asyncio.get_running_loop().call_later(
-            self._runtime.app.conf.ext_slow_record_timeout, self._drop_unclaimed
+            self._settings.ext_slow_record_timeout, self._drop_unclaimed
         )
 
     def _drop_unclaimed(self) -> None:
         for partition in self.partitions.values():
             partition.drop_unclaimed()
 
-    def halt(self) -> None:
-        """Start no more records. Those that wait in lanes stay, in case their partition does."""
+    def halt(self, tps: Collection[TP]) -> frozenset[TP]:
+        """Start no more records of these partitions, until an assignment gives them back.
+
+        Records that wait in lanes stay there, in case their partition does. Returns what was
+        halted, which is everything unless the other partitions can run on without these.
+        """
+        halted = frozenset(tps)
+        others_run_on = (
+            self._worker.running
+            and not halted >= self.assigned
+            and all(self._plain_agents.opener(tp) is None for tp in halted)
+        )
+        if not others_run_on:
+            halted = self.assigned
+            self._halt_worker()
+        self._report(PartitionEvent.HALT, halted)
+        for stage in self._engine.stages:
+            if stage.topics or self._worker.ending:
+                stage.halt(halted)
+        return halted
+
+    def _halt_worker(self) -> None:
         self.epoch += 1
-        self.halted = True
-        self._opened = self.flowing = False
+        self._worker.handle(WorkerEvent.HALT)
         if self._resuming is not None:
             self._resuming.cancel()
             self._resuming = None
         if self._wait_for_late_agents is not None:
             self._wait_for_late_agents.cancel()
-        self.relay.discard_all()
-        for stage in self._runtime.stages:
+        self._plain_agents.discard_queued()
+        for stage in self._engine.stages:
             if stage.topics:
-                stage.halt()
-            elif self._runtime.ending:
-                stage.scheduler.wake_all()  # so that a channel's part-filled batch runs now
+                stage.stop_starting()
+
+    def drained(self, tps: Collection[TP]) -> None:
+        """Their last commit has been made."""
+        self._report(PartitionEvent.DRAIN, tps)
+
+    def close_all(self) -> None:
+        """Those that are its own in the next generation then start again from their commits."""
+        self._close(list(self.partitions))
+
+    def _close(self, tps: Iterable[TP]) -> None:
+        for tp in tps:
+            self.partitions.pop(tp).close()
+
+    def _report(self, event: PartitionEvent, tps: Iterable[TP]) -> None:
+        for tp in self.partitions.keys() & tps:
+            self.partitions[tp].handle(event)
+
+    def has_owned_since(self, tp: TP, generation: int | None) -> bool:
+        return tp in self.partitions and self.partitions[tp].owned_since <= (generation or 0)
+
+    def reread(self, tp: TP, stage: str) -> None:
+        """Have a stage take a partition up afresh from what it has done, as after a restart."""
+        self.partitions[tp].reread(reader_id(stage))
 
     def redeliver_to_plain_agents(self) -> None:
         """Give them all that they have not finished again, because Faust has dropped some."""
-        if self.flowing:
-            self._ack_tracker.settle()
-            self.relay.discard_all(keep=self._runtime.app.tables.changelog_topics)
+        if self._worker.running:
+            self._plain_agents.settle()
+            self._plain_agents.discard_queued(keep=self._recovery.changelog_topics)
             for tp, partition in self.partitions.items():
-                partition.reread(self._plain_id(tp))
-
-
-def _was_assigned(app: Any, topic: str) -> bool:
-    try:
-        app.assignor.group_for_topic(topic)
-    except KeyError:
-        return False
-    return True
+                partition.reread(self._plain_agents.reader_name(tp))

@@ -1,18 +1,24 @@
-"""Winds work down for a rebalance, stop or surrender, and commits what is done."""
+"""Winds work on some partitions down for a rebalance, stop or surrender, and commits it."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from faust_ext.adapters.faust.plain_agents.acks import AckTracker
-from faust_ext.adapters.faust.plain_agents.crashes import cancel_busy_agents
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import thread_stacks
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.committer import Committer
-from faust_ext.runtime import Runtime
+from faust_ext.consumer.ports import PlainAgents
+from faust_ext.engine.engine import Engine
+from faust_ext.engine.stage import Stage
+from faust_ext.settings import Settings
+from faust_ext.sinks.base import SinkHost
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import TP
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker
 
 log = logging.getLogger("faust_ext.transport.drain")
 
@@ -20,6 +26,7 @@ _POLL_SECONDS = 0.005
 #: What cancelled records get to unwind, and output gets beyond the deadline.
 _GRACE_SECONDS = 0.5
 _COMMIT_ATTEMPTS = 3
+_COMMIT_RETRY_SECONDS = 0.1
 _EXECUTOR_POLL_SECONDS = 0.05
 #: The part of ``ext_surrender_timeout`` that a stop waits for executors. At one half, the
 #: watchdog would surrender without saying why.
@@ -27,120 +34,124 @@ _STOP_SHARE = 1 / 3
 
 
 class Drain:
+    """Brings partitions to the point where another worker may have them."""
+
     def __init__(
         self,
-        runtime: Runtime,
+        *,
+        settings: Settings,
+        worker: Worker,
+        faults: FaultHandler,
+        lease: Lease,
+        engine: Engine,
+        sinks: SinkHost,
         assignments: AssignmentManager,
-        ack_tracker: AckTracker,
         committer: Committer,
+        plain_agents: PlainAgents,
     ) -> None:
-        self._runtime = runtime
+        self._settings = settings
+        self._worker = worker
+        self._faults = faults
+        self._lease = lease
+        self._engine = engine
+        self._sinks = sinks
         self._assignments = assignments
-        self._ack_tracker = ack_tracker
         self._committer = committer
+        self._plain_agents = plain_agents
+        #: The latest drain, its partitions and its deadline.
         self._task: asyncio.Task[None] | None = None
+        self._tps: frozenset[TP] = frozenset()
         self._deadline = 0.0
         self._gave_up_on_executors = False
         #: Whether the last drain ended with nothing cancelled and everything committed.
         self.clean = True
 
-    async def run(self, timeout: float) -> None:
+    async def run(self, tps: Collection[TP], timeout: float) -> None:
         """Drain before a rejoin or a leave. It returns once the partitions may move."""
-        conf = self._runtime.app.conf
-        if self._runtime.ending:
-            patience = timeout + conf.ext_surrender_timeout * _STOP_SHARE
-        else:
-            # The group began to count up to a heartbeat ago, and a surrender must still fit in.
-            limit = conf.broker_rebalance_timeout
-            spare = conf.broker_heartbeat_interval + conf.ext_surrender_timeout
-            patience = max(limit / 2, limit - spare)
-        deadline = time.monotonic() + patience
-        await self.finish_and_commit(timeout)
-        await self._outwait_executors(deadline)
+        deadline = time.monotonic() + self._seconds_for_executors(timeout)
+        halted = await self.finish_and_commit(tps, timeout)
+        await self._outwait_executors(halted, deadline)
 
-    async def finish_and_commit(self, timeout: float) -> None:
-        """A second caller joins the drain under way, and may bring its deadline forward."""
+    async def finish_and_commit(self, tps: Collection[TP], timeout: float) -> frozenset[TP]:
+        """Give running records ``timeout`` seconds, and commit. Returns what was halted.
+
+        A second caller brings the deadline of the drain under way forward. It shares that drain
+        if that covers its partitions, and otherwise starts its own next.
+        """
+        halted = self._assignments.halt(tps)
         if self._gave_up_on_executors:
-            return  # all that could be committed has been
+            return halted  # all that could be committed has been
         deadline = time.monotonic() + timeout
-        if self._task is None or self._task.done():
-            self._assignments.halt()
-            self._deadline = deadline
-            self._task = self._runtime.spawn("the drain", self._run())
-        self._deadline = min(self._deadline, deadline)
-        await asyncio.shield(self._task)
+        while True:
+            if self._task is None or self._task.done():
+                self._tps, self._deadline = halted, deadline
+                self._task = self._faults.spawn("the drain", self._drain(halted))
+            self._deadline = min(self._deadline, deadline)
+            covered = self._tps >= halted
+            await asyncio.shield(self._task)
+            if covered:
+                return halted
 
-    @property
-    def executors_busy(self) -> bool:
-        """Whether an unfinished record has a call in an executor. Any thread may ask."""
-        return self._call_in_executor() is not None
+    async def _drain(self, tps: frozenset[TP]) -> None:
+        # An in-memory channel has no partition to give up, so its stage is drained only at the end.
+        stages = [stage for stage in self._engine.stages if stage.topics or self._worker.ending]
+        # If other partitions run on, no plain agent reads these: see ``AssignmentManager.halt``.
+        plain_agents = None if self._worker.running else self._plain_agents
+        self._sinks.disable_linger(True)
+        await self._end_running_records(tps, stages, plain_agents)
+        await self._wait_for_output(tps, stages, plain_agents)
+        await self._commit()
+        self._assignments.drained(tps)
+        if self._worker.running:
+            self._sinks.disable_linger(False)
 
-    def _call_in_executor(self) -> Fault | None:
-        for stage in list(self._runtime.stages):
-            if stage.topics and (job := stage.in_executor) is not None:
-                place = job.origin.topic, job.origin.partition, job.record.offset
-                return Fault("", None, stage.agent, *place)
-        return None
-
-    async def _outwait_executors(self, deadline: float) -> None:
-        """A thread cannot be cancelled, and its write could land after the next owner's."""
-        runtime = self._runtime
-        if not self.executors_busy:
-            return
-        log.warning("Keeping the partitions until cancelled records' calls in executors have ended")
-        while (where := self._call_in_executor()) is not None:
-            overdue = time.monotonic() - deadline
-            if overdue >= 0 and not self._gave_up_on_executors:
-                self._gave_up_on_executors = True
-                cause = (
-                    "a thread or process that a record started in an executor has outlasted a "
-                    "rebalance or stop. Give the blocking call a time-out of its own"
-                )
-                runtime.fail(replace(where, cause=cause, stacks=thread_stacks()))
-            elif overdue >= runtime.app.conf.ext_surrender_timeout:
-                return  # an embedded app, whose surrender does not end the process
-            await asyncio.sleep(_EXECUTOR_POLL_SECONDS)
-
-    async def _run(self) -> None:
-        runtime, ack_tracker = self._runtime, self._ack_tracker
-        stages = [stage for stage in runtime.stages if stage.topics or runtime.ending]
-        runtime.sinks.disable_linger(True)
+    async def _end_running_records(
+        self, tps: frozenset[TP], stages: list[Stage], plain_agents: PlainAgents | None
+    ) -> None:
+        """Wait for them until the deadline, and cancel the rest."""
 
         def idle() -> bool:
-            # A surrendering worker does not count acks, so plain agents are not worth waiting for.
-            plain_idle = ack_tracker.ignore_acks or ack_tracker.abandoned or not ack_tracker.in_hand
-            return plain_idle and not any(stage.busy for stage in stages)
+            plain_busy = plain_agents is not None and plain_agents.busy
+            return not (plain_busy or any(stage.is_busy(tps) for stage in stages))
 
-        patient = runtime.app.conf.stream_wait_empty
+        patient = self._settings.stream_wait_empty
         finished = await self._until(idle) if patient else idle()
         self.clean = finished or not patient
-        ack_tracker.stop_counting_acks()
+        if plain_agents is not None:
+            plain_agents.stop_counting_acks()
         if not finished:
             if patient:
                 log.warning("Cancelling records that outlasted the drain; they will run again")
             for stage in stages:
-                stage.cancel_running()
-            cancel_busy_agents(ack_tracker)
+                stage.cancel_running(tps)
+            if plain_agents is not None:
+                plain_agents.cancel_busy()
             unwound_by = time.monotonic() + _GRACE_SECONDS
             await self._until(
                 lambda: idle() or time.monotonic() >= unwound_by, grace=_GRACE_SECONDS
             )
-        ack_tracker.in_hand.clear()
+        if plain_agents is not None:
+            plain_agents.forget_records_in_hand()
 
-        flushed = asyncio.ensure_future(runtime.sinks.flush())
+    async def _wait_for_output(
+        self, tps: frozenset[TP], stages: list[Stage], plain_agents: PlainAgents | None
+    ) -> None:
+        """Records that have run count as done only once sinks and Kafka have their output."""
+        flushed = asyncio.ensure_future(self._sinks.flush())
 
         def settled() -> bool:
-            ack_tracker.settle()
-            return flushed.done() and not (
-                ack_tracker.unsettled or any(s.unsettled for s in stages)
-            )
+            if plain_agents is not None:
+                plain_agents.settle()
+                if plain_agents.unsettled:
+                    return False
+            return flushed.done() and not any(stage.is_unsettled(tps) for stage in stages)
 
         def a_sink_stopped() -> bool:
             return flushed.done() and flushed.exception() is not None
 
         def only_held_output() -> bool:
-            """Nothing more goes to Kafka until the worker has rejoined."""
-            return flushed.done() and runtime.lease.lapsed
+            """Without the lease, nothing more goes to Kafka until the worker has rejoined."""
+            return flushed.done() and self._lease.lapsed
 
         await self._until(
             lambda: settled() or a_sink_stopped() or only_held_output(), grace=_GRACE_SECONDS
@@ -152,7 +163,6 @@ class Drain:
             self._deadline = min(self._deadline, time.monotonic() + _GRACE_SECONDS)
             await self._until(settled)
         flushed.cancel()
-        await self._commit()
 
     async def _commit(self) -> None:
         committer = self._committer
@@ -160,14 +170,54 @@ class Drain:
             await committer.commit()
             if committer.up_to_date or time.monotonic() > self._deadline:
                 break
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_COMMIT_RETRY_SECONDS)
         self.clean &= committer.up_to_date
-        committer.membership = None
 
     async def _until(self, condition: Callable[[], bool], grace: float = 0.0) -> bool:
+        """Whether it came true by the deadline, or within ``grace`` seconds if that is later."""
         earliest_end = time.monotonic() + grace
         while not condition():
             if time.monotonic() >= max(self._deadline, earliest_end):
                 return False
             await asyncio.sleep(_POLL_SECONDS)
         return True
+
+    def _seconds_for_executors(self, drain_timeout: float) -> float:
+        settings = self._settings
+        if self._worker.ending:
+            return drain_timeout + settings.ext_surrender_timeout * _STOP_SHARE
+        # The group began to count up to a heartbeat ago, and a surrender must still fit in.
+        limit = settings.broker_rebalance_timeout
+        spare = settings.broker_heartbeat_interval + settings.ext_surrender_timeout
+        return max(limit / 2, limit - spare)
+
+    @property
+    def executors_busy(self) -> bool:
+        """Whether an unfinished record has a call in an executor. Any thread may ask."""
+        return self._call_in_executor(self._assignments.assigned) is not None
+
+    def _call_in_executor(self, tps: frozenset[TP]) -> Fault | None:
+        """Where such a record is, as a fault with no cause yet."""
+        for stage in list(self._engine.stages):
+            if stage.topics and (job := stage.in_executor(tps)) is not None:
+                place = job.origin.topic, job.origin.partition, job.record.offset
+                return Fault("", None, stage.agent, *place)
+        return None
+
+    async def _outwait_executors(self, tps: frozenset[TP], deadline: float) -> None:
+        """A thread cannot be cancelled, and its write could land after the next owner's."""
+        if self._call_in_executor(tps) is None:
+            return
+        log.warning("Keeping the partitions until cancelled records' calls in executors have ended")
+        while (where := self._call_in_executor(tps)) is not None:
+            overdue = time.monotonic() - deadline
+            if overdue >= 0 and not self._gave_up_on_executors:
+                self._gave_up_on_executors = True
+                cause = (
+                    "a thread or process that a record started in an executor has outlasted a "
+                    "rebalance or stop. Give the blocking call a time-out of its own"
+                )
+                self._faults.fail(replace(where, cause=cause, stacks=thread_stacks()))
+            elif overdue >= self._settings.ext_surrender_timeout:
+                return  # an embedded app, whose surrender does not end the process
+            await asyncio.sleep(_EXECUTOR_POLL_SECONDS)

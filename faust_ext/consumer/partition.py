@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from faust.types import TP
-
+from faust_ext.consumer.partition_state import TRANSITIONS, PartitionEvent, PartitionState
 from faust_ext.core.offsets.checkpoint import (
     Commit,
     UnusableCheckpoint,
@@ -17,6 +16,7 @@ from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.recount import Recount
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.scheduling.job import Record
+from faust_ext.worker.kafka import TP
 
 log = logging.getLogger("faust_ext.transport.partition")
 
@@ -45,8 +45,13 @@ Opener = Callable[[Progress], Reader]
 
 
 class Partition:
-    def __init__(self, tp: TP, openers: Mapping[bytes, Opener]) -> None:
+    """Hands each fetched batch to every reader, and joins their progress into one commit."""
+
+    def __init__(self, tp: TP, openers: Mapping[bytes, Opener], owned_since: int = 0) -> None:
         self.tp = tp
+        self.state = PartitionState.OPENED
+        #: The generation of the group in which it was opened.
+        self.owned_since = owned_since
         self.openers = openers
         self.readers: dict[bytes, Reader] = {}
         #: Inherited progress of readers that have unfinished records and are not here. An agent
@@ -65,10 +70,13 @@ class Partition:
         #: That record's offset, and since when it has been the oldest, by the monotonic clock.
         self.oldest_offset: int | None = None
         self.oldest_since = 0.0
-        #: Records that Kafka deleted before they ran. Whoever reports them sets it back to 0.
+        #: Records that Kafka deleted before they ran, since the last ``take_deleted``.
         self.deleted = 0
         self._recounts: list[Recount] = []
         self._topic_id: object = None
+
+    def handle(self, event: PartitionEvent) -> None:
+        self.state = TRANSITIONS[self.state].get(event, self.state)
 
     def restore(self, committed: Commit) -> None:
         """Resume from the group's last commit."""
@@ -106,7 +114,7 @@ class Partition:
         self.start(offset, {})
 
     def start(self, offset: int, saved: Mapping[bytes, Progress]) -> None:
-        self.close()
+        self._close_readers()
         self._checkpoint_end = 0
         self._open(offset, saved)
 
@@ -120,6 +128,7 @@ class Partition:
 
     def reopen(self, openers: Mapping[bytes, Opener]) -> None:
         """Carry on after a rebalance, with the readers that there now are."""
+        self.handle(PartitionEvent.OPEN)
         self.openers = openers
         if self.readers:
             low = min([self.low, *(progress.low for progress in self._unclaimed.values())])
@@ -135,6 +144,16 @@ class Partition:
         self.position = min(reader.tracker.end for reader in self.readers.values())
         self.must_seek = True
         self._recounts = []
+
+    def take_seek(self) -> int | None:
+        """Where the fetch that is about to be made must start, if not where the last ended."""
+        seek = self.position if self.must_seek else None
+        self.must_seek = False
+        return seek
+
+    def take_deleted(self) -> int:
+        deleted, self.deleted = self.deleted, 0
+        return deleted
 
     def is_same_topic(self, topic_id: object) -> bool:
         """If the topic was deleted and made again, its offsets mean nothing, so start afresh."""
@@ -228,7 +247,19 @@ class Partition:
             self.oldest_offset, self.oldest_since = oldest, time.monotonic()
         return commit
 
+    def note_committed(self, commit: Commit) -> None:
+        self.committed = commit
+
+    def note_commit_in_doubt(self) -> None:
+        """The broker may or may not have stored the last one, so the next must differ from it."""
+        if self.committed is not None:
+            self.committed = Commit(self.committed.offset, "unknown")
+
     def close(self) -> None:
+        self.handle(PartitionEvent.CLOSE)
+        self._close_readers()
+
+    def _close_readers(self) -> None:
         for reader in self.readers.values():
             reader.close()
         self.readers, self._unclaimed = {}, {}

@@ -75,7 +75,7 @@ class Actor:
         self._this_run: object = None
         #: The task that loops over the stream, which need not be the body's own.
         self.loop_task: asyncio.Task[Any] | None = None
-        self.task = stage.runtime.spawn(f"a copy of {stage.name}", self._run())
+        self.task = stage.faults.spawn(f"an actor of {stage.name}", self._run())
 
     @property
     def jobs(self) -> Sequence[Job]:
@@ -86,6 +86,11 @@ class Actor:
     @property
     def filling(self) -> bool:
         return self.batch is not None and self.batch.filling
+
+    @property
+    def cancelled_by_drain(self) -> bool:
+        """If so, the next owner of its records may already be running them."""
+        return self.interrupted and (not self.stage.open or self.stage.has_halted(self.jobs))
 
     def lane_ends(self) -> Sequence[Job]:
         """The last job that it has of each lane."""
@@ -182,7 +187,7 @@ class Actor:
 
     def broke(self, error: Exception) -> None:
         """Our own bookkeeping raised, so some job may now be in no queue at all."""
-        self.stage.runtime.fail(Fault("scheduling failed", error, self.stage.agent))
+        self.stage.faults.fail(Fault("scheduling failed", error, self.stage.agent))
 
     def _unwatch(self) -> None:
         watched, self._watches = self._watches, []
@@ -287,7 +292,7 @@ class Actor:
                 if self.interrupted and not stage.stopping:
                     self._give_back(None)  # it caught the cancellation and left its loop
                     continue
-                if stage.runtime.ending:
+                if stage.worker.ending:
                     self._leave_unfinished()
                 elif not stage.stopping:
                     self._surrender("an agent returned", None)
@@ -326,7 +331,7 @@ class Actor:
     async def _survive(self, error: BaseException) -> bool:
         """Deal with what the body raised, and say whether to start it afresh."""
         ours = self.interrupted and isinstance(error, asyncio.CancelledError)
-        if not ours and self.stage.runtime.is_fatal(error):
+        if not ours and self.stage.faults.is_fatal(error):
             self._surrender(f"an agent raised {type(error).__name__}", error)
             return False
         if self.completion is not None:
@@ -362,7 +367,7 @@ class Actor:
         if jobs:
             self.stage.failures.surrender(cause, jobs[0], error)
         else:
-            self.stage.runtime.fail(Fault(cause, error, self.stage.agent))
+            self.stage.faults.fail(Fault(cause, error, self.stage.agent))
 
 
 def _run_again(

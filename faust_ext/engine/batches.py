@@ -141,9 +141,9 @@ async def _fill(actor: Actor, size: int, within: float) -> Batch:
                 _extend_lanes(actor, batch, size, [job])
         elif not (stage.may_start and _extend_lanes(actor, batch, size, list(batch.lane_ends))):
             left = deadline - monotonic()
-            if batch.jobs and (left <= 0 or not stage.open or stage.runtime.ending):
+            if batch.jobs and (left <= 0 or not stage.open or stage.worker.ending):
                 break
-            if batch.out_of_room:
+            if batch.out_of_room or stage.has_halted(batch.jobs):
                 break
             # With keys= or causal=, what waits behind a job cannot join its batch.
             if isinstance(stage.lanes, Graph) and any(map(stage.lanes.holds_up, batch.jobs)):
@@ -162,11 +162,13 @@ def _holds_up_a_tombstone(job: Any) -> bool:
 def _extend_lanes(actor: Actor, batch: Batch, size: int, ends: list[Job]) -> bool:
     """Add what waits behind these jobs of the batch. Anything unusual is left for its turn."""
     stage, before = actor.stage, len(batch.jobs)
-    controls = stage.runtime.controls
+    controls = stage.controls
     for end in ends:
         while len(batch.jobs) < size:
             job: Any = stage.lanes.follower(end)
             if job is None or job.failure or job.origin.closed:
+                break
+            if stage.has_halted((job,)):
                 break
             if controls and (controls.pauses(job) or controls.skips(job)):
                 break

@@ -13,7 +13,8 @@ from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.chains import ChainState
 from faust_ext.engine.causality import Causality
 from faust_ext.engine.key_extractor import as_chain
-from faust_ext.runtime import Runtime
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.waits import Waits
 
 log = logging.getLogger("faust_ext.agents.progress")
 
@@ -64,8 +65,8 @@ def decode_progress(key: bytes, value: bytes | None) -> tuple[str, Hashable, Cha
 class ProgressTopic(CompactedLog):
     """One write is in flight at a time, so each chain costs one record however fast it moves."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime, progress_topic_name(runtime.app), self._take_in)
+    def __init__(self, app: Any, faults: FaultHandler, waits: Waits) -> None:
+        super().__init__(app, faults, waits, progress_topic_name(app), self._take_in)
         self.log: CompactedLog = self
         self.agents: dict[str, Causality] = {}
         self._read: dict[_Name, ChainState] = {}
@@ -107,7 +108,7 @@ class ProgressTopic(CompactedLog):
     def _write_soon(self) -> None:
         if self._changed and not self._writing:
             self._writing = True
-            write = self._runtime.guarded("publishing causal progress", self._write)
+            write = self._faults.guarded("publishing causal progress", self._write)
             asyncio.get_running_loop().call_soon(write)
 
     def _write(self) -> None:
@@ -128,7 +129,7 @@ class ProgressTopic(CompactedLog):
             self._write_soon()
 
     def refused(self, error: BaseException) -> None:
-        self._runtime.fail(Fault(f"Kafka refused a write to {self.topic}", error))
+        self._faults.fail(Fault(f"Kafka refused a write to {self.topic}", error))
 
     def _take_in(self, key: bytes, value: bytes | None) -> None:
         try:

@@ -20,7 +20,7 @@ from faust_ext.core.scheduling.retry import Backoffs
 from faust_ext.engine.dead_letters import dead_letter_headers
 from faust_ext.engine.failure_log import FailureLog
 from faust_ext.options import DeadLetter
-from faust_ext.worker.dropped import OutputDropped
+from faust_ext.worker.kafka import OutputDropped
 
 if TYPE_CHECKING:
     from faust_ext.engine.partition_reader import PartitionReader
@@ -64,7 +64,7 @@ class FailurePolicy:
     def failed(self, job: Job, error: BaseException, *, hopeless: bool = False) -> None:
         """``hopeless`` means that another attempt would end the same way."""
         stage, retry = self._stage, self._stage.options.retry
-        if stage.runtime.is_fatal(error):
+        if stage.faults.is_fatal(error):
             self.surrender(f"an agent raised {type(error).__name__}", job, error)
             return
         if job.origin.closed:
@@ -78,7 +78,7 @@ class FailurePolicy:
             reader = cast("PartitionReader", job.origin)
             if not reader.failed_before(job):
                 self._fresh.add(job)
-            if not stage.runtime.ending:
+            if not stage.worker.ending:
                 reader.failure_mark.failing.add(job.record.offset)
         failure.attempts += 1
         failure.error = describe_error(error)
@@ -94,8 +94,8 @@ class FailurePolicy:
 
     def _apply_policy(self, job: Job, error: BaseException) -> None:
         stage, policy = self._stage, self._stage.options.on_failure
-        limit = stage.runtime.app.conf.ext_max_consecutive_disposals
-        if policy == "park" or stage.runtime.ending:
+        limit = stage.settings.ext_max_consecutive_disposals
+        if policy == "park" or stage.worker.ending:
             self._park(job, error)
         elif policy == "crash":
             self.surrender('a record ran out of attempts and on_failure is "crash"', job, error)
@@ -133,7 +133,7 @@ class FailurePolicy:
         fault = Fault(
             cause, error, self._stage.agent, origin.topic, origin.partition, job.record.offset
         )
-        self._stage.runtime.fail(fault)
+        self._stage.faults.fail(fault)
 
     def forget(self, job: Job) -> None:
         self.failing.pop(job, None)
@@ -161,7 +161,7 @@ class FailurePolicy:
             return
         self.stop()
         self._timer_due = due
-        callback = self._stage.runtime.guarded("the retry timer", self._release_due)
+        callback = self._stage.faults.guarded("the retry timer", self._release_due)
         self._timer = asyncio.get_running_loop().call_later(due - time.monotonic(), callback)
 
     def _release_due(self) -> None:
@@ -188,7 +188,7 @@ class _DeadLetterWrite:
         self._error = error
 
     def send(self, topic: str) -> None:
-        record_writer = self._stage.runtime.app.producer.record_writer
+        record_writer = self._stage.app.producer.record_writer
         record = self._job.record
         headers = dead_letter_headers(self._job, self._stage.agent)
         self._failures.dead_letters_in_flight += 1

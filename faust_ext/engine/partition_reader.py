@@ -40,7 +40,7 @@ class PartitionReader:
         self.failure_mark = self.tracker.failure_mark = FailureMark(start)
         self.tombstones: TombstoneOrder | None = None
         if stage.key_extractor.keys_from_values:
-            most_keys = 2 * stage.runtime.app.conf.ext_max_buffered_records
+            most_keys = 2 * stage.settings.ext_max_buffered_records
             self.tombstones = TombstoneOrder(most_keys, stage.key_extractor.shares_tombstones_lane)
         self._opened_at = time.time()
         self._last_finished = -1
@@ -106,7 +106,7 @@ class PartitionReader:
         stage, record = self._stage, job.record
         if record.offset < self.failure_mark.inherited:
             return True
-        if stage.runtime.app.conf.ext_max_checkpoint_chars or not stage.body_successes:
+        if stage.settings.ext_max_checkpoint_chars or not stage.body_successes:
             return False
         # With checkpoints off, the best sign is an old record that later ones have passed.
         is_old = (record.timestamp or 0) / 1000 < self._opened_at

@@ -2,13 +2,13 @@
 
 An agent is one stage, or one more for each ``group_by`` and ``through``. Every unfinished job
 that is first in its lanes is in exactly one place: ``lanes.ready``, a copy, ``lingering``,
-``paused``, its feed's ``tombstones``, the causal index, or ``failures``.
+``paused``, ``_held``, its reader's ``tombstones``, the causal index, or ``failures``.
 """
 
 import asyncio
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from faust.types import TP, TopicT
@@ -17,9 +17,11 @@ from faust_ext.adapters.faust.decoding import TopicDecoder
 from faust_ext.adapters.faust.observers import Observers
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.scheduling.causal import CausalIndex
+from faust_ext.core.scheduling.controls import Controls
 from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.lanes import Lanes
+from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.actor_scheduler import ActorScheduler
 from faust_ext.engine.causality import Causality
@@ -31,8 +33,10 @@ from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.spill_policy import SpillPolicy
 from faust_ext.errors import CausalError, RecordTimeout
 from faust_ext.options import AgentOptions
-from faust_ext.runtime import Runtime
+from faust_ext.settings import Settings
+from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker
 
 #: Upper bounds, in seconds, of the buckets of ``Stage.runtimes``. The last bucket has none.
 RUNTIME_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
@@ -44,14 +48,19 @@ class Stage:
     # With over 30 attributes in a dict, CPython reads each one more slowly, for every record.
     __slots__ = (
         "__weakref__",
+        "_halted",
         "_has_had_tombstones",
+        "_held",
         "_loop",
         "_ticker",
         "_unwatch_executors",
         "actors",
         "agent",
+        "app",
         "causality",
+        "controls",
         "failures",
+        "faults",
         "gathering",
         "key_extractor",
         "lanes",
@@ -64,10 +73,11 @@ class Stage:
         "options",
         "paused",
         "readers",
-        "runtime",
+        "reads_kafka",
         "runtime_total",
         "runtimes",
         "scheduler",
+        "settings",
         "simple",
         "source",
         "spill_policy",
@@ -75,34 +85,56 @@ class Stage:
         "stopping",
         "successes",
         "unseen",
+        "worker",
     )
 
     def __init__(
-        self, runtime: Runtime, agent: str, name: str, source: Any, options: AgentOptions
+        self,
+        app: Any,
+        agent: str,
+        name: str,
+        source: Any,
+        options: AgentOptions,
+        *,
+        settings: Settings,
+        worker: Worker,
+        faults: FaultHandler,
+        lease: Lease,
+        controls: Controls,
+        spill: SpillStore,
     ) -> None:
-        self.runtime = runtime
+        self.app = app
+        self.settings = settings
+        self.worker = worker
+        self.faults = faults
+        self.controls = controls
         self.agent = agent
         #: Identifies its progress in checkpoints.
         self.name = name
         self.source = source
         self.options = options
         self.key_extractor = KeyExtractor(options)
-        self.lanes = Lanes(runtime.spill)
+        self.lanes = Lanes(spill)
         self.causality: Causality | None = None
         if self.key_extractor.needs_graph:
-            self.lanes = graph = Graph(runtime.spill, CausalIndex(time.monotonic))
+            self.lanes = graph = Graph(spill, CausalIndex(time.monotonic))
             if options.causal:
                 self.causality = Causality(self, graph, options.causal)
         self.failures = FailurePolicy(self)
         self.spill_policy = SpillPolicy(self)
-        self.observers = Observers(runtime.app, name)
+        self.observers = Observers(app, name)
         self.readers: dict[TP, PartitionReader] = {}
         self.actors: list[Actor] = []
         self.lingering = LingeringAttempts(options.concurrency)
         self.paused: list[Job] = []
+        #: Partitions that start no records although the stage is open, and their ready jobs.
+        self._halted: set[TP] = set()
+        self._held: list[Job] = []
         #: Whether records may start.
         self.open = False
-        self.lease = runtime.lease if self.topics else Lease()
+        self.reads_kafka = bool(self.topics)
+        #: An in-memory channel's items are this worker's whatever becomes of its session.
+        self.lease = lease if self.reads_kafka else Lease()
         self.stopping = False
         #: Whether a job without trouble can start with no further checks.
         self.simple = False
@@ -155,7 +187,7 @@ class Stage:
         self._update_monitor()
 
     def open_reader(self, tp: TP, first_reader: bool, start: Progress) -> PartitionReader:
-        decoder = TopicDecoder(self.runtime.app, self.source, tp)
+        decoder = TopicDecoder(self.app, self.source, tp)
         self.readers[tp] = PartitionReader(self, tp, decoder, start, first_reader=first_reader)
         return self.readers[tp]
 
@@ -171,11 +203,12 @@ class Stage:
             self.causality.forget_closed_readers()
             for job in reader.tracker.pending.values():
                 self.causality.stop_waiting(job)
+        self._release_held()
         self._unpause()
 
     def add(self, partition: int, jobs: Sequence[Job]) -> None:
         self.lanes.add(partition, jobs)
-        if self.causality is not None and self.runtime.controls.skipped:
+        if self.causality is not None and self.controls.skipped:
             self._hasten_skips()
         if self.gathering.locked():
             self.scheduler.wake_all()  # its lanes may have grown
@@ -194,9 +227,12 @@ class Stage:
 
     def admit(self, job: Any) -> bool:
         """Whether a job from ``ready`` may run. If not, it has been put where it belongs."""
-        controls = self.runtime.controls
+        controls = self.controls
         if job.origin.closed:
             self.drop(job)
+            return False
+        if self._halted and job.origin.tp in self._halted:
+            self._held.append(job)
             return False
         if controls.pauses(job) and not controls.skips(job):
             self.paused.append(job)
@@ -230,7 +266,7 @@ class Stage:
                 if not self.topics:
                     return True
                 # Later records of its lanes have gone ahead, so they must run again after it.
-                self.runtime.reread(job.origin.tp, self.name)
+                self.app.consumer.assignments.reread(job.origin.tp, self.name)
                 self.drop(job)
                 return False
             error, undecoded = trial.failure.unplaced or error, trial.failure.undecoded
@@ -294,19 +330,42 @@ class Stage:
         self.wake()
 
     def resume(self) -> None:
+        """Let the records of every partition start."""
         self.open = True
+        if self._halted:
+            self._halted.clear()
+            self._update_simple()
+            self._release_held()
         self.wake()
 
-    def halt(self) -> None:
+    def stop_starting(self) -> None:
+        """Start no record at all until ``resume``. Any thread may call it."""
         self.open = False
+
+    def halt(self, tps: Collection[TP]) -> None:
+        """Start no record of these partitions until ``resume``."""
+        self._halted.update(tp for tp in tps if tp.topic in self.topics)
+        self._update_simple()
         if self.gathering.locked():
             self.scheduler.wake_all()  # so that a part-filled batch runs now
+
+    def has_halted(self, jobs: Iterable[Any]) -> bool:
+        """Whether any of them is from a halted partition."""
+        return bool(self._halted) and any(job.origin.tp in self._halted for job in jobs)
+
+    def _release_held(self) -> None:
+        self.lanes.ready.extendleft(reversed(self._held))
+        self._held.clear()
+
+    def make_room(self, now: float, shared_topics: Collection[str]) -> None:
+        """Spill what cannot run. ``shared_topics`` are those that another agent reads too."""
+        self.spill_policy.make_room(now, shared_topics)
 
     def fetching_stopped(self, full: Collection[TP]) -> None:
         """Run a part-filled batch of these partitions, unless work under way will make room."""
         if not self.gathering.locked() or self.lingering:
             return
-        if self.causality is None and self.unsettled:
+        if self.causality is None and self.is_unsettled(self.readers):
             return
         if not all(actor.filling for actor in self.running()):
             return
@@ -319,36 +378,48 @@ class Stage:
     def running(self) -> Iterator[Actor]:
         return (actor for actor in self.actors if actor.completion is not None)
 
-    @property
-    def busy(self) -> bool:
+    def _is_drained_with(self, tps: Collection[TP], jobs: Sequence[Any]) -> bool:
+        """Whether a drain of these partitions must see these jobs end.
+
+        That includes what is left of a partition that has gone, and an in-memory channel's items.
+        """
+        return not self.topics or any(job.origin.closed or job.origin.tp in tps for job in jobs)
+
+    def is_busy(self, tps: Collection[TP]) -> bool:
+        """Whether a record of these partitions is still running, in the body or an executor."""
         if self.open and not self.topics and (self.lanes.ready or not self.source.empty()):
             return True  # nothing else will ever run an in-memory channel's items
-        return any(self.running()) or bool(self.lingering)
+        holders: list[Actor | LingeringAttempt] = [*self.running(), *self.lingering]
+        return any(self._is_drained_with(tps, holder.jobs) for holder in holders)
 
-    @property
-    def in_executor(self) -> Job | None:
+    def in_executor(self, tps: Collection[TP]) -> Job | None:
         """An unfinished record with a call of its own in an executor. Any thread may ask."""
         holders: list[LingeringAttempt | Actor] = [*self.lingering.attempts.copy().values()]
         for holder in holders + self.actors:
-            if holder.calls and owns_running_call(holder.calls) and (jobs := holder.jobs):
+            calling = holder.calls and owns_running_call(holder.calls)
+            if calling and (jobs := holder.jobs) and self._is_drained_with(tps, jobs):
                 return jobs[0]
         return None
 
-    @property
-    def unsettled(self) -> bool:
-        """Whether some finished record's output is still on its way."""
-        waiting = any(reader.ran > reader.finished for reader in self.readers.values())
+    def is_unsettled(self, tps: Collection[TP]) -> bool:
+        """Whether the output of a record of these partitions that has run is still on its way."""
+        readers = (each for tp, each in self.readers.items() if tp in tps or not self.topics)
+        waiting = any(reader.ran > reader.finished for reader in readers)
         return waiting or self.failures.dead_letters_in_flight > 0
 
-    def cancel_running(self) -> None:
+    def cancel_running(self, tps: Collection[TP]) -> None:
         for actor in self.running():
-            actor.interrupt(None)
+            if self._is_drained_with(tps, actor.jobs):
+                actor.interrupt(None)
+
+    def _update_simple(self) -> None:
+        unusual = self.key_extractor.needs_graph or self._has_had_tombstones
+        self.simple = not (unusual or self.controls or self._halted)
 
     def controls_changed(self) -> None:
-        unusual = self.key_extractor.needs_graph or self._has_had_tombstones
-        self.simple = not (unusual or self.runtime.controls)
+        self._update_simple()
         self._unpause()
-        if self.runtime.controls.skipped:
+        if self.controls.skipped:
             self._hasten_skips()
         self.wake()
 
@@ -357,7 +428,7 @@ class Stage:
         self.paused.clear()
 
     def _hasten_skips(self) -> None:
-        controls = self.runtime.controls
+        controls = self.controls
         for topic, partition, offset in controls.skipped:
             reader = self.readers.get(TP(topic, partition))
             job = reader.tracker.pending.get(offset) if reader else None
@@ -374,7 +445,7 @@ class Stage:
     def _tick(self) -> None:
         timeout = self.options.timeout
         interval = min(_TICK_SECONDS, timeout / 4) if timeout else _TICK_SECONDS
-        tick = self.runtime.guarded(f"the timer of {self.name}", self._tick)
+        tick = self.faults.guarded(f"the timer of {self.name}", self._tick)
         self._ticker = self._loop.call_later(interval, tick)
         now = time.monotonic()
         for actor in self.running():

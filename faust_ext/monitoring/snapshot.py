@@ -16,38 +16,38 @@ from faust_ext.adapters.faust.app_parts import sinks_of
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.core.offsets.checkpoint import reader_id
+from faust_ext.engine.engine import Engine
 from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.stage import Stage
 from faust_ext.monitoring.stuck_keys import DETAILS, MAX_ROWS, describe_key, stuck_keys
 from faust_ext.options import DeadLetter
-from faust_ext.runtime import Runtime
-from faust_ext.sinks.base import BufferedSink
+from faust_ext.sinks.base import BufferedSink, SinkHost
 
 VERSION = 1
 
 Snapshot = dict[str, Any]
 
 
-def take_snapshot(runtime: Runtime) -> Snapshot:
+def take_snapshot(app: Any, engine: Engine, sinks: SinkHost) -> Snapshot:
     """Call it on the event loop's thread."""
-    app, controls = runtime.app, runtime.controls
+    controls = engine.controls
     consumer = started_consumer(app)
     partitions = consumer.assignments.partitions if consumer else {}
     full = consumer.fetching.full if consumer else ()
     deleted = consumer.fetching.deleted if consumer else Counter()
     running: Counter[object] = Counter()
-    for stage in runtime.stages:
+    for stage in engine.stages:
         for actor in stage.running():
             running.update(job.origin for job in actor.jobs)
-    agents = {reader_id(stage.name): stage.agent for stage in runtime.stages}
+    agents = {reader_id(stage.name): stage.agent for stage in engine.stages}
     return {
         "version": VERSION,
         "app": app.conf.id,
         "worker": f"{socket.gethostname()}, pid {os.getpid()}",
         "time": time.time(),
         "details": True,
-        "flowing": bool(consumer and consumer.assignments.flowing),
-        "agents": [_agent(runtime, name, agent) for name, agent in app.agents.items()],
+        "flowing": bool(consumer and consumer.worker.running),
+        "agents": [_agent(engine, name, agent) for name, agent in app.agents.items()],
         "partitions": [
             _partition(partitions[tp], agents, running, fetching=tp not in full)
             for tp in sorted(partitions)
@@ -57,7 +57,7 @@ def take_snapshot(runtime: Runtime) -> Snapshot:
             {"topic": tp.topic, "partition": tp.partition, "records": deleted[tp]}
             for tp in sorted({*partitions, *deleted})
         ],
-        "keys": [row for stage in runtime.stages for row in stuck_keys(stage)],
+        "keys": [row for stage in engine.stages for row in stuck_keys(stage)],
         "controls": {
             "paused_count": len(controls.paused),
             "paused": [describe_key(key) for key in islice(controls.paused, MAX_ROWS)],
@@ -65,9 +65,9 @@ def take_snapshot(runtime: Runtime) -> Snapshot:
         },
         "sinks": [
             {"name": sink.name, "trouble": sink.trouble(), "stats": dict(sink.stats())}
-            for sink in runtime.sinks.sinks
+            for sink in sinks.sinks
         ],
-        "spill": {"bytes": runtime.spill.size, "limit": app.conf.ext_max_spill_bytes},
+        "spill": {"bytes": engine.spill.size, "limit": app.conf.ext_max_spill_bytes},
     }
 
 
@@ -81,8 +81,8 @@ def without_details(snapshot: Snapshot) -> Snapshot:
     }
 
 
-def _agent(runtime: Runtime, name: str, agent: Any) -> dict[str, Any]:
-    stages = [stage for stage in runtime.stages if stage.agent == name]
+def _agent(engine: Engine, name: str, agent: Any) -> dict[str, Any]:
+    stages = [stage for stage in engine.stages if stage.agent == name]
     sources = [stage.source for stage in stages] or [agent.channel]
     flow = [_node(source) for source in sources]
     flow[1:] = [node | {"kind": "repartition"} for node in flow[1:]]

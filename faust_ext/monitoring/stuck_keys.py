@@ -39,7 +39,7 @@ def stuck_keys(stage: Stage) -> Iterator[dict[str, Any]]:
 
 
 def _candidates(stage: Stage) -> Iterator[tuple[str, Job, float | None]]:
-    failures, controls = stage.failures, stage.runtime.controls
+    failures, controls = stage.failures, stage.controls
     for job in stage.paused[:MAX_ROWS]:
         yield "paused", job, None
     retrying = (j for j in islice(failures.failing, _RETRIES_SEARCHED) if j not in failures.parked)
@@ -60,7 +60,7 @@ def _candidates(stage: Stage) -> Iterator[tuple[str, Job, float | None]]:
 
 def _row(stage: Stage, state: str, job: Any, since: float | None) -> dict[str, Any]:
     own_keys = lane_names(job) if stage.options.key or stage.options.keys else []
-    paused = [key for key in (*own_keys, job.key) if key in stage.runtime.controls.paused]
+    paused = [key for key in (*own_keys, job.key) if key in stage.controls.paused]
     failure, timestamp = job.failure, job.record.timestamp
     age = max(0, time.time() - timestamp / 1000) if timestamp and timestamp > 0 else None
     if since is None and failure and failure.attempts:

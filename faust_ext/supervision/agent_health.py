@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from faust_ext.common.text import counted
 from faust_ext.core.scheduling.graph import MAX_SHELVED, Graph
 from faust_ext.engine.stage import Stage
-from faust_ext.runtime import Runtime
 from faust_ext.supervision.stall import Busy
 
 
-def agent_troubles(runtime: Runtime, busy: Sequence[Busy], slow: float) -> Iterator[str]:
-    for stage in runtime.stages:
+def agent_troubles(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) -> Iterator[str]:
+    for stage in stages:
         yield from _stage_troubles(stage, slow)
     for work in busy:
         if work.seconds >= slow:

@@ -12,8 +12,8 @@ from faust import Sensor
 from faust_ext.common.checks import check_exception_types
 from faust_ext.common.faults import Fault, is_always_fatal, members_of
 from faust_ext.errors import ConfigurationError
-from faust_ext.runtime import Runtime
-from faust_ext.supervision.surrender import ShutdownMode, Surrender
+from faust_ext.supervision.surrender import ShutdownMode, Surrender, SurrenderTarget
+from faust_ext.worker.state import WorkerEvent
 
 log = logging.getLogger("faust_ext.sensors.crash")
 
@@ -68,14 +68,15 @@ class CrashSensor(Sensor):
             return True
 
     def surrender(
-        self, runtime: Runtime, fault: Fault, mode: ShutdownMode = ShutdownMode.DRAIN
+        self, target: SurrenderTarget, fault: Fault, mode: ShutdownMode = ShutdownMode.DRAIN
     ) -> None:
         """Any thread may call it. It returns at once, and only the first call counts."""
+        target.worker.handle(WorkerEvent.SURRENDER)
         if not self._once.acquire(blocking=False):
             return
         self.fault = fault
-        budget = min(runtime.app.conf.ext_surrender_timeout, self.latest_exit - time.monotonic())
+        budget = min(target.app.conf.ext_surrender_timeout, self.latest_exit - time.monotonic())
         self.under_way = Surrender(
-            runtime, fault, mode, max(0.0, budget), self._on_surrender, self.exit_process
+            target, fault, mode, max(0.0, budget), self._on_surrender, self.exit_process
         )
         self.under_way.begin()

@@ -7,7 +7,6 @@ and committed, so each of those steps has a clock. The cause only chooses the wo
 
 import time
 from collections.abc import Iterable, Iterator
-from weakref import WeakKeyDictionary
 
 from faust.types import TP
 
@@ -15,7 +14,8 @@ from faust_ext.adapters.aiokafka.fetch_replies import LogState
 from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.common.text import counted
 from faust_ext.consumer.partition import Partition
-from faust_ext.runtime import Runtime
+from faust_ext.engine.engine import Engine
+from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.stuck_readers import ReaderClocks, ReaderViews, Standstill
 
 #: Looking at every partition may take one part of the time in this many, or be done this often.
@@ -25,14 +25,12 @@ _LOSS_TIMEOUTS = 10
 _MAX_STANDSTILLS = 8
 
 
-def partition_troubles(runtime: Runtime, consumer: Consumer, slow: float) -> list[str]:
-    if consumer not in _checks:
-        _checks[consumer] = _PartitionCheck()
-    return _checks[consumer].reasons(runtime, consumer, slow)
+class PartitionCheck:
+    """Keeps the clocks of one consumer's partitions from one look to the next."""
 
-
-class _PartitionCheck:
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine, sinks: SinkHost) -> None:
+        self._engine = engine
+        self._sinks = sinks
         self._readers = ReaderClocks()
         #: Since when each partition has been expected to fetch, or has been paused by the app.
         self._fetching_since: dict[tuple[TP, bool], float] = {}
@@ -42,21 +40,22 @@ class _PartitionCheck:
         self._flowing_since = self._next_look = 0.0
         self._reasons: list[str] = []
 
-    def reasons(self, runtime: Runtime, consumer: Consumer, slow: float) -> list[str]:
+    def reasons(self, consumer: Consumer, slow: float) -> list[str]:
         now, assignments = time.monotonic(), consumer.assignments
         if assignments.epoch != self._epoch:
             self._epoch, self._fetching_since = assignments.epoch, {}
             self._flowing_since = now
-        if not assignments.flowing:
+        if not consumer.worker.running:
             self._readers, self._flowing_since = ReaderClocks(), now
         if now >= self._next_look:
             standstills = [
                 *self._not_fetched(consumer, now, slow),
                 *_not_taken(consumer, now, slow),
             ]
-            views = ReaderViews(runtime, consumer.ack_tracker)
-            if assignments.flowing:
-                standstills += self._readers.standstills(views, consumer, now, slow)
+            views = ReaderViews(self._engine.stages, consumer.ack_tracker)
+            if consumer.worker.running:
+                linger = max((sink.linger for sink in self._sinks.sinks), default=0)
+                standstills += self._readers.standstills(views, consumer, now, slow, linger)
                 standstills += self._not_committed(consumer, now, slow)
                 standstills += self._not_read(consumer, now, slow)
             self._reasons = [
@@ -71,10 +70,10 @@ class _PartitionCheck:
     def _not_fetched(self, consumer: Consumer, now: float, slow: float) -> Iterator[Standstill]:
         """A partition that waits for room in the buffer is held up by a reader, not by fetching."""
         fetching, assignments = consumer.fetching, consumer.assignments
-        owned = assignments.partitions.keys() - fetching.full if assignments.flowing else set()
+        owned = assignments.partitions.keys() - fetching.full if consumer.worker.running else set()
         before, self._fetching_since = self._fetching_since, {}
         for tp in owned | fetching.wanted:
-            wanted, log = tp in fetching.wanted, fetching.replies.logs.get(tp)
+            wanted, log = tp in fetching.wanted, consumer.replies.logs.get(tp)
             since = self._fetching_since[tp, wanted] = before.get((tp, wanted), now)
             if log is not None and log.offset >= log.highwater:
                 since = max(since, log.answered_at)  # then it had nothing to fetch
@@ -97,7 +96,7 @@ class _PartitionCheck:
         if now - self._flowing_since >= slow:
             topics = {t for agent in consumer.app.agents.values() for t in agent.get_topic_names()}
             for tp in assignments.assigned - assignments.partitions.keys():
-                if tp.topic in topics and not assignments.relay.channels(tp):
+                if tp.topic in topics and not consumer.relay.channels(tp):
                     yield Standstill(tp, self._flowing_since, "no agent is reading it")
 
     def _near_retention(
@@ -126,21 +125,20 @@ class _PartitionCheck:
         ]
 
 
-_checks: WeakKeyDictionary[Consumer, _PartitionCheck] = WeakKeyDictionary()
 _PAUSED = "it is not fetched because the app has paused it"
 
 
 def _not_taken(consumer: Consumer, now: float, slow: float) -> Iterator[Standstill]:
     """Changelogs, and the topics of streams that never acknowledge, have no reader of ours."""
     for tp in consumer.fetching.full:
-        since = consumer.fetching.relayed.untaken_since(tp.topic)
+        since = consumer.relayed.untaken_since(tp.topic)
         if since is not None and now - since >= slow:
             cause = "fetching has stopped because a stream or table is not taking its records"
             yield Standstill(tp, since, cause)
 
 
 def _why_not_fetched(consumer: Consumer, tp: TP, log: LogState | None, lately: float) -> str:
-    if not consumer.fetching.replies.has_leader(tp):
+    if not consumer.replies.has_leader(tp):
         return "it is not fetched because it has no leader, or no longer exists"
     if log is not None and log.error:
         return f"it is not fetched because Kafka answers {log.error}"
@@ -182,7 +180,7 @@ def _is_pending(partition: Partition, offset: int) -> bool:
 
 def _deleted_but_held(consumer: Consumer) -> Iterator[str]:
     for tp, partition in consumer.assignments.partitions.items():
-        log, oldest = consumer.fetching.replies.logs.get(tp), partition.oldest_offset
+        log, oldest = consumer.replies.logs.get(tp), partition.oldest_offset
         if log is None or oldest is None or oldest >= log.start:
             continue
         if _is_pending(partition, oldest):

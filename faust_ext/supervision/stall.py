@@ -10,10 +10,13 @@ from faust_ext.adapters.faust.plain_agents.crashes import fault_of
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import task_stacks, thread_stacks
+from faust_ext.engine.engine import Engine
 from faust_ext.engine.executors import owns_running_call
 from faust_ext.engine.lingering import LingeringAttempt
 from faust_ext.engine.stage import Stage
-from faust_ext.runtime import Runtime
+from faust_ext.settings import Settings
+from faust_ext.sinks.base import SinkHost
+from faust_ext.worker.waits import Waits
 
 #: A plain agent is looked at closely only once it has taken no record for this long.
 _QUIET_SECONDS = 0.5
@@ -33,8 +36,18 @@ class Busy:
 class StallCheck:
     """Runs on the event loop's thread, a few times a second."""
 
-    def __init__(self, runtime: Runtime, ack_tracker: AckTracker) -> None:
-        self._runtime = runtime
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        sinks: SinkHost,
+        waits: Waits,
+        ack_tracker: AckTracker,
+    ) -> None:
+        self._settings = settings
+        self._engine = engine
+        self._sinks = sinks
+        self._waits = waits
         self._ack_tracker = ack_tracker
         self._awake = 0.0
         self._successes = 0
@@ -53,7 +66,7 @@ class StallCheck:
 
     def check(self, awake: float, *, flowing: bool) -> Fault | None:
         """``awake`` is a clock that stands still while the process is suspended."""
-        runtime, conf = self._runtime, self._runtime.app.conf
+        conf = self._settings
         elapsed, self._awake = awake - self._awake, awake
         now = time.monotonic()
         self.busy = [*self._busy_stages(now), *self._busy_plain_agents(now, flowing)]
@@ -61,8 +74,8 @@ class StallCheck:
         if fault := self._endless_call(awake):
             return fault
         untimed = [busy for busy in self.busy if not busy.timed]
-        sink_waits = any(sink.full or sink.trouble() for sink in runtime.sinks.sinks)
-        if not flowing or sink_waits or runtime.output_troubles or runtime.waits.any_shared:
+        sink_waits = any(sink.full or sink.trouble() for sink in self._sinks.sinks)
+        if not flowing or sink_waits or self._waits.held_writes or self._waits.any_shared:
             return None
         self._running_for = self._running_for + elapsed if untimed else 0.0
         self._failing_for = self._failing_for + elapsed if failing >= conf.ext_stall_keys else 0.0
@@ -79,9 +92,9 @@ class StallCheck:
 
     def _endless_call(self, awake: float) -> Fault | None:
         """Other keys' successes do not excuse it, since only the process's end frees its key."""
-        limit = self._runtime.app.conf.ext_stall_timeout
+        limit = self._settings.ext_stall_timeout
         before, self._lingering = self._lingering, {}
-        for stage in self._runtime.stages:
+        for stage in self._engine.stages:
             for attempt in stage.lingering:
                 self._lingering[attempt] = since = before.get(attempt, awake)
                 if awake - since >= limit and owns_running_call(attempt.calls):
@@ -95,7 +108,7 @@ class StallCheck:
 
     def _count_failing(self) -> int:
         """Keys that began to fail after the last success, which also restarts both clocks."""
-        stages, before = self._runtime.stages, self._seen
+        stages, before = self._engine.stages, self._seen
         self._seen = {stage: (stage.body_successes, stage.failures.fresh) for stage in stages}
         # Forwarding across a group_by() says nothing of the body behind it.
         bodies = sum(stage.body_successes for stage in stages if stage.name == stage.agent)
@@ -116,7 +129,7 @@ class StallCheck:
     def _busy_stages(self, now: float) -> list[Busy]:
         found = []
         before, self._unasked = self._unasked, {}
-        for stage in self._runtime.stages:
+        for stage in self._engine.stages:
             working = (c for c in stage.running() if not (c.output_waits or c.filling))
             if (actor := min(working, key=lambda each: each.started, default=None)) is not None:
                 # A body that shrugs off its time-out's cancellation is as stuck as any.
@@ -160,7 +173,7 @@ class StallCheck:
         return has_work and not run.asking
 
     def _busy_tasks(self) -> list[tuple[str, "asyncio.Task[Any]"]]:
-        actors = (actor for stage in self._runtime.stages for actor in stage.running())
+        actors = (actor for stage in self._engine.stages for actor in stage.running())
         return [
             *(
                 (f"{actor.stage.agent} at {actor.jobs[0].place}", actor.task)

@@ -1,6 +1,6 @@
 """Finds the partitions on which an agent has unfinished records and finishes none."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.engine.stage import Stage
-from faust_ext.runtime import Runtime
 
 #: Parked and paused keys do not clear by themselves, so there is no need to wait long.
 _BLOCKED_SECONDS = 3.0
@@ -110,11 +109,11 @@ class _PlainView:
 class ReaderViews:
     """Good for one look."""
 
-    def __init__(self, runtime: Runtime, ack_tracker: AckTracker) -> None:
+    def __init__(self, stages: Sequence[Stage], ack_tracker: AckTracker) -> None:
         self.stages: dict[Reader, Stage] = {
-            reader: stage for stage in runtime.stages for reader in stage.readers.values()
+            reader: stage for stage in stages for reader in stage.readers.values()
         }
-        self._views = {stage: _StageView(stage) for stage in runtime.stages}
+        self._views = {stage: _StageView(stage) for stage in stages}
         self._ack_tracker = _PlainView(ack_tracker)
 
     def of(self, reader: Reader) -> _StageView | _PlainView:
@@ -147,7 +146,7 @@ class ReaderClocks:
         self._moved_at: dict[Hashable, float] = {}
 
     def standstills(
-        self, views: ReaderViews, consumer: Consumer, now: float, slow: float
+        self, views: ReaderViews, consumer: Consumer, now: float, slow: float, linger: float
     ) -> Iterator[Standstill]:
         for tp, reader, agent, since in self._unmoved(views, consumer, now):
             view = views.of(reader)
@@ -162,7 +161,7 @@ class ReaderClocks:
                 since = max(since, self._moved_at.get(agent, since))
             self._clocks[reader] = reader.finished, since
             if state in ("output", "settling"):
-                limit += max((sink.linger for sink in consumer.runtime.sinks.sinks), default=0)
+                limit += linger
             elif stopped and state in ("parked", "paused"):
                 limit = min(slow, _BLOCKED_SECONDS)
             if now - since >= limit:
@@ -193,4 +192,4 @@ class ReaderClocks:
 
 def _plain_agents(consumer: Consumer, tp: TP) -> Hashable:
     """The same for every partition whose records wait in the same queues."""
-    return frozenset(channel.queue for channel in consumer.assignments.relay.channels(tp))
+    return frozenset(channel.queue for channel in consumer.relay.channels(tp))

@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from faust_ext.adapters.aiokafka.group import leave_by_new_connection
 from faust_ext.adapters.faust.consumer import Consumer
@@ -26,8 +26,10 @@ from faust_ext.adapters.faust.services import consumer_loop, starve_streams
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.common.faults import Fault
 from faust_ext.common.text import describe_traceback, printable
-from faust_ext.runtime import Runtime
+from faust_ext.engine.engine import Engine
 from faust_ext.supervision.children import end_children, end_children_with_process
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker, WorkerEvent
 
 log = logging.getLogger("faust_ext.sensors.surrender")
 
@@ -54,25 +56,34 @@ class ShutdownMode(enum.Enum):
     NONE = enum.auto()
 
 
+class SurrenderTarget(NamedTuple):
+    """The parts of an app that a surrender stops."""
+
+    app: Any
+    worker: Worker
+    lease: Lease
+    engine: Engine
+
+
 class Surrender:
     def __init__(
         self,
-        runtime: Runtime,
+        target: SurrenderTarget,
         fault: Fault,
         mode: ShutdownMode,
         seconds: float,
         callback: Callable[[Fault], Any] | None,
         exit_process: bool,
     ) -> None:
-        self._runtime = runtime
+        self._app, self._worker, self._lease, self._engine = target
         self._fault = fault
         self._mode = mode
         self._began = time.monotonic()
         self._seconds = seconds
         self._callback = callback
         self._exit_process = exit_process
-        self._loop: asyncio.AbstractEventLoop = runtime.app.loop
-        self._consumer = started_consumer(runtime.app)
+        self._loop: asyncio.AbstractEventLoop = self._app.loop
+        self._consumer = started_consumer(self._app)
         self._taken = threading.Lock()
         self._left = False
         #: A thread cannot be stopped, and must not write once the next owner has begun.
@@ -81,14 +92,12 @@ class Surrender:
         self.over = threading.Event()
 
     def begin(self) -> None:
-        runtime, consumer = self._runtime, self._consumer
-        runtime.ending = True
-        for stage in runtime.stages:
-            stage.open = False
-        if consumer is not None:
-            consumer.ack_tracker.abandoned = True
-            consumer.group.fenced = self._mode is ShutdownMode.NONE
-            starve_streams(runtime.app)
+        for stage in list(self._engine.stages):
+            stage.stop_starting()
+        if self._consumer is not None:
+            if self._mode is ShutdownMode.NONE:
+                self._fence()
+            starve_streams(self._app)
         if self._exit_process:
             # If the main thread got to the end first, it would choose the exit code.
             atexit.register(self.over.wait)
@@ -107,7 +116,7 @@ class Surrender:
             if (consumer := self._consumer) is not None:
                 with contextlib.suppress(Exception):
                     self._drain(consumer)
-                consumer.group.fenced = True
+                self._fence()
                 self._leaves_last = self._exit_process and consumer.drain.executors_busy
                 if not self._leaves_last:
                     self._leave(consumer, _LEAVE_END)
@@ -121,6 +130,11 @@ class Surrender:
             with contextlib.suppress(RuntimeError):  # the loop is closed
                 self._loop.call_soon_threadsafe(self._stop_app)
 
+    def _fence(self) -> None:
+        """From here on, no commit and no record's output goes out."""
+        self._worker.handle(WorkerEvent.FENCE)
+        self._lease.end()
+
     def _time_left(self, part: float) -> float:
         return max(0.0, self._began + part * self._seconds - time.monotonic())
 
@@ -131,8 +145,10 @@ class Surrender:
     def _drain(self, consumer: Consumer) -> None:
         if self._mode is ShutdownMode.NONE or consumer_loop(consumer) is None:
             return
-        seconds = min(self._runtime.app.conf.ext_drain_timeout, self._time_left(_RECORDS_END))
-        drain = consumer.drain.finish_and_commit(seconds if self._mode is ShutdownMode.DRAIN else 0)
+        seconds = min(self._app.conf.ext_drain_timeout, self._time_left(_RECORDS_END))
+        drain = consumer.drain.finish_and_commit(
+            consumer.assignments.assigned, seconds if self._mode is ShutdownMode.DRAIN else 0
+        )
         asyncio.run_coroutine_threadsafe(drain, self._loop).result(self._time_left(_COMMIT_END))
 
     def _leave_if_last(self) -> None:
@@ -140,7 +156,7 @@ class Surrender:
             self._leave(self._consumer, 1.0)
 
     def _leave(self, consumer: Consumer, by: float) -> None:
-        group, app = consumer.group, self._runtime.app
+        group, app = consumer.group, self._app
         with contextlib.suppress(Exception, concurrent.futures.CancelledError):
             if consumer_loop(consumer) is not None:
                 seconds = min(_RESPONSE_SECONDS, self._time_left(by) / 2)
@@ -198,9 +214,9 @@ class Surrender:
 
     def _stop_app(self) -> None:
         if self._consumer is not None:
-            self._consumer.assignments.halt()
+            self._consumer.halt()
             cancel_busy_agents(self._consumer.ack_tracker)
-        self._stopping = self._loop.create_task(self._runtime.app.stop())
+        self._stopping = self._loop.create_task(self._app.stop())
 
 
 def say(level: int, compose: Callable[[], str], seconds: float) -> None:

@@ -11,11 +11,16 @@ from faust_ext.adapters.faust.services import consumer_loop
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import thread_stacks
-from faust_ext.runtime import Runtime
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.forks import note_stop_signal, separate_signals_of_forks
 from faust_ext.supervision.signals import SignalTap
-from faust_ext.supervision.surrender import EXIT_CODE, ShutdownMode, end_process, say
+from faust_ext.supervision.surrender import (
+    EXIT_CODE,
+    ShutdownMode,
+    SurrenderTarget,
+    end_process,
+    say,
+)
 
 _TICK_SECONDS = 0.1
 #: A longer gap between ticks means that this thread did not run either: a suspended process.
@@ -45,10 +50,11 @@ class _Pulse:
 class Watchdog:
     """Make it on the event loop's thread."""
 
-    def __init__(self, runtime: Runtime, sensor: CrashSensor) -> None:
-        self._runtime = runtime
+    def __init__(self, target: SurrenderTarget, sensor: CrashSensor) -> None:
+        self._target = target
+        self._app = target.app
         self._sensor = sensor
-        self._conf = runtime.app.conf
+        self._conf = self._app.conf
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._pulse, self._consumer_pulse = _Pulse(), _Pulse()
@@ -58,14 +64,14 @@ class Watchdog:
         self._cancelled = threading.Event()
         self._thread = threading.Thread(target=self._run, name="faust_ext watchdog", daemon=True)
         #: Whether the process is a Faust worker's, and ours to end.
-        self.owns_process = bool(sensor.exit_process and runtime.app.in_worker)
+        self.owns_process = bool(sensor.exit_process and self._app.in_worker)
         on_main_thread = threading.current_thread() is threading.main_thread()
         self._tap = SignalTap(self._loop) if self.owns_process and on_main_thread else None
         #: Seconds for which the process has really been running.
         self.awake = 0.0
 
     def start(self) -> None:
-        if self._runtime.app.in_worker:
+        if self._app.in_worker:
             separate_signals_of_forks(os.getpid())
         self.keep_listening()
         self._thread.start()
@@ -109,7 +115,7 @@ class Watchdog:
                 self._check(now)
             except Exception as error:
                 if not self._cancelled.wait(_TICK_SECONDS):
-                    self._sensor.surrender(self._runtime, Fault("the watchdog failed", error))
+                    self._sensor.surrender(self._target, Fault("the watchdog failed", error))
 
     def _check(self, now: float) -> None:
         if (surrender := self._sensor.under_way) is not None:
@@ -122,7 +128,7 @@ class Watchdog:
 
     def _check_loops(self) -> None:
         limit = self._conf.ext_loop_block_timeout
-        consumer = started_consumer(self._runtime.app)
+        consumer = started_consumer(self._app)
         if self._loop.is_closed() and consumer is None and not self.owns_process:
             self._cancelled.set()  # the host program has moved on, and no partition is held
             return
@@ -152,4 +158,4 @@ class Watchdog:
 
     def _give_up(self, cause: str) -> None:
         fault = Fault(cause, stacks=thread_stacks(self._loop_thread))
-        self._sensor.surrender(self._runtime, fault, ShutdownMode.NONE)
+        self._sensor.surrender(self._target, fault, ShutdownMode.NONE)

@@ -1,13 +1,18 @@
 """What the worker is waiting for, so that health can name a wait that goes on too long."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+#: Standing reasons for degraded health, by their source. Never a record's key or value.
+Notices = dict[str, str]
 
 
 @dataclass(eq=False)
 class Wait:
+    """One wait for something outside the worker."""
+
     #: Completes "waiting for ...". Never a record's key or value.
     what: str
     #: Why the last try failed, if one has.
@@ -18,10 +23,15 @@ class Wait:
 
 
 class Waits:
-    """Any thread may use it."""
+    """The waits that are under way. Any thread may use it."""
 
     def __init__(self) -> None:
         self._waits: dict[Wait, None] = {}
+        #: Why writes to Kafka are held up. While there are any, a waiting body is no stall.
+        self.held_writes: Sequence[str] = ()
+
+    def report_held_writes(self, reasons: Sequence[str]) -> None:
+        self.held_writes = reasons
 
     @contextmanager
     def on(self, what: str, *, shared: bool = False) -> Iterator[Wait]:

@@ -10,10 +10,10 @@ from aiokafka import errors
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from faust.types import TP
 
-from faust_ext.adapters.aiokafka.group import Membership
 from faust_ext.adapters.faust.plain_agents.acks import PlainReader
 from faust_ext.consumer.committer import Committer
 from faust_ext.consumer.partition import Partition
+from faust_ext.consumer.ports import Membership, UnknownTopic
 from tests.consumer.test_topic_life import PARKING
 from tests.e2e.apps import numbered
 from tests.support.client import TIMEOUT, KafkaClient
@@ -60,7 +60,7 @@ class Coordinator:
 
     async def commit(self, membership, commits):
         if self.deleted & {tp.topic for tp in commits}:
-            raise errors.UnknownTopicOrPartitionError
+            raise UnknownTopic(errors.UnknownTopicOrPartitionError())
         self.offsets |= {tp.topic: commit.offset for tp, commit in commits.items()}
 
 
@@ -71,20 +71,25 @@ def read_to(topic, offset):
 
 
 def test_a_deleted_topic_does_not_keep_the_others_from_being_committed():
-    app = MagicMock()
-    app.conf.configure_mock(id="app", ext_max_checkpoint_chars=4096)
-    runtime, coordinator = SimpleNamespace(app=app, notices={}), Coordinator()
+    settings = SimpleNamespace(id="app", ext_max_checkpoint_chars=4096, broker_commit_every=None)
+    notices, coordinator = {}, Coordinator()
     partitions = {topic: read_to(topic, 5) for topic in ("first", "doomed", "last")}
 
     async def commit_twice():
-        assignments = SimpleNamespace(partitions=partitions)
-        committer = Committer(runtime, coordinator, assignments, MagicMock())
-        committer.membership = Membership("member", 1)
+        assignments = SimpleNamespace(partitions=partitions, membership=Membership("member", 1))
+        committer = Committer(
+            settings=settings,
+            notices=notices,
+            assignments=assignments,
+            group=coordinator,
+            plain_agents=MagicMock(),
+            events=MagicMock(),
+        )
         await committer.commit()
         assert coordinator.offsets == {"first": 5, "last": 5}
-        assert runtime.notices["commit"].endswith("for doomed")
+        assert notices["commit"].endswith("for doomed")
         coordinator.deleted.clear()
         await committer.commit()
 
     asyncio.run(commit_twice())
-    assert (coordinator.offsets["doomed"], runtime.notices) == (5, {})
+    assert (coordinator.offsets["doomed"], notices) == (5, {})

@@ -16,7 +16,7 @@ REPORT = """
 @app.timer(0.1)
 async def report():
     from faust_ext.adapters.faust.transport import started_consumer
-    runtime = app.transport.runtime
+    engine = ext._engine
     readers = [
         reader
         for partition in started_consumer(app).assignments.partitions.values()
@@ -29,8 +29,8 @@ async def report():
         rebalances=app.rebalancing_count,
         buffered=sum(reader.buffered for reader in readers),
         held=sum(reader.size + reader.tracker.unfinished for reader in readers)
-        + sum(stage.lanes.size + len(stage.failures.failing) for stage in runtime.stages)
-        + runtime.spill.rows + app.monitor.events_active,
+        + sum(stage.lanes.size + len(stage.failures.failing) for stage in engine.stages)
+        + engine.spill.rows + app.monitor.events_active,
         tasks=len(asyncio.all_tasks()),
     )
 """

@@ -20,9 +20,12 @@ from faust_ext.core.offsets.checkpoint import Commit, reader_id
 from faust_ext.core.scheduling.job import Record
 from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.causal_topic import ProgressTopic
-from faust_ext.engine.stage import Stage
+from faust_ext.engine.engine import Engine
 from faust_ext.options import AgentOptions
-from faust_ext.runtime import Runtime
+from faust_ext.worker import state
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.waits import Waits
 
 TOPIC = "legs"
 
@@ -113,12 +116,13 @@ class Worker:
     def __init__(self, cluster):
         self.cluster = cluster
         self.faults = []
-        self.runtime = Runtime(_app().app, fail=self.faults.append, is_fatal=lambda error: False)
-        self.runtime.spill = SpillStore(cluster.directory, 2**30, time.monotonic)
+        app, faults = _app().app, FaultHandler(self.faults.append, lambda error: False)
+        self.engine = Engine(lambda: app.conf, state.Worker(), faults, Lease())
+        self.engine.spill = SpillStore(cluster.directory, 2**30, time.monotonic)
         options = AgentOptions(**cluster.options)
-        self.stage = Stage(self.runtime, "agent", "agent", _app().topic, options)
+        self.stage = self.engine.new_stage(app, "agent", "agent", _app().topic, options)
         self.stage.resume()
-        self.progress = _Progress(self.runtime)
+        self.progress = _Progress(app, faults, Waits())
         self.progress.attach(cluster.progress)
         if self.stage.causality is not None:
             self.stage.causality.topic = self.progress
@@ -138,7 +142,7 @@ class Worker:
 
     def kill(self):
         self.stage.failures.stop()
-        self.runtime.spill.close()
+        self.engine.spill.close()
 
     def fetch(self, number, count=10**9):
         """Whether there was anything to fetch."""

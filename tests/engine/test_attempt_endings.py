@@ -48,7 +48,7 @@ async def test_a_skipped_record_keeps_its_key_until_its_thread_ends(tmp_path):
 
     async with running(tmp_path, body, "aab") as (worker, go):
         await until(lambda: sorted(began) == [0, 2])
-        worker.runtime.controls.skipped.add((TOPIC, 0, 0))
+        worker.engine.controls.skipped.add((TOPIC, 0, 0))
         worker.stage.controls_changed()
         await until(lambda: worker.stage.lingering)
         assert (len(began), worker.commit(0).offset) == (2, 0)

@@ -34,5 +34,5 @@ async def test_memory_is_flat_while_a_backlog_trickles_in_behind_many_parked_key
     assert sorted(ran, key=lambda offset: offset % KEYS) == [
         offset for key in range(KEYS) for offset in range(key, len(cluster.logs[0]), KEYS)
     ]
-    assert worker.runtime.spill.rows == 0
+    assert worker.engine.spill.rows == 0
     cluster.close()

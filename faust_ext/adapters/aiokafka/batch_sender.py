@@ -26,7 +26,9 @@ from faust.types import TP
 from faust_ext.adapters.aiokafka.connections import SILENCE_SECONDS, UNANSWERED, UNSUPPORTED, Client
 from faust_ext.adapters.aiokafka.write_queue import NO_PRODUCER_ID, Entry, WriteQueue
 from faust_ext.common.text import counted
-from faust_ext.runtime import Runtime
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.waits import Waits
 
 log = logging.getLogger("faust_ext.transport.writer")
 
@@ -67,8 +69,19 @@ class SenderOptions:
 class BatchSender:
     """Make and use it on the event loop's thread."""
 
-    def __init__(self, runtime: Runtime, client: Client, options: SenderOptions) -> None:
-        self._runtime = runtime
+    def __init__(
+        self,
+        client: Client,
+        options: SenderOptions,
+        faults: FaultHandler,
+        lease: Lease,
+        waits: Waits,
+        slow_seconds: float,
+    ) -> None:
+        self._faults = faults
+        self._lease = lease
+        self._waits = waits
+        self._trouble_seconds = min(_TROUBLE_SECONDS, slow_seconds)
         self._client = client
         self._options = options
         self._loop = asyncio.get_running_loop()
@@ -130,18 +143,18 @@ class BatchSender:
             queue.entries.clear()
         self._filled.clear()
         self.waiting = self.size = 0
-        self._runtime.output_troubles = []
+        self._waits.report_held_writes(())
 
     def wake(self) -> None:
         """Look for something to send, once the running callback has added all that it has."""
         if not self._woken:
             self._woken = True
-            dispatch = self._runtime.guarded("writing to Kafka", self._dispatch)
+            dispatch = self._faults.guarded("writing to Kafka", self._dispatch)
             self._loop.call_soon(dispatch, context=self._context)
 
     def _dispatch(self) -> None:
         self._woken = False
-        now, lapsed = time.monotonic(), self._runtime.lease.lapsed
+        now, lapsed = time.monotonic(), self._lease.lapsed
         if lapsed:
             self.recall_fenced()
         due: defaultdict[int, list[WriteQueue]] = defaultdict(list)
@@ -158,7 +171,7 @@ class BatchSender:
             elif leader not in self._requests:
                 due[leader].append(queue)
         for leader, queues in due.items():
-            task = self._runtime.spawn("a write to Kafka", self._write(leader))
+            task = self._faults.spawn("a write to Kafka", self._write(leader))
             self._requests[leader] = task, queues
             for queue in queues:
                 queue.in_flight = True
@@ -228,7 +241,7 @@ class BatchSender:
         return NO_PRODUCER_ID
 
     def _batches(self, queues: list[WriteQueue]) -> dict[TP, WriteQueue]:
-        options, lapsed = self._options, self._runtime.lease.lapsed
+        options, lapsed = self._options, self._lease.lapsed
         batches: dict[TP, WriteQueue] = {}
         room = options.request_bytes
         for queue in queues:
@@ -307,16 +320,15 @@ class BatchSender:
         self._client.force_metadata_update()
 
     def _report(self, now: float, lapsed: bool) -> None:
-        runtime = self._runtime
-        limit = min(_TROUBLE_SECONDS, runtime.app.conf.ext_slow_record_timeout)
+        limit = self._trouble_seconds
         late = [q for q in self._filled if now - q.moved_at >= limit + self._options.linger]
         describe = partial(_describe, now, lapsed)
         reasons = list(map(describe, sorted(late, key=lambda q: q.moved_at)[:_MAX_REASONS]))
         if len(late) > _MAX_REASONS:
             reasons.append(f"writes to {len(late) - _MAX_REASONS} more partitions are waiting")
-        if reasons and not runtime.output_troubles:
+        if reasons and not self._waits.held_writes:
             log.warning("%s. Retrying; the source records stay uncommitted.", reasons[0])
-        runtime.output_troubles = reasons
+        self._waits.report_held_writes(reasons)
 
 
 def _describe(now: float, lapsed: bool, queue: WriteQueue) -> str:

@@ -5,7 +5,7 @@ import concurrent.futures
 import logging
 import time
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, CoordinationType
@@ -15,47 +15,54 @@ from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, serve
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import Client
+from faust_ext.consumer.ports import (
+    CommitFailed,
+    GenerationEnded,
+    MaybeTooLarge,
+    Membership,
+    MetadataTooLarge,
+    UnknownTopic,
+)
 from faust_ext.core.offsets.checkpoint import Commit
 from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker, WorkerState
 
 log = logging.getLogger("faust_ext.transport.group")
 Result = TypeVar("Result")
 
 _CANCELLATIONS = 100
 _REFRESH_SECONDS = 1.0
+_FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
+_COMMIT_FAILURES: list[tuple[tuple[type[Exception], ...], type[CommitFailed]]] = [
+    ((errors.OffsetMetadataTooLargeError,), MetadataTooLarge),
+    # How Kafka 3 and Kafka 4 answer a commit that does not fit into one batch of the offsets topic.
+    ((errors.InvalidCommitOffsetSizeError, errors.UnknownError), MaybeTooLarge),
+    ((errors.UnknownTopicOrPartitionError,), UnknownTopic),
+    (
+        (
+            errors.RebalanceInProgressError,
+            errors.IllegalGenerationError,
+            errors.UnknownMemberIdError,
+        ),
+        GenerationEnded,
+    ),
+]
 _HOPELESS = (
-    errors.GroupAuthorizationFailedError,
-    errors.TopicAuthorizationFailedError,
+    *_FORBIDDEN,
     errors.InconsistentGroupProtocolError,
     errors.InvalidSessionTimeoutError,
     errors.InvalidGroupIdError,
 )
 
 
-class Membership(NamedTuple):
-    member: str
-    generation: int
-
-
 class GroupClient:
-    def __init__(self, thread: Any, lease: Lease) -> None:
+    def __init__(self, thread: Any, worker: Worker, lease: Lease) -> None:
+        self._worker = worker
         self._thread = thread
         self._lease = lease
         self._left = False
         self._last_member = ""
         self._refresh_due = 0.0
-        self._fenced = False
-
-    @property
-    def fenced(self) -> bool:
-        """Once set, no commit and no record's output goes out. Any thread may set it."""
-        return self._fenced
-
-    @fenced.setter
-    def fenced(self, fenced: bool) -> None:
-        self._fenced = fenced
-        if fenced:
-            self._lease.ends = 0.0
 
     @property
     def client(self) -> Client:
@@ -121,14 +128,24 @@ class GroupClient:
 
     async def commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
         """One attempt. aiokafka's own retries could carry it into a later generation."""
-        if self.fenced:
-            raise errors.IllegalGenerationError("the worker has surrendered")
-        await self.call(self._commit(membership, commits))
+        try:
+            if self._fenced:
+                raise errors.IllegalGenerationError("the worker has surrendered")
+            await self.call(self._commit(membership, commits))
+        except _FORBIDDEN:
+            raise
+        except errors.KafkaError as error:
+            kinds = (kind for causes, kind in _COMMIT_FAILURES if isinstance(error, causes))
+            raise next(kinds, CommitFailed)(error) from error
+
+    @property
+    def _fenced(self) -> bool:
+        return self._worker.state is WorkerState.FENCED
 
     async def _commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
         coordinator = self.coordinator
         await coordinator.ensure_coordinator_known()
-        if self.fenced or self.membership != membership:
+        if self._fenced or self.membership != membership:
             raise errors.IllegalGenerationError("the group has moved on")
         offsets = {
             TopicPartition(*tp): OffsetAndMetadata(commit.offset, commit.metadata)
@@ -141,7 +158,7 @@ class GroupClient:
 
         The result says whether the broker is known to count it as a member no more.
         """
-        self._lease.ends = 0.0
+        self._lease.end()
         return self._submit(self._leave(even_if_static))
 
     async def _leave(self, even_if_static: bool) -> bool:

@@ -9,7 +9,7 @@ from aiokafka.errors import UnknownTopicOrPartitionError
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
-from faust_ext.runtime import Runtime
+from faust_ext.worker.waits import Notices
 
 log = logging.getLogger("faust_ext.transport.policies")
 
@@ -34,8 +34,9 @@ def _parse(policy: str) -> set[str]:
 class PolicyCheck:
     """A topic may have been made by hand, by the broker on first use, or changed since."""
 
-    def __init__(self, runtime: Runtime, client: Client) -> None:
-        self._runtime = runtime
+    def __init__(self, client: Client, notices: Notices, slow_seconds: float) -> None:
+        self._notices = notices
+        self._usual_interval = min(_LONGEST_INTERVAL, slow_seconds)
         self._client = client
         self._wanted: dict[str, set[str]] = {}
         self._added = asyncio.Event()
@@ -46,7 +47,7 @@ class PolicyCheck:
 
     async def run(self) -> None:
         await self._added.wait()
-        usual = min(_LONGEST_INTERVAL, self._runtime.app.conf.ext_slow_record_timeout)
+        usual = self._usual_interval
         while True:
             self._added.clear()
             settled = False
@@ -73,7 +74,7 @@ class PolicyCheck:
         return settled
 
     def _judge(self, topic: str, policy: str) -> bool:
-        notices, source = self._runtime.notices, f"policy of {topic}"
+        notices, source = self._notices, f"policy of {topic}"
         wanted = self._wanted[topic]
         # A policy that deletes less than the declared one loses nothing.
         if _parse(policy) <= wanted:

@@ -9,9 +9,10 @@ from aiokafka.consumer.fetcher import READ_COMMITTED, READ_UNCOMMITTED
 from aiokafka.structs import TopicPartition
 
 from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies
-from faust_ext.adapters.aiokafka.group import GroupClient, Membership
+from faust_ext.adapters.aiokafka.group import GroupClient
 from faust_ext.adapters.aiokafka.resets import Resets
-from faust_ext.adapters.aiokafka.unpacking import FetchedBatch, FetchPlan, take_fetched
+from faust_ext.adapters.aiokafka.unpacking import take_fetched
+from faust_ext.consumer.ports import FetchedBatch, FetchPlan, Membership
 
 # aiokafka has one request in flight for each broker, so a long wait on idle partitions would
 # hold up a busy one.

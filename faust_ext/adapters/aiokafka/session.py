@@ -71,7 +71,7 @@ class Session:
 
     def begin(self) -> None:
         """Call it at each assignment. The process may have been frozen since Kafka made it."""
-        self._lease.ends = self._stable_at + self._timeout
+        self._lease.renew(self._stable_at + self._timeout)
 
     def force_rebalance(self) -> None:
         """Unlike a plain rejoin, which gives a follower the assignment that it already has."""
@@ -79,7 +79,7 @@ class Session:
         self._coordinator.request_rejoin()
 
     def _reset(self) -> None:
-        self._lease.ends = 0.0
+        self._lease.end()
         self._former_member = self._coordinator.member_id or self._former_member
         self._stock_reset()
 
@@ -113,10 +113,10 @@ class Session:
             self._coordinator.request_rejoin()
         elif answer is errors.NoError:
             self._stable_at = sent
-            lease.ends = sent + self._timeout
+            lease.renew(sent + self._timeout)
         elif answer is errors.RebalanceInProgressError:
             # Heartbeats do not save a member that is too late to rejoin.
-            lease.ends = min(sent + self._timeout, self._stable_at + self._rebalance_timeout)
+            lease.renew(min(sent + self._timeout, self._stable_at + self._rebalance_timeout))
 
     async def _prepare_join(self, request: Any) -> None:
         coordinator = self._coordinator
@@ -137,7 +137,7 @@ class Session:
     def _check_for_fence(self, reply: Any) -> Any:
         if getattr(reply, "error_code", 0) == _FENCED_INSTANCE_ID:
             reply.error_code = errors.UnknownMemberIdError.errno
-            self._lease.ends = 0.0
+            self._lease.end()
             self._replaced = True
             self._on_replaced()
         return reply

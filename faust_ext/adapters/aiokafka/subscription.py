@@ -18,9 +18,10 @@ from aiokafka.protocol.metadata import MetadataRequest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
-from faust_ext.adapters.aiokafka.group import GroupClient, Membership
+from faust_ext.adapters.aiokafka.group import GroupClient
 from faust_ext.adapters.aiokafka.session import Session
-from faust_ext.runtime import Runtime
+from faust_ext.consumer.ports import Membership
+from faust_ext.worker.waits import Notices
 
 log = logging.getLogger("faust_ext.transport.subscription")
 
@@ -46,8 +47,8 @@ class _DescribeGroup(Request[DescribeGroupsRequest_v0 | DescribeGroupsRequest_v2
 class SubscriptionWatch:
     """A fault must be seen twice in a row, since topics and assignments take a moment to make."""
 
-    def __init__(self, runtime: Runtime, group: GroupClient, session: Session) -> None:
-        self._notices = runtime.notices
+    def __init__(self, notices: Notices, group: GroupClient, session: Session) -> None:
+        self._notices = notices
         self._group = group
         self._session = session
         self._owned: tuple[Membership, set[TP]] | None = None

@@ -14,7 +14,6 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
 from faust_ext.errors import ConfigurationError
-from faust_ext.runtime import Runtime
 from faust_ext.worker.scope import waiting_for_output
 from faust_ext.worker.waits import Waits
 
@@ -78,8 +77,8 @@ def default_to_cluster_replication(topic: Any) -> None:
 
 
 class Topics:
-    def __init__(self, runtime: Runtime, client: Client) -> None:
-        self._waits = runtime.waits
+    def __init__(self, waits: Waits, client: Client) -> None:
+        self._waits = waits
         self._client = client
         #: As last listed, since aiokafka forgets a topic that Kafka reports an error for.
         self.partitions: dict[str, list[int]] = {}

@@ -1,53 +1,13 @@
 """Takes records out of what aiokafka has fetched, on the consumer thread's loop."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from aiokafka.consumer.fetcher import FetchError
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies
 from faust_ext.adapters.aiokafka.record_batches import FetchedRecords
-from faust_ext.adapters.aiokafka.topic_ids import TopicId
-from faust_ext.core.scheduling.job import Record
-
-
-class Room(NamedTuple):
-    records: int = 0
-    #: Bytes.
-    size: int = 0
-
-
-class FetchRequest(NamedTuple):
-    #: What the partition may have whatever the others hold.
-    room: Room
-    #: Whether it may have a part of the pool too. If not, ``room.size`` is its whole topic's.
-    pooled: bool = True
-    seek: int | None = None
-
-
-class FetchPlan(NamedTuple):
-    """What one fetch may hand over."""
-
-    requests: Mapping[TP, FetchRequest]
-    #: Shared by the partitions that have records.
-    pool: Room = Room()
-    #: The most for all partitions together.
-    total: Room = Room()
-    #: Bytes of part-read batches that may stay decompressed, beside the one being read.
-    decompressed: int = 0
-
-
-class FetchedBatch(NamedTuple):
-    tp: TP
-    #: Every record from ``start`` to before ``end`` is in ``records``.
-    start: int
-    end: int
-    records: Sequence[Record]
-    #: Bytes of the records, or more.
-    size: int
-    highwater: int
-    topic_id: TopicId | None
+from faust_ext.consumer.ports import FetchedBatch, FetchPlan, Room
 
 
 def take_fetched(

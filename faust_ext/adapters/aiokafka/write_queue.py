@@ -2,26 +2,17 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from faust.types import TP
 
-Headers = Sequence[tuple[str, bytes | None]]
+from faust_ext.worker.kafka import Headers, WriteCallback
 
 #: In place of a producer id, for a writer that is not idempotent.
 NO_PRODUCER_ID = -1
 _LAST_EPOCH = 2**15 - 1
 _SEQUENCES = 2**31
-
-
-class WriteCallback(Protocol):
-    """Hears how each of its records fared."""
-
-    def written(self, tp: TP, offset: int) -> None: ...
-
-    def refused(self, error: BaseException) -> None: ...
 
 
 class Entry(NamedTuple):

@@ -17,8 +17,8 @@ import faust
 from faust_ext.adapters.faust.app_parts import serves_faust_pages
 from faust_ext.adapters.faust.plain_agents.acks import OutsideAgents
 from faust_ext.adapters.faust.transport import started_consumer
-from faust_ext.runtime import Runtime
 from faust_ext.worker.scope import current_scope
+from faust_ext.worker.state import Worker, WorkerEvent
 
 log = logging.getLogger("faust_ext.transport.stopping")
 
@@ -29,10 +29,9 @@ _serving: ContextVar[object] = ContextVar("faust_ext_serving_app", default=None)
 
 
 class AppStopper:
-    def __init__(self, runtime: Runtime, surrendered: Callable[[], bool]) -> None:
-        self._runtime = runtime
-        self._surrendered = surrendered
-        self._app = app = runtime.app
+    def __init__(self, app: Any, worker: Worker) -> None:
+        self._app = app
+        self._worker = worker
         self._task: asyncio.Task[None] | None = None
         self._stock_stop = app.stop
 
@@ -67,7 +66,7 @@ class AppStopper:
         if _stopping.get() is self._app:
             await self._stock_stop()  # the worker's own call, or a service's as it stops
             return
-        worker = self._worker()
+        worker = self._faust_worker()
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._stop(worker), name="faust_ext: the app's stop")
         in_agent = not isinstance(current_scope.get(), OutsideAgents | None)
@@ -75,16 +74,16 @@ class AppStopper:
             await asyncio.shield(self._task)
             return
         # Or the agent could take more records before that task has had its first turn.
-        self._runtime.ending = True
+        self._worker.handle(WorkerEvent.STOP)
         if (consumer := started_consumer(self._app)) is not None:
-            consumer.assignments.halt()
+            consumer.halt()
 
-    def _worker(self) -> Any:
+    def _faust_worker(self) -> Any:
         """The worker that should end with the app. A surrender has its own way to end."""
         root = self._app.beacon.root
         worker = None if root is None else root.data
         running = isinstance(worker, faust.Worker) and worker.started and not worker.should_stop
-        return worker if running and not self._surrendered() else None
+        return worker if running and not self._worker.surrendered else None
 
     async def _stop(self, worker: Any) -> None:
         _stopping.set(self._app)

@@ -12,8 +12,10 @@ from aiokafka.structs import TopicPartition
 from faust_ext.adapters.aiokafka.connections import Client
 from faust_ext.adapters.aiokafka.group import connection_options
 from faust_ext.adapters.aiokafka.topics import until_answered
-from faust_ext.adapters.faust.output.record_writer import RecordWriter, WriteCallback
-from faust_ext.runtime import Runtime
+from faust_ext.adapters.faust.output.record_writer import RecordWriter
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import WriteCallback
+from faust_ext.worker.waits import Waits
 
 _POLL_SECONDS = 0.01
 _CLOSE_SECONDS = 1.0
@@ -38,9 +40,16 @@ async def _prepare_topic(app: Any, name: str) -> int:
 
 class CompactedLog:
     def __init__(
-        self, runtime: Runtime, topic: str, on_record: Callable[[bytes, bytes | None], None]
+        self,
+        app: Any,
+        faults: FaultHandler,
+        waits: Waits,
+        topic: str,
+        on_record: Callable[[bytes, bytes | None], None],
     ) -> None:
-        self._runtime = runtime
+        self._app = app
+        self._faults = faults
+        self._waits = waits
         self._on_record = on_record
         self._consumer: Any = None
         self._task: asyncio.Task[None] | None = None
@@ -50,12 +59,12 @@ class CompactedLog:
     async def catch_up(self) -> None:
         """Return once every record written before the call has been passed on."""
         if self._task is None:
-            self._task = self._runtime.spawn(f"the follower of {self.topic}", self._follow())
-        with self._runtime.waits.on(f"the records of {self.topic}") as wait:
+            self._task = self._faults.spawn(f"the follower of {self.topic}", self._follow())
+        with self._waits.on(f"the records of {self.topic}") as wait:
             await self._connected.wait()
             consumer = self._consumer
             ends = await until_answered(
-                self._runtime.waits,
+                self._waits,
                 wait.what,
                 consumer._client,
                 lambda: consumer.end_offsets(list(consumer.assignment())),
@@ -65,7 +74,7 @@ class CompactedLog:
                     await asyncio.sleep(_POLL_SECONDS)
 
     async def _follow(self) -> None:
-        app = self._runtime.app
+        app = self._app
         partitions = await _prepare_topic(app, self.topic)
         self._consumer = consumer = AIOKafkaConsumer(
             **connection_options(app),
@@ -88,7 +97,7 @@ class CompactedLog:
             await consumer.stop()
 
     def write(self, key: bytes, value: bytes | None, callback: WriteCallback) -> None:
-        record_writer = self._runtime.app.producer.record_writer
+        record_writer = self._app.producer.record_writer
         partition = record_writer.partition_for(self.topic, key)
         # What is written here stays true whoever owns the partitions by the time that it lands.
         record_writer.send(self.topic, partition, key, value, (), callback, fenced=False)

@@ -7,7 +7,7 @@ from faust.types.settings import params, sections
 
 from faust_ext.adapters.compat import check_configuration
 from faust_ext.common.checks import unknown_name
-from faust_ext.settings import SETTINGS
+from faust_ext.settings import SETTINGS, Settings
 
 
 class _Param(params.Param[Any, Any]):
@@ -81,3 +81,9 @@ def add_settings(app: Any) -> None:
     elif not isinstance(app._config_source, str):
         # A trial load reports mistakes at once, and leaves config_from_object open.
         app._load_settings()
+
+
+def settings_of(app: Any) -> Settings:
+    """Asking makes Faust finish its configuration, so not before the app starts."""
+    settings: Settings = app.conf
+    return settings

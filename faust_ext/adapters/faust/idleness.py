@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from faust_ext.adapters.aiokafka.group import GroupClient
-from faust_ext.consumer.assignment import AssignmentManager
+from faust_ext.worker.state import Worker
 
 
 def outlast_outages(recovery: Any) -> None:
@@ -26,26 +26,26 @@ def outlast_outages(recovery: Any) -> None:
 class Idleness:
     """Tells a rebalance or recovery that is stuck from one that is only long."""
 
-    def __init__(self, app: Any, group: GroupClient, assignments: AssignmentManager) -> None:
+    def __init__(self, app: Any, group: GroupClient, worker: Worker) -> None:
         self._app = app
         self._group = group
-        self._assignments = assignments
+        self._worker = worker
         self._moved_at = time.monotonic()
         self._read = 0
 
     def trouble(self, limit: float) -> str | None:
         """Call it often, on the event loop's thread."""
-        now, assignments, recovery = time.monotonic(), self._assignments, self._app.tables.recovery
-        if assignments.flowing:
+        now, worker, recovery = time.monotonic(), self._worker, self._app.tables.recovery
+        if worker.running:
             self._moved_at = now
             return None
         read, self._read = self._read, sum(filter(None, recovery.active_offsets.values()))
-        if self._read > read and not assignments.halted:
+        if self._read > read and worker.assigned:
             self._moved_at = now
         if now - self._moved_at < limit:
             return None
         behind = [tp for tp, left in recovery.active_remaining().items() if left > 0]
-        if assignments.halted:
+        if not worker.assigned:
             stuck = "waiting to join the group"
         elif behind:
             stuck = f"table recovery is waiting for {behind[0].topic}[{behind[0].partition}]"

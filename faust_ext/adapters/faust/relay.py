@@ -10,7 +10,7 @@ from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
 from faust_ext.core.scheduling.job import Record
-from faust_ext.runtime import Runtime
+from faust_ext.worker.fault_handler import FaultHandler
 
 _SLICE = 256
 _ROOM_POLL_SECONDS = 0.005
@@ -45,15 +45,16 @@ def message_fields(app: Any, tp: TP, record: Record) -> tuple[Any, ...]:
 class Relay:
     """One task for each topic, so that a full queue holds up neither fetching nor other topics."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, app: Any, faults: FaultHandler) -> None:
+        self._app = app
+        self._faults = faults
         self._inboxes: dict[str, asyncio.Queue[_Parcel]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         #: Records not yet handed over.
         self.waiting: Counter[TP] = Counter()
 
     def channels(self, tp: TP) -> set[Any]:
-        channels: set[Any] = self._runtime.app.topics._tp_index.get(tp, set())
+        channels: set[Any] = self._app.topics._tp_index.get(tp, set())
         return channels
 
     def send(
@@ -63,13 +64,13 @@ class Relay:
         if inbox is None:
             inbox = self._inboxes[tp.topic] = asyncio.Queue()
             pump = self._pump(inbox)
-            self._tasks[tp.topic] = self._runtime.spawn(f"the relay of {tp.topic}", pump)
+            self._tasks[tp.topic] = self._faults.spawn(f"the relay of {tp.topic}", pump)
         for start in range(0, len(records), _SLICE):
             inbox.put_nowait((tp, records[start : start + _SLICE], make_message))
         self.waiting[tp] += len(records)
 
     async def _pump(self, inbox: "asyncio.Queue[_Parcel]") -> None:
-        app = self._runtime.app
+        app = self._app
         deliver = app.topics.on_message
         generation = app.consumer_generation_id
         while True:
@@ -88,7 +89,7 @@ class Relay:
         for topic in self._inboxes.keys() - keep:
             self._tasks.pop(topic).cancel()
             del self._inboxes[topic]
-        for tp, channels in self._runtime.app.topics._tp_index.items():
+        for tp, channels in self._app.topics._tp_index.items():
             if tp.topic not in keep:
                 del self.waiting[tp]
                 for channel in channels:

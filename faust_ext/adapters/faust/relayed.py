@@ -8,8 +8,8 @@ from typing import Any
 
 from faust.types import TP
 
-from faust_ext.adapters.aiokafka.unpacking import FetchedBatch, Room
 from faust_ext.adapters.faust.relay import Relay
+from faust_ext.consumer.ports import FetchedBatch, Room
 
 #: Records of one partition that may wait for the conductor.
 _WAITING_RECORDS = 2000
@@ -49,6 +49,7 @@ class RelayedTopics:
         self._max_bytes = max_bytes
         self._backlogs: dict[str, _Backlog] = {}
         self._unflushed_bytes = 0
+        self._tails = _ChangelogTails(app)
 
     @property
     def size(self) -> int:
@@ -70,13 +71,31 @@ class RelayedTopics:
         has_room = size > 0 and self._relay.waiting[tp] < _WAITING_RECORDS
         return Room(_WAITING_RECORDS, size) if has_room else None
 
+    def has_stream(self, tp: TP) -> bool:
+        return bool(self._relay.channels(tp))
+
     def send(self, batch: FetchedBatch) -> None:
+        self._pass_on(batch)
+        if batch.tp.topic in self._app.tables.changelog_topics:
+            self._tails.note(batch)
+
+    def share(self, batch: FetchedBatch) -> None:
+        channels = self._relay.channels(batch.tp)
+        # Otherwise the plain agents' reader gives the records to all of them.
+        if channels and not any(channel.acks for channel in channels):
+            self._pass_on(batch)
+
+    def forget_positions(self) -> None:
+        self._tails.clear()
+
+    def _pass_on(self, batch: FetchedBatch) -> None:
         if batch.records:
             self._relay.send(batch.tp, batch.records)
             self._backlogs.setdefault(batch.tp.topic, _Backlog()).add(batch)
 
     def update(self) -> None:
         """Note what the streams, and table recovery, have taken since the last call."""
+        self._tails.pass_on()
         relay, tables = self._relay, self._app.tables
         for topic, backlog in list(self._backlogs.items()):
             queues = {channel.queue for tp in backlog.tps for channel in relay.channels(tp)}
@@ -92,7 +111,7 @@ class RelayedTopics:
             tables.recovery.flush_buffers()
 
 
-class ChangelogTails:
+class _ChangelogTails:
     """Tells table recovery of the offsets at a changelog's end that hold no record for it.
 
     Faust waits for a record at the last offset. None comes if that is a transaction's marker, or

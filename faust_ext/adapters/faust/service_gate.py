@@ -13,7 +13,9 @@ import logging
 from contextvars import ContextVar
 from typing import Any
 
-from faust_ext.runtime import Runtime
+from faust_ext.consumer.gates import StartGates
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.waits import Waits
 
 log = logging.getLogger("faust_ext.transport.startup")
 
@@ -22,14 +24,16 @@ _starter: ContextVar[object] = ContextVar("faust_ext_starting_service", default=
 
 
 class ServiceGate:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, app: Any, faults: FaultHandler, waits: Waits, gates: StartGates) -> None:
+        self._app = app
+        self._faults = faults
+        self._waits = waits
         #: None while there is nothing to wait for.
         self._opened: asyncio.Event | None = None
         self._timer: asyncio.Task[None] | None = None
         self._starting: Any = None
-        runtime.gates.append(self._hold_partitions)
-        self._follow_services(runtime.app)
+        gates.add(self._hold_partitions)
+        self._follow_services(app)
 
     @property
     def closed(self) -> bool:
@@ -42,7 +46,7 @@ class ServiceGate:
 
     def close(self) -> None:
         """Call it as the app starts."""
-        app = self._runtime.app
+        app = self._app
         if app._extra_services:
             self._opened = asyncio.Event()
             self._follow_requests(app._reply_consumer)
@@ -65,10 +69,10 @@ class ServiceGate:
     def _start_timer(self) -> None:
         """Not before the services' turn has come: table recovery may rightly take longer."""
         if self.closed and self._timer is None:
-            self._timer = self._runtime.spawn("the wait for services", self._open_when_overdue())
+            self._timer = self._faults.spawn("the wait for services", self._open_when_overdue())
 
     async def _open_when_overdue(self) -> None:
-        limit = self._runtime.app.conf.ext_stall_timeout
+        limit = self._app.conf.ext_stall_timeout
         await asyncio.sleep(limit)
         log.warning(
             "The service %s has not started in %g s (ext_stall_timeout), so records run without "
@@ -89,7 +93,7 @@ class ServiceGate:
             self._starting = service
             token = _starter.set(service)
             try:
-                with self._runtime.waits.on(f"the service {_name_of(service)} to start"):
+                with self._waits.on(f"the service {_name_of(service)} to start"):
                     return await start_one(service)
             finally:
                 _starter.reset(token)

@@ -22,8 +22,8 @@ async def drain_and_leave(consumer: Consumer, latest_exit: float) -> bool:
     # The watchdog counts from the signal, which a busy loop hears late.
     patient_until = min(time.monotonic() + timeout, latest_exit - spare) + spare * _PATIENCE
     last_try = spare * _LAST_TRY
-    with consumer.committer.hurried(after=patient_until - time.monotonic(), timeout=last_try):
-        await consumer.drain.run(timeout)
+    with consumer.committer.shorter_timeout(last_try, after=patient_until - time.monotonic()):
+        await consumer.drain.run(consumer.assignments.assigned, timeout)
     # The others can take over now, instead of after all of Faust's services have stopped.
     seconds = min(_LEAVE_SECONDS, max(last_try, patient_until - time.monotonic()))
     if await _leave(consumer, seconds) and not consumer.committer.failing:

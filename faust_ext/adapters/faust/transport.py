@@ -10,13 +10,12 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import Service
 
-from faust_ext.adapters.aiokafka.session import rejoin
 from faust_ext.adapters.aiokafka.topics import default_to_cluster_replication
 from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.output.producer import Producer
-from faust_ext.adapters.faust.plain_agents.acks import AckTracker
+from faust_ext.engine.engine import Engine
 from faust_ext.errors import ConfigurationError
-from faust_ext.runtime import Runtime
+from faust_ext.worker.state import Worker
 
 #: Topics that are added within this time of each other cause one rebalance between them.
 _GATHER_SECONDS = 0.5
@@ -29,8 +28,10 @@ class Conductor(FaustConductor):
     under way, and gives a new agent on an old topic nothing until the next rebalance.
     """
 
-    def __init__(self, app: Any, **kwargs: Any) -> None:
+    def __init__(self, app: Any, *, worker: Worker, engine: Engine, **kwargs: Any) -> None:
         super().__init__(app, **kwargs)
+        self._worker = worker
+        self._engine = engine
         #: None until the first subscription, which takes in everything that there is by then.
         self._subscribed: set[str] | None = None
         self._changed = asyncio.Event()
@@ -43,8 +44,7 @@ class Conductor(FaustConductor):
         if consumer and consumer.assignments.membership and not self._subscribed.isdisjoint(topics):
             # Partitions get their readers at an assignment. Until then the other agents must not
             # move on, or the new one would miss what is sent from now on.
-            consumer.assignments.halt()
-            rejoin(consumer._thread)
+            consumer.halt_and_rejoin()
 
     def add(self, topic: Any) -> None:
         if topic.internal:  # such as a plain agent's repartition topic, which is made next
@@ -75,7 +75,7 @@ class Conductor(FaustConductor):
         app: Any = self.app
         while not await self.wait_for_stopped(self._changed.wait()):
             await self.sleep(_GATHER_SECONDS)
-            if app.rebalancing or app.transport.runtime.ending:
+            if app.rebalancing or self._worker.ending:
                 continue
             self._changed.clear()
             before = self._subscribed
@@ -86,7 +86,7 @@ class Conductor(FaustConductor):
         self._subscribed = self._subscribed or set()
         topics = set(await super()._update_indices())
         app: Any = self.app
-        for stage in list(app.transport.runtime.stages):
+        for stage in list(self._engine.stages):
             if stage.topics and stage.source.internal:
                 await stage.source.maybe_declare()
             topics.update(stage.topics)
@@ -99,14 +99,28 @@ class Conductor(FaustConductor):
 
 
 class Transport(driver.Transport):
-    Consumer = Consumer
-    Producer = Producer
-    Conductor = Conductor
+    """Faust's aiokafka transport, which makes our consumer, producer and conductor instead."""
 
-    def __init__(self, runtime: Runtime, ack_tracker: AckTracker) -> None:
-        super().__init__(runtime.app.conf.broker_consumer, runtime.app)
-        self.runtime = runtime
-        self.ack_tracker = ack_tracker
+    def __init__(
+        self,
+        app: Any,
+        make_consumer: Callable[..., Consumer],
+        make_producer: Callable[..., Producer],
+        make_conductor: Callable[..., Conductor],
+    ) -> None:
+        super().__init__(app.conf.broker_consumer, app)
+        self._make_consumer = make_consumer
+        self._make_producer = make_producer
+        self._make_conductor = make_conductor
+
+    def create_consumer(self, callback: object, **kwargs: Any) -> Consumer:
+        return self._make_consumer(self, callback=callback, loop=self.loop, **kwargs)
+
+    def create_producer(self, **kwargs: Any) -> Producer:
+        return self._make_producer(self, **kwargs)
+
+    def create_conductor(self, **kwargs: Any) -> Conductor:
+        return self._make_conductor(self.app, **kwargs)
 
 
 def check_untouched(app: Any) -> None:
@@ -118,8 +132,9 @@ def check_untouched(app: Any) -> None:
         )
 
 
-def use_our_transport(runtime: Runtime, ack_tracker: AckTracker) -> None:
-    runtime.app._new_transport = lambda: Transport(runtime, ack_tracker)
+def use_transport(app: Any, make_transport: Callable[[], Transport]) -> None:
+    """Faust makes its transport when it first needs one, so the app can still be configured."""
+    app._new_transport = make_transport
 
 
 def started_consumer(app: Any) -> Consumer | None:

@@ -44,6 +44,9 @@ class SpillStore:
         self.trouble: str | None = None
         self.rows = 0
 
+    def clear_trouble(self) -> None:
+        self.trouble = None
+
     @property
     def size(self) -> int:
         """Bytes on disk."""

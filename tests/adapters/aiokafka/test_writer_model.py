@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from faust_ext.adapters.aiokafka import batch_sender as module
 from faust_ext.adapters.aiokafka.batch_sender import BatchSender, SenderOptions
 from faust_ext.adapters.aiokafka.write_queue import Entry
-from faust_ext.runtime import Runtime
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.waits import Waits
 
 FAULTS = [
     *("none", "request lost", "answer lost", "too few replicas", "stored, too few replicas"),
@@ -75,10 +77,9 @@ class Leader:
 
 async def run(records, faults, keeps_partitions):
     failures, outcomes = [], {}
-    app = SimpleNamespace(conf=SimpleNamespace(ext_slow_record_timeout=30))
-    runtime = Runtime(app, fail=failures.append, is_fatal=bool)
-    leader = Leader(faults, runtime.lease)
-    writer = BatchSender(runtime, leader, SenderOptions(-1, 0, 100, 1000, 0))
+    lease, handler = Lease(), FaultHandler(failures.append, bool)
+    leader = Leader(faults, lease)
+    writer = BatchSender(leader, SenderOptions(-1, 0, 100, 1000, 0), handler, lease, Waits(), 30)
     for value in records:
         sender = SimpleNamespace(
             written=lambda tp, offset, value=value: outcomes.update({value: offset}),
@@ -87,13 +88,13 @@ async def run(records, faults, keeps_partitions):
         writer.add("topic", 0, Entry(b"key", value, (), None, len(value), sender, True))
     while writer.waiting and not failures:
         await asyncio.sleep(0)
-        if runtime.lease.lapsed:
+        if lease.lapsed:
             for _ in range(20):  # turns in which it could send what it must not
                 await asyncio.sleep(0)
             writer.recall_fenced()
             if not keeps_partitions:
                 outcomes.update((entry.value, "dropped") for _, entry in writer.take_fenced())
-            runtime.lease.ends = math.inf
+            lease.ends = math.inf
     assert not failures
     assert (writer.waiting, writer.size) == (0, 0)
     writer.close()

@@ -163,9 +163,9 @@ async def test_a_skip_that_is_taken_back_does_not_let_a_record_pass_its_parent(c
     waiter = send(cluster, ["b", 1], ["a", 1])
     worker = await cluster.start(0)
     await worker.run()
-    worker.runtime.controls.skipped.add((TOPIC, 0, waiter))
+    worker.engine.controls.skipped.add((TOPIC, 0, waiter))
     worker.stage.controls_changed()
-    worker.runtime.controls.skipped.clear()
+    worker.engine.controls.skipped.clear()
     assert await worker.run() == []
     assert worker.commit(0).offset == waiter
 
@@ -247,7 +247,7 @@ async def test_a_partition_that_leaves_takes_its_waiting_records_with_it(cluster
     worker.revoke(0)
     assert await worker.run() == []
     assert not worker.stage.causality.index.waiting
-    assert (worker.stage.lanes.size, worker.runtime.spill.rows) == (0, 0)
+    assert (worker.stage.lanes.size, worker.engine.spill.rows) == (0, 0)
     parent = send(cluster, ["a", 2])
     await worker.assign(0)
     assert await worker.run() == [parent, 0, 1, 2]

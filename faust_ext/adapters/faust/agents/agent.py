@@ -1,7 +1,6 @@
 """The agent that ``@ext.agent`` makes: starts and stops the stages that run its body."""
 
 import asyncio
-import contextlib
 import inspect
 import logging
 from collections.abc import Callable
@@ -19,14 +18,17 @@ from faust_ext.adapters.faust.agents.topology import RepartitionStep, Topology
 from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_hooks
 from faust_ext.adapters.faust.service_gate import ServiceGate
 from faust_ext.adapters.faust.tables.discovery import prepare_tables
+from faust_ext.adapters.faust.tables.repairs import TableRepairs
 from faust_ext.common.faults import Fault
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.causal_topic import ProgressTopic
+from faust_ext.engine.engine import Engine
 from faust_ext.engine.stage import Stage
 from faust_ext.errors import ConfigurationError
 from faust_ext.options import AgentOptions, DeadLetter
-from faust_ext.runtime import Runtime
-from faust_ext.sinks.base import BufferedSink
+from faust_ext.sinks.base import BufferedSink, SinkHost
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.state import Worker
 
 log = logging.getLogger("faust_ext.agents.agent")
 
@@ -38,20 +40,29 @@ _MAX_FORWARDERS = 32
 
 class KeyParallelAgent(AgentBase):
     logger = log
+    app: Any
     in_test = False
 
     def __init__(
         self,
         fun: Callable[..., Any],
         *,
-        runtime: Runtime,
+        engine: Engine,
+        worker: Worker,
+        faults: FaultHandler,
+        sink_host: SinkHost,
         options: AgentOptions,
+        tables: TableRepairs | None = None,
         progress: Callable[[], ProgressTopic] | None = None,
         services: ServiceGate | None = None,
         **faust_options: Any,
     ) -> None:
         super().__init__(fun, concurrency=options.concurrency, **faust_options)
-        self.runtime = runtime
+        self._engine = engine
+        self._worker = worker
+        self._faults = faults
+        self._sink_host = sink_host
+        self._tables = tables
         self.options = options
         self._progress = progress
         self._services = services
@@ -91,15 +102,15 @@ class KeyParallelAgent(AgentBase):
     def _use_sinks(self) -> None:
         for sink in self.sinks:
             if isinstance(sink, BufferedSink):
-                self.runtime.sinks.adopt(sink)
+                self._sink_host.adopt(sink)
         self._output.set_sinks(self.sinks)
 
     async def on_start(self) -> None:
-        runtime, source = self.runtime, self.channel
+        source = self.channel
         if not isinstance(source, TopicT):
             source = aiter(source)
         topology = Topology(self.app, self.name, source, in_test=self.in_test)
-        last = Stage(runtime, self.name, self.name, source, self.options)
+        last = self._engine.new_stage(self.app, self.name, self.name, source, self.options)
         self.stages = [last]
         self._use_sinks()
         warn_of_ignored_hooks(self.name, source)
@@ -110,7 +121,7 @@ class KeyParallelAgent(AgentBase):
 
         last.start(body, self._output.emit)
         await self._learn_topology(topology, last)
-        if runtime.ending:
+        if self._worker.ending:
             await self._wait_for_the_end()
             return
         if isinstance(source, TopicT):
@@ -120,18 +131,20 @@ class KeyParallelAgent(AgentBase):
             ]
             try:
                 await self._prepare_topics(topology)
+                if self._tables is not None:
+                    self._tables.apply()  # some may have been declared since the app began to start
                 await prepare_tables(self, last, repartitioned=bool(topology.repartitions))
             except ConfigurationError as error:
-                runtime.fail(Fault(str(error), error, self.name))
+                self._faults.fail(Fault(str(error), error, self.name))
                 await self._wait_for_the_end()
                 return
             if last.causality is not None and self._progress is not None:
                 last.causality.topic = self._progress()
                 last.causality.topic.agents[self.name] = last.causality
-            runtime.app.topics.agent_started([t for stage in self.stages for t in stage.topics])
+            self.app.topics.agent_started([t for stage in self.stages for t in stage.topics])
         else:
             self._read_channel(last)
-        runtime.stages += self.stages
+        self._engine.add(self.stages)
 
     def _read_channel(self, stage: Stage) -> None:
         """Items are taken in even while they may not run, since a rebalance empties a channel."""
@@ -140,7 +153,7 @@ class KeyParallelAgent(AgentBase):
             await services.wait()
             stage.resume()
 
-        spawn, pump = self.runtime.spawn, ChannelReader(stage).pump(stage.source)
+        spawn, pump = self._faults.spawn, ChannelReader(stage).pump(stage.source)
         self._channel_tasks = [spawn(f"the feed of {self.name}", pump)]
         if self._services is not None and self._services.closed:
             self._channel_tasks += [spawn(f"{self.name}'s wait", resume_after(self._services))]
@@ -177,8 +190,8 @@ class KeyParallelAgent(AgentBase):
             on_failure=policy,
         )
         name = f"{self.name} to {repartition.target.get_topic_name()}"
-        stage = Stage(self.runtime, self.name, name, repartition.source, options)
-        record_writer = self.runtime.app.producer.record_writer
+        stage = self._engine.new_stage(self.app, self.name, name, repartition.source, options)
+        record_writer = self.app.producer.record_writer
         stage.start(
             lambda actor: forward(
                 repartition, record_writer, KeyedStream(self.app, topology, actor), actor
@@ -187,7 +200,7 @@ class KeyParallelAgent(AgentBase):
         return stage
 
     async def _prepare_topics(self, topology: Topology) -> None:
-        record_writer = self.runtime.app.producer.record_writer
+        record_writer = self.app.producer.record_writer
         policy = self.options.on_failure
         if isinstance(policy, DeadLetter):
             topic = self.app.topic(policy.topic) if isinstance(policy.topic, str) else policy.topic
@@ -197,25 +210,23 @@ class KeyParallelAgent(AgentBase):
             name = repartition.target.get_topic_name()
             partitions = await record_writer.prepare(repartition.target)
             if repartition.target.internal:
-                self.runtime.repartition_topics.add(name)
+                self._engine.add_repartition_topic(name)
             if repartition.target.partitions not in (None, partitions):
                 wanted = repartition.target.partitions
                 log.warning("%s exists with %d partitions, not %d", name, partitions, wanted)
 
     async def on_stop(self) -> None:
-        if any(stage.readers and stage.topics for stage in self.stages) and not self.runtime.ending:
+        if any(stage.readers and stage.topics for stage in self.stages) and not self._worker.ending:
             cause = (
                 "an @ext.agent was stopped or restarted apart from its app, and left its records"
             )
-            self.runtime.fail(Fault(cause, agent=self.name))
+            self._faults.fail(Fault(cause, agent=self.name))
         for task in self._channel_tasks:
             task.cancel()
         streams = [actor.stream for stage in self.stages for actor in stage.actors if actor.stream]
         # Together, so that a body in stream.sleep() wakes to find that its stage is stopping.
         await asyncio.gather(*(stage.stop() for stage in self.stages), end_streams(streams))
-        for stage in self.stages:
-            with contextlib.suppress(ValueError):
-                self.runtime.stages.remove(stage)
+        self._engine.remove(self.stages)
 
     def test_context(self, channel: Any = None, *args: Any, **kwargs: Any) -> Any:
         from faust_ext.adapters.faust.agents.under_test import AgentUnderTest

@@ -18,7 +18,7 @@ _ROOM_POLL_SECONDS = 0.01
 class ChannelReader(PartitionReader):
     def __init__(self, stage: Stage) -> None:
         tp = TP(CHANNEL, 0)
-        decoder = ChannelDecoder(stage.runtime.app, tp)
+        decoder = ChannelDecoder(stage.app, tp)
         super().__init__(stage, tp, decoder, Progress(0, 0), first_reader=False)
         stage.readers[tp] = self
 
@@ -28,7 +28,7 @@ class ChannelReader(PartitionReader):
         self.tracker.advance(offset + 1)
 
     async def pump(self, channel: Any) -> None:
-        limit = self._stage.runtime.app.conf.ext_max_buffered_records
+        limit = self._stage.settings.ext_max_buffered_records
         while True:
             while self.buffered >= limit:
                 await asyncio.sleep(_ROOM_POLL_SECONDS)

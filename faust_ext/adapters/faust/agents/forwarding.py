@@ -13,7 +13,7 @@ from faust_ext.adapters.faust.output.sending import send_traced, sends_are_trace
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.steps import Step, apply_steps
-from faust_ext.worker.dropped import OutputDropped
+from faust_ext.worker.kafka import OutputDropped
 from faust_ext.worker.scope import waiting_for_output
 
 

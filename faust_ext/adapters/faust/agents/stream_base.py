@@ -140,8 +140,8 @@ class StreamBase:
 
     async def stop(self) -> None:
         """Only as clean-up, in a body that is ending anyway."""
-        runtime = self._state.actor.stage.runtime
-        if not (self.should_stop or runtime.ending or sys.exc_info()[1]):
+        worker = self._state.actor.stage.worker
+        if not (self.should_stop or worker.ending or sys.exc_info()[1]):
             self._refuse(
                 "stops its stream, which would leave its partitions unread. Call app.stop() to "
                 "end the worker."

@@ -35,7 +35,7 @@ class StreamState:
 
     def _crashed(self, error: BaseException) -> None:
         stage = self.actor.stage
-        stage.runtime.fail(
+        stage.faults.fail(
             Fault(f"a stream crashed with {type(error).__name__}", error, stage.agent)
         )
 
@@ -49,7 +49,7 @@ class StreamState:
         self.ended = True
         if self._service is None:
             return None
-        return self.actor.stage.runtime.spawn("the end of a stream", self._service.stop())
+        return self.actor.stage.faults.spawn("the end of a stream", self._service.stop())
 
     def begin_loop(self) -> None:
         actor, task = self.actor, asyncio.current_task()
@@ -74,7 +74,7 @@ class StreamState:
             yield
         except ConfigurationError as error:
             stage = self.actor.stage
-            stage.runtime.fail(Fault(str(error), error, stage.agent))
+            stage.faults.fail(Fault(str(error), error, stage.agent))
             raise
 
 

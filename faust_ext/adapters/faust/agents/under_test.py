@@ -19,8 +19,11 @@ from faust_ext.adapters.faust.app_parts import (
 )
 from faust_ext.common.faults import Fault, is_always_fatal
 from faust_ext.core.scheduling.retry import Retry
-from faust_ext.runtime import Runtime
-from faust_ext.sinks.base import BufferedSink, sinks_left_out
+from faust_ext.engine.engine import Engine
+from faust_ext.sinks.base import BufferedSink, SinkHost, sinks_left_out
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker
 
 _POLL_SECONDS = 0.001
 
@@ -44,9 +47,13 @@ class AgentUnderTest(KeyParallelAgent):
         self._yields = True
         self._owns_producer = False
         sinks = [s for s in changes.get("sink", agent.sinks) if not isinstance(s, BufferedSink)]
+        worker, faults = Worker(), FaultHandler(self._note_fault, is_always_fatal)
         super().__init__(
             agent.fun,
-            runtime=Runtime(app, fail=self._note_fault, is_fatal=is_always_fatal),
+            engine=Engine(lambda: app.conf, worker, faults, Lease()),
+            worker=worker,
+            faults=faults,
+            sink_host=SinkHost(lambda cause, error: faults.fail(Fault(cause, error))),
             options=replace(agent.options, retry=Retry(attempts=1), on_failure="crash"),
             app=app,
             name=agent.name,

@@ -22,8 +22,7 @@ def reads_kafka(scope: Scope | None) -> bool:
     if scope is None or scope.completion is None:
         return False
     if type(scope) is Actor:
-        # A stage on an in-memory channel has a lease of its own.
-        return scope.stage.lease is scope.stage.runtime.lease
+        return scope.stage.reads_kafka
     if (event := current_event()) is not None:
         return type(event.message) is PlainMessage
     # With no current event, it can only be a batch from take().

@@ -14,8 +14,9 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, FutureMessage
 from mode import Seconds, want_seconds
 
-from faust_ext.adapters.aiokafka.batch_sender import SenderOptions
-from faust_ext.adapters.aiokafka.topics import default_to_cluster_replication
+from faust_ext.adapters.aiokafka.batch_sender import BatchSender, SenderOptions
+from faust_ext.adapters.aiokafka.policies import PolicyCheck
+from faust_ext.adapters.aiokafka.topics import Topics, default_to_cluster_replication
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.output.sending import (
     ProducerClient,
@@ -24,8 +25,11 @@ from faust_ext.adapters.faust.output.sending import (
     current_send,
 )
 from faust_ext.adapters.faust.tables.changelog import ChangelogWriter
-from faust_ext.runtime import Runtime
+from faust_ext.adapters.faust.tables.guard import TableGuard
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.lease import Lease
 from faust_ext.worker.scope import current_scope, waiting_for_output
+from faust_ext.worker.waits import Notices, Waits
 
 log = logging.getLogger("faust_ext.transport.producer")
 
@@ -42,9 +46,23 @@ class Producer(driver.Producer):
     _producer: ProducerFront | None
     changelogs: ChangelogWriter
 
-    def __init__(self, transport: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(transport, *args, **kwargs)
-        self._runtime: Runtime = transport.runtime
+    logger = log
+
+    def __init__(
+        self,
+        transport: Any,
+        *,
+        faults: FaultHandler,
+        lease: Lease,
+        waits: Waits,
+        notices: Notices,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(transport, **kwargs)
+        self._faults = faults
+        self._lease = lease
+        self._waits = waits
+        self._notices = notices
         #: What ``send_soon`` has put in Faust's buffer, and its task has not yet passed on.
         self._buffered: dict[FutureMessage, Send] = {}
         self._last_buffered: dict[str, FutureMessage] = {}
@@ -76,15 +94,22 @@ class Producer(driver.Producer):
             request_bytes=self.max_request_size,
             codec=front._message_accumulator._compression_type,
         )
-        front.record_writer = RecordWriter(self._runtime, client, options)
-        self.changelogs = ChangelogWriter(self._runtime, front.record_writer)
+        conf = self.app.conf
+        slow = conf.ext_slow_record_timeout
+        sender = BatchSender(client, options, self._faults, self._lease, self._waits, slow)
+        policies = PolicyCheck(client, self._notices, slow)
+        front.record_writer = RecordWriter(
+            self.app, client, sender, Topics(self._waits, client), policies
+        )
+        guard = TableGuard(conf.ext_table_guard, self._notices)
+        self.changelogs = ChangelogWriter(self._faults, guard, front.record_writer)
         return front
 
     async def on_start(self) -> None:
         # The buffer's task sends for everyone, so it must not inherit an agent's scope.
         token = current_scope.set(None)
         try:
-            with self._runtime.waits.on("a first answer from Kafka"):
+            with self._waits.on("a first answer from Kafka"):
                 await super().on_start()
         finally:
             current_scope.reset(token)
@@ -94,7 +119,7 @@ class Producer(driver.Producer):
             default_to_cluster_replication(table.changelog_topic)
             policies.watch(table.changelog_topic)
         self._policy_check = contextvars.Context().run(
-            self._runtime.spawn, "the check of topics' policies", policies.run()
+            self._faults.spawn, "the check of topics' policies", policies.run()
         )
 
     async def on_stop(self) -> None:
@@ -175,8 +200,8 @@ class Producer(driver.Producer):
         """Faust flushes without a limit, at a rebalance too. There the drain has done it."""
         if self._producer is None or not (stopping or self.app.should_stop):
             return
-        sender, runtime = self.record_writer.sender, self._runtime
-        if runtime.lease.lapsed:
+        sender = self.record_writer.sender
+        if self._lease.lapsed:
             self.record_writer.drops += 1
             sender.take_fenced()  # no commit covers their records
         self._flush_by = min(self._flush_by, time.monotonic() + self.app.conf.ext_surrender_timeout)

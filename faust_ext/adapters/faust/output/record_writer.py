@@ -9,18 +9,15 @@ from aiokafka import errors
 from aiokafka.partitioner import DefaultPartitioner
 from faust.types import TP
 
-from faust_ext.adapters.aiokafka.batch_sender import BatchSender, SenderOptions
+from faust_ext.adapters.aiokafka.batch_sender import BatchSender
 from faust_ext.adapters.aiokafka.connections import Client
 from faust_ext.adapters.aiokafka.policies import PolicyCheck
 from faust_ext.adapters.aiokafka.topics import Topics
 from faust_ext.adapters.aiokafka.write_queue import Entry
-from faust_ext.adapters.aiokafka.write_queue import Headers as Headers
-from faust_ext.adapters.aiokafka.write_queue import WriteCallback as WriteCallback
 from faust_ext.adapters.faust.output.fencing import reads_kafka
 from faust_ext.adapters.faust.output.send_sensors import SendSensors
 from faust_ext.adapters.faust.tables.rollback import roll_back_tables
-from faust_ext.runtime import Runtime
-from faust_ext.worker.dropped import OutputDropped
+from faust_ext.worker.kafka import Headers, OutputDropped, WriteCallback
 from faust_ext.worker.scope import current_scope
 
 log = logging.getLogger("faust_ext.transport.outbox")
@@ -33,18 +30,20 @@ _POLL_SECONDS = 0.002
 
 
 class RecordWriter:
-    def __init__(self, runtime: Runtime, client: Client, options: SenderOptions) -> None:
-        self._runtime = runtime
+    def __init__(
+        self, app: Any, client: Client, sender: BatchSender, topics: Topics, policies: PolicyCheck
+    ) -> None:
+        self._app = app
         self._client = client
-        self._max_bytes = options.request_bytes
-        self._partitioner = runtime.app.producer.partitioner
+        self._max_bytes = app.producer.max_request_size
+        self._partitioner = app.producer.partitioner
         self._routes: dict[str, dict[bytes, int]] = {}
-        self._sensors = SendSensors(runtime.app)
-        self.sender = BatchSender(runtime, client, options)
+        self._sensors = SendSensors(app)
+        self.sender = sender
         self.sender.on_answer = self._sensors.request_answered
-        self.topics = Topics(runtime, client)
+        self.topics = topics
         self.topics.on_change = lambda topic: self._routes.pop(topic, None)
-        self.policies = PolicyCheck(runtime, client)
+        self.policies = policies
         #: Fenced sends that have been made and are not yet with the writer.
         self.expected = 0
         #: Counts the times that fenced output was dropped, so that those sends can tell.
@@ -141,4 +140,4 @@ class RecordWriter:
         error = OutputDropped()
         for _, entry in dropped:
             entry.callback.refused(error)
-        roll_back_tables(self._runtime.app, dropped)
+        roll_back_tables(self._app, dropped)

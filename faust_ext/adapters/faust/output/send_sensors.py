@@ -11,8 +11,8 @@ from typing import Any
 from faust.types import TP, AppT, RecordMetadata
 from faust.types.tuples import PendingMessage
 
-from faust_ext.adapters.aiokafka.write_queue import Headers, WriteCallback
 from faust_ext.adapters.faust.observers import Watch, stock_monitor, watching
+from faust_ext.worker.kafka import Headers, WriteCallback
 
 _HOOKS = ("on_send_initiated", "on_send_completed", "on_send_error")
 

@@ -14,10 +14,10 @@ from aiokafka.structs import RecordMetadata, TopicPartition
 from faust.types import TP, FutureMessage, PendingMessage, TopicT
 
 from faust_ext.adapters.aiokafka.connections import Client, Connection
-from faust_ext.adapters.aiokafka.write_queue import Entry, Headers, WriteQueue
+from faust_ext.adapters.aiokafka.write_queue import Entry, WriteQueue
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record, is_fenced
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
-from faust_ext.worker.dropped import OutputDropped
+from faust_ext.worker.kafka import Headers, OutputDropped
 from faust_ext.worker.scope import Scope, current_scope, waiting_for_output
 
 _CREATE_TIME, _LOG_APPEND_TIME = 0, 1

@@ -31,8 +31,9 @@ from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.scheduling.job import Record, record_size
 from faust_ext.engine.waiters import body_waited_for
-from faust_ext.runtime import Runtime
+from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.scope import Completion, current_scope
+from faust_ext.worker.state import Worker
 
 
 class _PrefixTracker(OffsetTracker[Record]):
@@ -149,10 +150,11 @@ class _Doubt(NamedTuple):
 class AckTracker(Sensor):
     logger = logging.getLogger("faust_ext.transport.plain")
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, app: Any, worker: Worker, faults: FaultHandler) -> None:
         super().__init__()
-        self._runtime = runtime
-        self.app = runtime.app
+        self._worker = worker
+        self._faults = faults
+        self.app = app
         self._round = _Round()
         self._closed_rounds: deque[_Round] = deque()
         self._doubts: list[_Doubt] = []
@@ -166,8 +168,6 @@ class AckTracker(Sensor):
         self.acks = 0
         #: While set, no ack counts: Faust acks a record whose agent was cancelled or has died.
         self.ignore_acks = False
-        #: The same for good, after a fatal fault. Any thread may set it.
-        self.abandoned = False
         #: A ``take()`` that ended early has left records that Faust will not give out again.
         self.records_went_missing = False
 
@@ -176,7 +176,7 @@ class AckTracker(Sensor):
         return self._round
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
-        self._runtime.fail(Fault("Kafka refused a record that a plain agent sent", error))
+        self._faults.fail(Fault("Kafka refused a record that a plain agent sent", error))
 
     def begin_run(self, slot: Hashable, actor: Any) -> PlainRun:
         self.forget_run(slot)
@@ -225,7 +225,7 @@ class AckTracker(Sensor):
 
     def check_ack(self, message: PlainMessage) -> None:
         unwinding = sys.exc_info()[1] is not None
-        if not (unwinding or self._may_batch) or self.ignore_acks or self.abandoned:
+        if not (unwinding or self._may_batch) or not self.counting:
             return
         # The tasks that read for take() and close an abandoned stream inherit the agent's context.
         run = current_scope.get()
@@ -243,12 +243,12 @@ class AckTracker(Sensor):
     def acknowledge(self, message: PlainMessage) -> None:
         self.check_ack(message)
         self.in_hand.pop(message, None)
-        if not (self.ignore_acks or self.abandoned or message.doubts):
+        if self.counting and not message.doubts:
             self.acks += 1
             self._round.acks.append((message.reader, message.offset))
 
     def settle(self) -> None:
-        if self._doubts and not (self.ignore_acks or self.abandoned):
+        if self._doubts and self.counting:
             self._resolve_doubts()
         rounds = self._closed_rounds
         if self._round.acks and not self._discarding():
@@ -265,6 +265,21 @@ class AckTracker(Sensor):
         self.records_went_missing = False
         return True
 
+    @property
+    def counting(self) -> bool:
+        """Whether acks count. After a fatal fault none does, since Faust acks a failed record."""
+        return not (self.ignore_acks or self._worker.surrendered)
+
+    @property
+    def surrendered(self) -> bool:
+        return self._worker.surrendered
+
+    def start_counting_acks(self) -> None:
+        self.ignore_acks = False
+
+    def forget_records_in_hand(self) -> None:
+        self.in_hand.clear()
+
     def stop_counting_acks(self) -> None:
         """Count no more acks in this generation, nor those that are still in doubt."""
         self.settle()
@@ -274,13 +289,13 @@ class AckTracker(Sensor):
         self._round.acks.clear()
 
     def _resolve_doubts(self) -> None:
-        long_ago = time.monotonic() - self._runtime.app.conf.ext_drain_timeout - 1
+        long_ago = time.monotonic() - self.app.conf.ext_drain_timeout - 1
         asking = {run for run in {doubt.run for doubt in self._doubts} if run and run.asking}
         doubts, self._doubts = self._doubts, []
         for doubt in doubts:
             message, run = doubt.message, doubt.run
             if run is None:
-                harmless = doubt.since < long_ago and not self._runtime.ending
+                harmless = doubt.since < long_ago and not self._worker.ending
             else:
                 went_on = (run in asking or run.taken > doubt.taken) and not run.discarding
                 harmless = run.excused or went_on

@@ -13,9 +13,10 @@ from faust_ext.adapters.faust.agents.agent_base import AgentBase
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault
-from faust_ext.runtime import Runtime
-from faust_ext.sinks.base import BufferedSink
+from faust_ext.sinks.base import BufferedSink, SinkHost
+from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.scope import current_scope
+from faust_ext.worker.state import Worker
 
 #: Crashes of one agent, with no record finished between them, that are fatal.
 CRASH_LOOP = 10
@@ -25,18 +26,20 @@ _RESTART_DELAYS = (0.25, 0.5)
 _CLOSED_TOPIC = (TopicAuthorizationFailedError, UnknownTopicOrPartitionError)
 
 
-def watch_plain_agents(runtime: Runtime, ack_tracker: AckTracker) -> None:
+def watch_plain_agents(
+    app: Any, worker: Worker, faults: FaultHandler, sinks: SinkHost, ack_tracker: AckTracker
+) -> None:
     """Those that there are, and those that are made while the app runs."""
 
     def watch(name: str, agent: Any) -> None:
         if not isinstance(agent, AgentBase):
             for sink in agent._sinks:
                 if isinstance(sink, BufferedSink):
-                    runtime.sinks.adopt(sink)
+                    sinks.adopt(sink)
             if "_execute_actor" not in vars(agent):
-                agent._execute_actor = _Watch(runtime, ack_tracker, agent).execute_actor
+                agent._execute_actor = _Watch(worker, faults, ack_tracker, agent).execute_actor
 
-    agents = runtime.app.agents
+    agents = app.agents
     for name, agent in agents.items():
         watch(name, agent)
     agents.on_key_set = watch
@@ -46,7 +49,7 @@ def cancel_busy_agents(ack_tracker: AckTracker) -> None:
     """Faust restarts a cancelled actor, unless its agent is stopping."""
     holders = {stream for streams in ack_tracker.in_hand.values() for stream in streams}
     for run in ack_tracker.runs.values():
-        if (run.stream in holders or ack_tracker.abandoned) and not run.asking:
+        if (run.stream in holders or ack_tracker.surrendered) and not run.asking:
             run.actor.cancelled_by_drain = True
             run.task.cancel()
 
@@ -60,8 +63,11 @@ def fault_of(
 
 
 class _Watch:
-    def __init__(self, runtime: Runtime, ack_tracker: AckTracker, agent: Any) -> None:
-        self._runtime = runtime
+    def __init__(
+        self, worker: Worker, faults: FaultHandler, ack_tracker: AckTracker, agent: Any
+    ) -> None:
+        self._worker = worker
+        self._faults = faults
         self._ack_tracker = ack_tracker
         self._agent = agent
         self._stock = agent._execute_actor
@@ -74,8 +80,8 @@ class _Watch:
         if not self._has_run:
             self._has_run = True
             if topics := self._agent.get_topic_names():
-                self._runtime.app.agents.update_topic_index()
-                self._runtime.app.topics.agent_started(topics)
+                self._agent.app.agents.update_topic_index()
+                self._agent.app.topics.agent_started(topics)
         # Faust goes on naming an isolated partition's first actor, so a later one is never stopped.
         by_partition = self._agent._actor_by_partition
         by_partition.update(
@@ -137,7 +143,7 @@ class _Watch:
             # Faust's restart would commit this record, and every later one, with no output.
             self._fail("a plain agent sends to a topic that is missing or forbidden", error, run)
             return True
-        if not self._runtime.is_fatal(error):
+        if not self._faults.is_fatal(error):
             return False
         self._fail(f"an agent raised {type(error).__name__}", error, run)
         return True
@@ -157,8 +163,7 @@ class _Watch:
     def _stopping(self, actor: Any) -> bool:
         isolated = actor.active_partitions
         revoked = isolated and isolated.isdisjoint(self._agent._actor_by_partition)
-        return bool(self._runtime.ending or self._agent.should_stop or actor.should_stop or revoked)
+        return bool(self._worker.ending or self._agent.should_stop or actor.should_stop or revoked)
 
     def _fail(self, cause: str, error: BaseException | None, run: PlainRun) -> None:
-        self._ack_tracker.abandoned = True
-        self._runtime.fail(fault_of(self._ack_tracker, run, cause, error))
+        self._faults.fail(fault_of(self._ack_tracker, run, cause, error))

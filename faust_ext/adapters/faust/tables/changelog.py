@@ -12,14 +12,14 @@ from faust.types import TP, RecordMetadata
 
 from faust_ext.adapters.faust.agents.channels import CHANNEL
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record
-from faust_ext.adapters.faust.output.record_writer import Headers, RecordWriter
+from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.tables.guard import TableGuard
 from faust_ext.adapters.faust.tables.stale_changelog import StaleChangelogFilter, is_read_back
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
-from faust_ext.runtime import Runtime
-from faust_ext.worker.dropped import OutputDropped
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import Headers, OutputDropped
 from faust_ext.worker.scope import Completion, current_scope
 
 _CACHED_KEYS = 20_000
@@ -27,12 +27,12 @@ _LONGEST_CACHED_KEY = 100
 
 
 class _Write:
-    __slots__ = ("completion", "future", "on_offset", "runtime", "table")
+    __slots__ = ("completion", "faults", "future", "on_offset", "table")
 
     def __init__(
-        self, runtime: Runtime, table: Any, completion: Completion | None, future: Any
+        self, faults: FaultHandler, table: Any, completion: Completion | None, future: Any
     ) -> None:
-        self.runtime = runtime
+        self.faults = faults
         self.table = table
         self.completion = completion
         self.future = future
@@ -57,7 +57,7 @@ class _Write:
             return
         # The table in memory is now ahead of its changelog, which only recovery can mend.
         topic = self.table.changelog_topic_name
-        self.runtime.fail(Fault(f"Kafka refused a write to the changelog {topic}", error))
+        self.faults.fail(Fault(f"Kafka refused a write to the changelog {topic}", error))
 
     def _dropped(self) -> None:
         """No fault: the write is taken out of the store again before the next recovery."""
@@ -70,10 +70,12 @@ class _Write:
 
 
 class ChangelogWriter:
-    def __init__(self, runtime: Runtime, record_writer: RecordWriter) -> None:
-        self._runtime = runtime
+    def __init__(
+        self, faults: FaultHandler, guard: TableGuard, record_writer: RecordWriter
+    ) -> None:
+        self._faults = faults
         self._writer = record_writer
-        self._guard = TableGuard(runtime.app.conf.ext_table_guard, runtime.notices)
+        self._guard = guard
         self._filters: dict[str, StaleChangelogFilter] = {}
 
     def write(
@@ -101,7 +103,7 @@ class ChangelogWriter:
         self._guard.check(table, key, partition)
         if table.window is not None and (windows := getattr(table, "_ext_windows", None)):
             headers = windows.changelog_headers(headers)
-        write = _Write(self._runtime, table, completion, future)
+        write = _Write(self._faults, table, completion, future)
         self._writer.send(topic, partition, key, value, headers, write, fenced)
         if completion is not None:
             completion.hold()
@@ -155,6 +157,6 @@ def _is_late(actor: Actor) -> bool:
     job: Any = _current_event.get(None)
     return (
         actor.stage.lease.lapsed
-        or (actor.interrupted and not actor.stage.open)
+        or actor.cancelled_by_drain
         or (isinstance(job, Job) and job.origin.closed)
     )

@@ -11,16 +11,15 @@ from faust.types import AgentT, CollectionT
 from faust.types.tables import WindowWrapperT
 
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
-from faust_ext.adapters.faust.tables.repairs import mend_tables, windows_of
+from faust_ext.adapters.faust.tables.repairs import windows_of
 from faust_ext.engine.stage import Stage
 from faust_ext.errors import ConfigurationError
 
 
 async def prepare_tables(agent: AgentT[object], stage: Stage, *, repartitioned: bool) -> None:
     """``stage`` is the one that runs the agent's body."""
-    app = stage.runtime.app
+    app = stage.app
     record_writer, topic = app.producer.record_writer, stage.topics[0]
-    mend_tables(stage.runtime)  # some may have been declared since the app began to start
     for table in app.tables.values():
         if table.use_partitioner:  # its writes cannot wait to learn the partitions
             await record_writer.prepare(table.changelog_topic)

@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from aiokafka.errors import KafkaError
 from faust.exceptions import ConsumerNotStarted
@@ -12,15 +13,14 @@ from faust.types import TP
 
 from faust_ext.consumer.partition import Reader
 from faust_ext.engine.stage import Stage
-from faust_ext.runtime import Runtime
 from faust_ext.worker.scope import current_scope
 
 _LOOKUP_SECONDS = 10.0
 
 
 class ExpiryClock:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, app: Any) -> None:
+        self._app = app
         #: The stages that are known to use the table.
         self._stages: dict[str, Stage] = {}
         #: Where each source partition's log began and ended after the last rebalance.
@@ -44,7 +44,7 @@ class ExpiryClock:
                 await asyncio.wait_for(self._ask_kafka(), _LOOKUP_SECONDS)
 
     async def _ask_kafka(self) -> None:
-        consumer = self._runtime.app.consumer
+        consumer = self._app.consumer
         epoch, tps = consumer.assignments.epoch, list(consumer.assignments.partitions)
         starts = await consumer.earliest_offsets(*tps) if tps else {}
         ends = await consumer.highwaters(*tps) if tps else {}
@@ -53,7 +53,7 @@ class ExpiryClock:
 
     def earliest(self) -> float:
         """Nothing sets the clock back further than this."""
-        return time.time() - float(self._runtime.app.conf.ext_max_record_age)
+        return time.time() - float(self._app.conf.ext_max_record_age)
 
     def now(self, *, recovered: bool) -> float:
         """A recovered window of a table that nobody has used yet waits for every agent."""
@@ -61,7 +61,7 @@ class ExpiryClock:
         if self._stages:
             readers = (item for stage in self._stages.values() for item in stage.readers.items())
         elif recovered:
-            partitions = self._runtime.app.consumer.assignments.partitions.values()
+            partitions = self._app.consumer.assignments.partitions.values()
             readers = ((each.tp, reader) for each in partitions for reader in each.readers.values())
         stamps = [self._oldest_unfinished(tp, reader) for tp, reader in readers]
         return max(min([time.time(), *stamps]), self.earliest())
@@ -74,6 +74,6 @@ class ExpiryClock:
     def _has_unfetched_backlog(self, tp: TP) -> bool:
         if self._backlogs is None:
             return True
-        partition = self._runtime.app.consumer.assignments.partitions.get(tp)
+        partition = self._app.consumer.assignments.partitions.get(tp)
         start, end = self._backlogs.get(tp, (0, 0))
         return partition is not None and max(partition.position or 0, start) < end

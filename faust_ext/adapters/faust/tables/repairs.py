@@ -1,5 +1,6 @@
 """Puts right, on each table of one app, what Faust's tables get wrong."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mode import want_seconds
@@ -11,29 +12,35 @@ from faust_ext.adapters.faust.tables.stores import (
     store_by_partitioner,
 )
 from faust_ext.adapters.faust.tables.windows import Windows
-from faust_ext.runtime import Runtime
 
 #: In seconds. As milliseconds, it still fits the 64 bits of ``retention.ms``.
 _LONGEST_RETENTION = 1e15
 
 
-def mend_tables(runtime: Runtime) -> None:
-    """Call it before recovery starts. A table is mended once, however often it is called."""
-    app = runtime.app
-    if app.client_only or app.producer_only:
-        return  # they open no store
-    for table in app.tables.values():
-        if hasattr(table, "_ext_windows"):
-            continue
-        expires = table.window is not None and table.window.expires
-        if logs_steps(table):
-            expires = mend_set_table(table) and expires
-        else:
-            apply_only_last_values(table)
-            store_by_partitioner(table)
-        table._ext_windows = Windows(runtime, table) if expires else None
-        if expires and table.changelog_topic.retention == table.window.expires:
-            _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)
+class TableRepairs:
+    """Applies our repairs to each table of one app."""
+
+    def __init__(self, app: Any, make_windows: Callable[[Any], Windows]) -> None:
+        self._app = app
+        self._make_windows = make_windows
+
+    def apply(self) -> None:
+        """Call it before recovery starts. A table is repaired once, however often it is called."""
+        app = self._app
+        if app.client_only or app.producer_only:
+            return  # they open no store
+        for table in app.tables.values():
+            if hasattr(table, "_ext_windows"):
+                continue
+            expires = table.window is not None and table.window.expires
+            if logs_steps(table):
+                expires = mend_set_table(table) and expires
+            else:
+                apply_only_last_values(table)
+                store_by_partitioner(table)
+            table._ext_windows = self._make_windows(table) if expires else None
+            if expires and table.changelog_topic.retention == table.window.expires:
+                _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)
 
 
 def _keep_held_back_windows(changelog: Any, longest_delay: float) -> None:

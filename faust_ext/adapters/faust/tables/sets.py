@@ -142,7 +142,7 @@ class SetStore:
         self, batch: Iterable[Any], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
     ) -> None:
         app = self._table.app
-        running = app.tables.recovery.active_tps if app.consumer.assignments.flowing else ()
+        running = app.tables.recovery.active_tps if app.consumer.worker.running else ()
         changed: dict[int, set[Hashable]] = {}
         for event in batch:
             message = event.message

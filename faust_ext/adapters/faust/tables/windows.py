@@ -21,12 +21,16 @@ from typing import Any
 from faust.tables.base import Collection
 from faust.types import TP
 
-from faust_ext.adapters.faust.output.record_writer import Headers
 from faust_ext.adapters.faust.tables.expiry import ExpiryClock
 from faust_ext.adapters.faust.tables.window_stores import MISSING, window_store
 from faust_ext.common.faults import Fault
 from faust_ext.errors import SinkStopped
-from faust_ext.runtime import Runtime
+from faust_ext.sinks.base import SinkHost
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import Headers
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker
+from faust_ext.worker.waits import Notices, Waits
 
 log = logging.getLogger("faust_ext.transport.windows")
 
@@ -70,8 +74,24 @@ def _end_of(key: Any) -> float | None:
 
 
 class Windows:
-    def __init__(self, runtime: Runtime, table: Any) -> None:
-        self._runtime = runtime
+    def __init__(
+        self,
+        table: Any,
+        *,
+        worker: Worker,
+        faults: FaultHandler,
+        lease: Lease,
+        waits: Waits,
+        notices: Notices,
+        sinks: SinkHost,
+    ) -> None:
+        self._app = table.app
+        self._worker = worker
+        self._faults = faults
+        self._lease = lease
+        self._waits = waits
+        self._notices = notices
+        self._sinks = sinks
         self._table = table
         self._store = window_store(table)
         self._partitions: defaultdict[int, _Partition] = defaultdict(_Partition)
@@ -79,7 +99,7 @@ class Windows:
         #: Hashes of the windows that were closed last.
         self._closed: OrderedDict[int, None] = OrderedDict()
         self._failure: Exception | None = None
-        self.clock = ExpiryClock(runtime)
+        self.clock = ExpiryClock(table.app)
         self._stock_apply, self._stock_rebalance = table.apply_changelog_batch, table.on_rebalance
         table.apply_changelog_batch, table.on_rebalance = self._apply, self._on_rebalance
         table._maybe_set_key_ttl, table._maybe_del_key_ttl = self._written, self._deleted
@@ -160,7 +180,7 @@ class Windows:
 
     async def _expire(self) -> None:
         """Faust calls it every ``table_cleanup_interval``."""
-        rebalances, recovery = self._rebalances, self._runtime.app.tables.recovery
+        rebalances, recovery = self._rebalances, self._app.tables.recovery
         if not self._may_close(rebalances):
             return
         await self.clock.learn_backlogs()
@@ -185,9 +205,7 @@ class Windows:
 
     def _may_close(self, rebalances: int) -> bool:
         """Else a window may be half recovered, or another worker's by now."""
-        runtime = self._runtime
-        flowing = runtime.app.consumer.assignments.flowing
-        return flowing and rebalances == self._rebalances and not runtime.lease.lapsed
+        return self._worker.running and rebalances == self._rebalances and not self._lease.lapsed
 
     async def _expire_partition(
         self, number: int, active: bool, clocks: tuple[float, float], rebalances: int
@@ -233,12 +251,12 @@ class Windows:
         if hash((number, name)) in self._closed or self._closed_by_faust(partition, end, window):
             return True
         try:
-            with self._runtime.waits.on(f"on_window_close of the table {table.name!r}"):
+            with self._waits.on(f"on_window_close of the table {table.name!r}"):
                 await table.on_window_close(window.key, value)
         except Exception as error:
             self._failure = self._failure or error
-            if self._runtime.is_fatal(error):
-                self._runtime.fail(Fault(f"on_window_close of {table.name!r} failed", error))
+            if self._faults.is_fatal(error):
+                self._faults.fail(Fault(f"on_window_close of {table.name!r} failed", error))
             return False
         if partition.windows[end].get(name, window) is not window:
             return False  # written while the callback awaited
@@ -253,13 +271,13 @@ class Windows:
 
     def _closed_by_faust(self, partition: _Partition, end: float, window: _Window) -> bool:
         """Faust leaves no header, but its worker was still writing a round after this expired."""
-        then = partition.last_stock_write - self._runtime.app.conf.table_cleanup_interval
+        then = partition.last_stock_write - self._app.conf.table_cleanup_interval
         unmarked = window.written_at < then and not partition.marked
         return unmarked and bool(self._table.window.stale(end, then))
 
     async def _output_is_safe(self) -> bool:
         """What the callbacks sent must arrive before the next owner is told not to call them."""
-        flushes = asyncio.gather(self._runtime.app.producer.flush(), self._runtime.sinks.flush())
+        flushes = asyncio.gather(self._app.producer.flush(), self._sinks.flush())
         try:
             await asyncio.wait_for(flushes, _FLUSH_SECONDS)
         except (asyncio.TimeoutError, SinkStopped):
@@ -279,15 +297,15 @@ class Windows:
         data, place = future.message, (table.changelog_topic_name, number)
         headers = [(_CLOSED_THROUGH, repr(through).encode())]
         # Fenced, since the next owner may have a newer value for that window.
-        changelogs = self._runtime.app.producer.changelogs
+        changelogs = self._app.producer.changelogs
         changelogs.write(table, place, data.key, data.value, headers, future, fenced=True)
 
     def _report(self) -> None:
         source = f"windows of {self._table.name}"
         if (error := self._failure) is None:
-            self._runtime.notices.pop(source, None)
+            self._notices.pop(source, None)
             return
-        self._runtime.notices[source] = reason = (
+        self._notices[source] = reason = (
             f"on_window_close of the table {self._table.name!r} raised {type(error).__name__}; "
             "its windows are kept, and it is called again every table_cleanup_interval"
         )

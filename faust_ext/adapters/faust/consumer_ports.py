@@ -1,0 +1,55 @@
+"""Faust's table recovery and sensors, as the consumer's ports describe them."""
+
+from collections.abc import Collection
+from typing import Any
+
+from faust.types import TP
+
+
+class FaustRecovery:
+    """The ``Recovery`` port."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    @property
+    def changelog_topics(self) -> Collection[str]:
+        topics: Collection[str] = self._app.tables.changelog_topics
+        return topics
+
+    @property
+    def generation(self) -> int:
+        generation: int = self._app.tables.recovery._generation_id
+        return generation
+
+    def unassigned_changelogs(self) -> list[str]:
+        return sorted(topic for topic in self.changelog_topics if not self._was_assigned(topic))
+
+    def _was_assigned(self, topic: str) -> bool:
+        try:
+            self._app.assignor.group_for_topic(topic)
+        except KeyError:
+            return False
+        return True
+
+
+class FaustEvents:
+    """The ``ConsumerEvents`` port: makes the calls that Faust's own consumer would."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    def buffer_full(self, tp: TP) -> None:
+        self._app.sensors.on_topic_buffer_full(tp)
+
+    def fetched(self, tp: TP, highwater: int) -> None:
+        self._app.monitor.track_tp_end_offset(tp, highwater)
+
+    def commit_started(self) -> object:
+        return self._app.sensors.on_commit_initiated(self._app.consumer)
+
+    def commit_completed(self, started: object, offsets: dict[TP, int]) -> None:
+        app = self._app
+        app.sensors.on_commit_completed(app.consumer, started)
+        app.tables.on_commit(offsets)
+        app.monitor.on_tp_commit(offsets)

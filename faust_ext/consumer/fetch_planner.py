@@ -1,0 +1,181 @@
+"""Shares the buffer out: decides how much each partition may fetch, and which must pause."""
+
+import time
+from collections.abc import Set
+
+from faust_ext.consumer.assignment import AssignmentManager
+from faust_ext.consumer.partition import Partition
+from faust_ext.consumer.partition_state import PartitionState
+from faust_ext.consumer.ports import (
+    ConsumerEvents,
+    FetchPlan,
+    FetchRequest,
+    PlainAgents,
+    Recovery,
+    RelayedRecords,
+    Room,
+)
+from faust_ext.engine.engine import Engine
+from faust_ext.settings import Settings
+from faust_ext.worker.kafka import TP
+from faust_ext.worker.state import Worker
+
+#: Records that one fetch hands over, so that taking them in never blocks the loop for long.
+_FETCH_RECORDS = 4000
+
+_Requests = dict[TP, FetchRequest]
+
+
+class FetchPlanner:
+    """Keeps fetching within ``ext_max_buffered_records`` and ``ext_max_buffered_bytes``."""
+
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        worker: Worker,
+        engine: Engine,
+        assignments: AssignmentManager,
+        recovery: Recovery,
+        plain_agents: PlainAgents,
+        relayed: RelayedRecords,
+        events: ConsumerEvents,
+    ) -> None:
+        self._worker = worker
+        self._engine = engine
+        self._assignments = assignments
+        self._recovery = recovery
+        self._plain_agents = plain_agents
+        self._relayed = relayed
+        self._events = events
+        self._max_records = settings.ext_max_buffered_records
+        self._max_bytes = settings.ext_max_buffered_bytes
+        most = settings.broker_max_poll_records
+        self._fetch_records = min(_FETCH_RECORDS, most or _FETCH_RECORDS)
+        #: Partitions for which fetching is paused by the buffer limits.
+        self.full: set[TP] = set()
+
+    def plan(self, unpaused: Set[TP] | None) -> FetchPlan:
+        """``unpaused`` is what Faust and the app allow to be read, or None if nothing may be."""
+        assignments = self._assignments
+        was_full, self.full = self.full, set()
+        if unpaused is None or not assignments.recovery_is_current:
+            return FetchPlan({})
+        active = assignments.assigned & unpaused
+        requests = self._request_relayed(active - assignments.partitions.keys())
+        size = max((request.room.size for request in requests.values()), default=0)
+        pool, free = Room(), self._max_bytes
+        if self._worker.running and assignments.partitions:
+            pool, free = self._request_owned(requests, active)
+            size = max(size, free, self._request_for_plain_batches(requests))
+            # A partition that has only just filled may yet get room by spilling.
+            if stopped := self.full & was_full:
+                for stage in self._engine.stages:
+                    stage.fetching_stopped(stopped)
+            for tp in (self.full - was_full) & assignments.partitions.keys():
+                self._events.buffer_full(tp)
+            if pool.records and pool.size:
+                self._engine.spill.clear_trouble()  # a full disk holds nothing up now
+            else:
+                self._spill()
+        decompressed = max(0, free - self._relayed.size) + self._max_bytes // 16
+        return FetchPlan(requests, pool, Room(self._fetch_records, size), decompressed)
+
+    def _request_relayed(self, tps: Set[TP]) -> _Requests:
+        changelogs = self._recovery.changelog_topics
+        requests = {}
+        for tp in tps:
+            # Faust empties the streams' queues when recovery ends, so only changelogs come before.
+            if self._relayed.has_stream(tp) and (self._worker.running or tp.topic in changelogs):
+                if room := self._relayed.room(tp):
+                    requests[tp] = FetchRequest(room, pooled=False)
+                else:
+                    self.full.add(tp)
+        return requests
+
+    def _request_owned(self, requests: _Requests, active: Set[TP]) -> tuple[Room, int]:
+        """Gives the pool that these partitions share, and the bytes that are free in all.
+
+        Each partition can always fill a share of its own, so that a stuck one starves no other.
+        For records that share may take the total past the limit. For bytes it is set aside.
+        """
+        partitions, relayed = self._assignments.partitions, self._relayed
+        loads = {tp: _load(partition) for tp, partition in partitions.items()}
+        share = max(1, self._max_records // len(loads))
+        reserved = max(1, self._max_bytes // 4 // len(loads))
+        sizes = [size for _, size in loads.values()]
+        free_records = self._max_records - sum(records for records, _ in loads.values())
+        unreserved = self._max_bytes - relayed.size - sum(max(s, reserved) for s in sizes)
+        pool = Room(
+            _worthwhile(free_records, self._max_records // 8),
+            _worthwhile(unreserved, self._max_bytes // 16),
+        )
+        # One partition's oversize record must not use up what is set aside for the others.
+        most = self._max_bytes - reserved * (len(sizes) - 1)
+        free = self._max_bytes - sum(min(size, most) for size in sizes)
+        also_relayed, running = relayed.topics, PartitionState.RUNNING
+        whole_share = FetchRequest(Room(share, reserved))
+        for tp in active & loads.keys():
+            partition = partitions[tp]
+            if partition.state is not running:
+                continue
+            records, size = loads[tp]
+            if free > 0 and not (records or size or partition.must_seek or also_relayed):
+                requests[tp] = whole_share  # a short cut, since there may be thousands of idle ones
+                continue
+            room = Room(
+                _worthwhile(share - records, share // 2),
+                _worthwhile(reserved - size, reserved // 2),
+            )
+            fits = (room.records or pool.records) and (room.size or pool.size) and free > 0
+            if fits and (tp.topic not in also_relayed or relayed.room(tp)):
+                requests[tp] = FetchRequest(room, seek=partition.take_seek())
+            else:
+                self.full.add(tp)
+        return pool, free
+
+    def _request_for_plain_batches(self, requests: _Requests) -> int:
+        """Go past the limits for a plain agent's ``take()``, which cannot be made to run early.
+
+        Its partitions may hold as many records as its batch. Gives the bytes to fetch for that.
+        """
+        if not self.full:
+            return 0
+        partitions = self._assignments.partitions
+        step, size = max(1, self._max_bytes // 16), 0
+        for tps, batch_size in self._plain_agents.unfilled_batches(partitions):
+            # Counting what other agents hold keeps this bounded when one of them is stuck.
+            missing = batch_size - sum(
+                max((reader.buffered for reader in partitions[tp].readers.values()), default=0)
+                for tp in tps
+            )
+            if missing <= 0:
+                continue
+            stopped = self.full.intersection(tps)
+            for tp in stopped:
+                if tp.topic not in self._relayed.topics or self._relayed.room(tp):
+                    room = Room(max(1, missing // len(stopped)), step)
+                    requests[tp] = FetchRequest(room, seek=partitions[tp].take_seek())
+                    self.full.remove(tp)
+                    size = step
+        return size
+
+    def _spill(self) -> None:
+        partitions = self._assignments.partitions
+        shared = {tp.topic for tp, each in partitions.items() if len(each.readers) > 1}
+        for stage in self._engine.stages:
+            stage.make_room(time.monotonic(), shared)
+
+
+def _load(partition: Partition) -> tuple[int, int]:
+    """The records and bytes that it has in memory."""
+    records = size = 0
+    for reader in partition.readers.values():
+        records += reader.buffered
+        size += reader.size
+    return records, size
+
+
+def _worthwhile(room: int, least: int) -> int:
+    """Too little room to be worth a fetch counts as none."""
+    return room if room >= max(1, least) else 0

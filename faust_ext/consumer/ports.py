@@ -1,0 +1,200 @@
+"""What the consumer needs of Kafka and Faust. The adapters implement it, and tests do in memory."""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from faust_ext.consumer.partition import Opener
+from faust_ext.core.offsets.checkpoint import Commit
+from faust_ext.core.scheduling.job import Record
+from faust_ext.worker.kafka import TP
+
+
+class Membership(NamedTuple):
+    """This worker's place in one generation of its group."""
+
+    member: str
+    generation: int
+
+
+class CommitFailed(Exception):
+    """The broker may or may not have stored the commit. It is worth trying again."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        #: The Kafka client's own error, which logs and health name.
+        self.error = error
+
+
+class GenerationEnded(CommitFailed):
+    """The group has rebalanced since the membership that the commit was made for."""
+
+
+class MetadataTooLarge(CommitFailed):
+    """Some partition's checkpoint is longer than the broker allows."""
+
+
+class MaybeTooLarge(CommitFailed):
+    """The broker answered as it does when a commit is too large as a whole."""
+
+
+class UnknownTopic(CommitFailed):
+    """Some topic in the commit has been deleted. The client does not say which."""
+
+
+class Group(Protocol):
+    """The consumer group, as its coordinator keeps it."""
+
+    @property
+    def membership(self) -> Membership: ...
+
+    async def committed(self, tps: Collection[TP]) -> dict[TP, Commit]:
+        """The group's last commits. A partition that has none is left out."""
+
+    async def commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
+        """One attempt, for that generation only. Any error but ``CommitFailed`` is fatal."""
+
+
+class Room(NamedTuple):
+    """An amount of buffer space."""
+
+    records: int = 0
+    #: Bytes.
+    size: int = 0
+
+
+class FetchRequest(NamedTuple):
+    """What is wanted of one partition."""
+
+    #: What the partition may have whatever the others hold.
+    room: Room
+    #: Whether it may have a part of the pool too. If not, ``room.size`` is its whole topic's.
+    pooled: bool = True
+    seek: int | None = None
+
+
+class FetchPlan(NamedTuple):
+    """What one fetch may hand over."""
+
+    requests: Mapping[TP, FetchRequest]
+    #: Shared by the partitions that have records.
+    pool: Room = Room()
+    #: The most for all partitions together.
+    total: Room = Room()
+    #: Bytes of part-read batches that may stay decompressed, beside the one being read.
+    decompressed: int = 0
+
+
+class FetchedBatch(NamedTuple):
+    """A stretch of one partition's log."""
+
+    tp: TP
+    #: Every record from ``start`` to before ``end`` is in ``records``.
+    start: int
+    end: int
+    records: Sequence[Record]
+    #: Bytes of the records, or more.
+    size: int
+    highwater: int
+    #: Changes when the topic is deleted and made again. None if the broker does not say.
+    topic_id: Hashable
+
+
+class Fetcher(Protocol):
+    """Reads the partitions that the group has given this worker."""
+
+    async def fetch(
+        self, membership: Membership | None, plan: FetchPlan, wait: float
+    ) -> list[FetchedBatch]:
+        """Seek, then take what the plan allows, waiting at most ``wait`` seconds for any."""
+
+
+class Recovery(Protocol):
+    """Faust's recovery of tables from their changelogs, which follows each assignment."""
+
+    @property
+    def changelog_topics(self) -> Collection[str]: ...
+
+    @property
+    def generation(self) -> int:
+        """The generation that it is working on, or last worked on."""
+
+    def unassigned_changelogs(self) -> list[str]:
+        """Those that the group's leader left out of the assignment, sorted."""
+
+
+class PlainAgents(Protocol):
+    """All the ``@app.agent``s. They share queues across partitions, so they stop as one."""
+
+    def opener(self, tp: TP) -> Opener | None:
+        """None unless one of them reads the partition and acknowledges its records."""
+
+    def reader_name(self, tp: TP) -> bytes:
+        """What checkpoints call their reader."""
+
+    def start_counting_acks(self) -> None: ...
+
+    def stop_counting_acks(self) -> None:
+        """Call it before cancelling them, since Faust acks a cancelled record too."""
+
+    def settle(self) -> None:
+        """Mark the acknowledged records whose output is safe as done."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether one has a record in hand whose ack would still count."""
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether some acknowledged record's output is still on its way."""
+
+    def cancel_busy(self) -> None: ...
+
+    def forget_records_in_hand(self) -> None: ...
+
+    def discard_queued(self, keep: Collection[str] = ()) -> None:
+        """Drop the records that no stream has started, except those of the topics to keep."""
+
+    def unfilled_batches(self, tps: Collection[TP]) -> Iterator[tuple[list[TP], int]]:
+        """For each ``take()`` with nothing left to take: which of these feed it, and its size."""
+
+
+class RelayedRecords(Protocol):
+    """Records that only pass through to Faust and are never committed: changelogs and replies."""
+
+    @property
+    def size(self) -> int:
+        """Bytes that Faust has not taken yet."""
+
+    @property
+    def topics(self) -> Collection[str]:
+        """Those that have such bytes."""
+
+    def has_stream(self, tp: TP) -> bool:
+        """Whether anything in Faust reads the partition."""
+
+    def room(self, tp: TP) -> Room | None: ...
+
+    def send(self, batch: FetchedBatch) -> None:
+        """Pass on records of a partition that has no reader of ours."""
+
+    def share(self, batch: FetchedBatch) -> None:
+        """Pass on records that our readers have too, if only streams without acks read them."""
+
+    def update(self) -> None:
+        """Note what Faust has taken. Call it before each fetch."""
+
+    def forget_positions(self) -> None:
+        """Call it after a halt, since the next recovery seeks afresh."""
+
+
+class ConsumerEvents(Protocol):
+    """Whoever follows the consumer's work: Faust's sensors, monitor and tables."""
+
+    def buffer_full(self, tp: TP) -> None: ...
+
+    def fetched(self, tp: TP, highwater: int) -> None: ...
+
+    def commit_started(self) -> object:
+        """What it returns is passed to ``commit_completed``."""
+
+    def commit_completed(self, started: object, offsets: dict[TP, int]) -> None: ...

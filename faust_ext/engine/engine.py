@@ -1,0 +1,66 @@
+"""The stages of one app, and what they share."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from faust_ext.core.scheduling.controls import Controls
+from faust_ext.core.scheduling.spill import SpillStore
+from faust_ext.engine.stage import Stage
+from faust_ext.options import AgentOptions
+from faust_ext.settings import Settings
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker
+
+
+class Engine:
+    """Makes the stages of an app's ``@ext.agent``s, and lists those that are running.
+
+    ``settings`` is a function because the app may still be configured after ``install()``.
+    """
+
+    def __init__(
+        self, settings: Callable[[], Settings], worker: Worker, faults: FaultHandler, lease: Lease
+    ) -> None:
+        self._settings = settings
+        self._worker = worker
+        self._faults = faults
+        self._lease = lease
+        self.stages: list[Stage] = []
+        self.controls = Controls()
+        #: The internal topics through which stages forward their records.
+        self.repartition_topics: set[str] = set()
+
+    @cached_property
+    def spill(self) -> SpillStore:
+        settings = self._settings()
+        return SpillStore(settings.appdir.absolute(), settings.ext_max_spill_bytes, time.monotonic)
+
+    def new_stage(
+        self, app: Any, agent: str, name: str, source: Any, options: AgentOptions
+    ) -> Stage:
+        """It gets no partitions until it is passed to ``add``."""
+        return Stage(
+            app,
+            agent,
+            name,
+            source,
+            options,
+            settings=self._settings(),
+            worker=self._worker,
+            faults=self._faults,
+            lease=self._lease,
+            controls=self.controls,
+            spill=self.spill,
+        )
+
+    def add(self, stages: list[Stage]) -> None:
+        self.stages += stages
+
+    def remove(self, stages: list[Stage]) -> None:
+        self.stages[:] = [stage for stage in self.stages if stage not in stages]
+
+    def add_repartition_topic(self, topic: str) -> None:
+        self.repartition_topics.add(topic)
