@@ -233,7 +233,7 @@ def extension_of(app: Any) -> Extension:
 
 
 def sink_host_of(app: faust.App) -> SinkHost:
-    return extension_of(app)._sinks  # noqa: SLF001 (ours, but not for users)
+    return extension_of(app)._sinks
 
 
 def extend(app: faust.App, crash_sensor: CrashSensor | None) -> Extension:

@@ -74,7 +74,9 @@ async def test_a_background_tasks_thread_does_not_keep_a_key(tmp_path, monkeypat
                     raise OSError
 
     async with running(tmp_path, body, "aa") as (worker, _):
-        await until(lambda: worker.stage.in_executor or worker.commit(0).offset == 2)
+        await until(
+            lambda: worker.stage.in_executor(worker.stage.readers) or worker.commit(0).offset == 2
+        )
         assert worker.commit(0).offset == 2
         assert not tasks[0].done()
 
@@ -102,7 +104,7 @@ async def test_a_call_that_the_body_gave_up_on_keeps_its_key(tmp_path, monkeypat
     async with running(tmp_path, body, "a") as (worker, go):
         await until(lambda: worker.stage.lingering or worker.commit(0).offset)
         assert not worker.stage.lingering.conclude_ended()
-        assert worker.stage.in_executor
+        assert worker.stage.in_executor(worker.stage.readers)
         go.set()
         await until(lambda: worker.commit(0).offset == 1)
 
