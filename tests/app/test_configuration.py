@@ -104,7 +104,7 @@ def test_install_comes_once_and_before_the_first_agent():
         faust_ext.install(app)
 
 
-@pytest.mark.parametrize(("module", "version"), [(aiokafka, "0.15.0"), (faust, "0.16.1")])
+@pytest.mark.parametrize(("module", "version"), [(aiokafka, "0.16.0"), (faust, "0.16.1")])
 def test_an_unsupported_version_is_refused(monkeypatch, module, version):
     monkeypatch.setattr(module, "__version__", version)
     with pytest.raises(ConfigurationError, match=f"{version} is installed.*pip install"):

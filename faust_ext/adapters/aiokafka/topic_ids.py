@@ -5,10 +5,17 @@ The ids came with version 10 of the metadata request (Kafka 2.8), which aiokafka
 
 import logging
 from collections.abc import Collection
+from io import BytesIO
 from typing import Any, NamedTuple
 
 from aiokafka import errors
-from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.api import (
+    Request,
+    RequestHeader_v2,
+    RequestStruct,
+    Response,
+    ResponseHeader_v1,
+)
 from aiokafka.protocol.types import (
     Boolean,
     CompactArray,
@@ -17,7 +24,7 @@ from aiokafka.protocol.types import (
     Int32,
     Int64,
     Schema,
-    TaggedFields,
+    UnsignedVarInt32,
 )
 
 log = logging.getLogger("faust_ext.transport.topic_ids")
@@ -26,7 +33,27 @@ log = logging.getLogger("faust_ext.transport.topic_ids")
 TopicId = tuple[int, int]
 _NO_ID = (0, 0)
 
-_TEXT, _NODES, _TAGS = CompactString("utf-8"), CompactArray(Int32), ("tags", TaggedFields)
+
+class _TaggedFields:
+    """A structure's optional fields: we send none, and pass over those that we get.
+
+    aiokafka 0.14 has a type for them and 0.15 an argument of ``Schema``. This works with both.
+    """
+
+    repr = repr
+
+    @staticmethod
+    def encode(fields: object) -> bytes:
+        return b"\0"
+
+    @staticmethod
+    def decode(data: BytesIO) -> None:
+        for _ in range(UnsignedVarInt32.decode(data)):
+            UnsignedVarInt32.decode(data)  # the tag, which its size follows
+            data.read(UnsignedVarInt32.decode(data))
+
+
+_TEXT, _NODES, _TAGS = CompactString("utf-8"), CompactArray(Int32), ("tags", _TaggedFields)
 _UUID = Schema(("high", Int64), ("low", Int64))
 _BROKERS = CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS)
 _PARTITIONS = CompactArray(
@@ -71,7 +98,6 @@ class _MetadataResponseV10(Response):  # type: ignore[misc]
 
 class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
     API_KEY, API_VERSION = 3, 10
-    FLEXIBLE_VERSION = True
     RESPONSE_TYPE = _MetadataResponseV10
     SCHEMA = Schema(
         ("topics", CompactArray(("id", _UUID), ("name", _TEXT), _TAGS)),
@@ -80,6 +106,13 @@ class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
         ("include_topic_authorized_operations", Boolean),
         _TAGS,
     )
+
+    # These headers have tagged fields too. aiokafka picks them only for its own kind of schema.
+    def build_request_header(self, correlation_id: int, client_id: str) -> RequestHeader_v2:
+        return RequestHeader_v2(self, correlation_id=correlation_id, client_id=client_id)
+
+    def parse_response_header(self, read_buffer: BytesIO | bytes) -> ResponseHeader_v1:
+        return ResponseHeader_v1.decode(read_buffer)
 
 
 class _IdentityRequest(Request[_MetadataRequestV10]):  # type: ignore[misc]
