@@ -14,7 +14,7 @@ def started(workers, worker, **fields):
     return sorted(event["offset"] for event in workers.events("start", pid=worker.pid, **fields))
 
 
-THREE_AGENTS = (
+AGENTS = (
     HEAD
     + """
 async def handle(agent, value):
@@ -29,6 +29,13 @@ RETRY = Retry(attempts=1, initial=0.1, maximum=0.2)
 async def keyed(stream):
     async for value in stream:
         await handle("keyed", value)
+
+# When a record runs, the rest of its lane does too, which would hide a misread frontier. So this
+# agent gives up its lanes at the upgrade, and only the frontier says what is left.
+@ext.agent(topic, retry=RETRY, ordering="none" if flag("mended") else "key")
+async def loosened(stream):
+    async for value in stream:
+        await handle("loosened", value)
 
 @ext.agent(topic, retry=RETRY, name="grouped")
 async def grouped(stream):
@@ -71,31 +78,32 @@ def test_checkpoints_spare_what_was_finished(kafka, workers, released, present):
     values = [{"user": user, "hangs": hangs.get(n, [])} for n, user in enumerate(users)]
     records = kafka.produce(topic, [(value["user"], value) for value in values], batch=20)
     failing = list(range(1, 600, 2))
-    left = {"keyed": sorted([10, *failing]), "grouped": sorted([20, *failing]), "plain": [590]}
+    left = {"keyed": sorted([10, *failing]), "grouped": sorted([20, *failing]), "loosened": failing}
     settings = {"ext_max_buffered_records": 100, "ext_drain_timeout": 1}
 
-    old = released.start(workers, THREE_AGENTS, topic=topic, settings=settings)
+    old = released.start(workers, AGENTS, topic=topic, settings=settings)
     for agent, unfinished in left.items():
         workers.wait_events("done", 600 - len(unfinished), agent=agent)
+    workers.wait_events("done", 599, agent="plain")
     workers.wait_until(lambda: kafka.end_offsets(repartition) == {0: 600})
     assert old.stop() == 0
-    for name, readers in ((topic, 3), (repartition, 1)):
+    for name, readers in ((topic, 4), (repartition, 1)):
         commit = workers.commits(name)[0]
         sections = checkpoint_sections(commit.metadata)
         assert (commit.offset, len(sections)) == (1, readers)
         assert any(holes and frontiers for holes, frontiers in sections), sections
 
     workers.set_flag("mended")
-    new = present.start(workers, THREE_AGENTS, topic=topic, settings=settings)
+    new = present.start(workers, AGENTS, topic=topic, settings=settings)
     workers.wait_committed(topic)
     workers.wait_committed(repartition)
     assert new.stop() == 0
     assert kafka.end_offsets(repartition) == {0: 600}, "records were forwarded again"
-    for agent in ("keyed", "grouped"):
-        assert started(workers, new, agent=agent) == left[agent], agent
+    for agent, unfinished in left.items():
+        assert started(workers, new, agent=agent) == unfinished, agent
     # A plain agent has no lanes, so it resumes at its first unfinished record and runs the rest.
     assert started(workers, new, agent="plain") == [*range(590, 600)]
-    check_nothing_lost(records, workers.events(), agents=("keyed", "plain"))
+    check_nothing_lost(records, workers.events(), agents=("keyed", "loosened", "plain"))
     check_lane_order(records, workers.events(), agent="keyed")
     check_lane_order(kafka.read(repartition), workers.events(), agent="grouped")
 
