@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from faust_ext.common.checks import check_choice, check_count, check_seconds
+from faust_ext.common.checks import check_choice, check_count, check_flag, check_seconds, check_text
 from faust_ext.core.offsets.checkpoint import MAX_CHARACTERS
-from faust_ext.errors import ConfigurationError
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTH |= {"0": False, "false": False, "no": False, "off": False, "": False}
@@ -33,22 +32,16 @@ def _count(name: str, value: object, *, least: int = 1, most: int | None = None)
 
 def _flag(name: str, value: object) -> bool:
     flag = _from_text(value, lambda text: _TRUTH[text.lower()])
-    if not isinstance(flag, bool):
-        raise ConfigurationError(f"{name} is {value!r}. Give true or false.")
-    return flag
-
-
-def _text(name: str, value: object) -> str:
-    if not isinstance(value, str) or not value:
-        raise ConfigurationError(f"{name} is {value!r}. Give a text that is not empty.")
-    return value
+    return check_flag(name, flag, wanted="true or false")
 
 
 @dataclass(frozen=True)
 class Setting:
+    """One setting. ``check`` takes its name and a given value, and returns the value to use."""
+
     name: str
-    default: Any
-    check: Callable[[str, Any], Any]
+    default: object
+    check: Callable[[str, object], object]
     help: str
 
 
@@ -170,7 +163,7 @@ _ALL = [
     Setting(
         "ext_status_token",
         None,
-        _text,
+        check_text,
         "Requests for the status page that carry this token see keys and error texts.",
     ),
     Setting(

@@ -114,13 +114,13 @@ class Drain:
             plain_busy = plain_agents is not None and plain_agents.busy
             return not (plain_busy or any(stage.is_busy(tps) for stage in stages))
 
-        patient = self._settings.stream_wait_empty
-        finished = await self._until(idle) if patient else idle()
-        self.clean = finished or not patient
+        waits = self._settings.stream_wait_empty
+        finished = await self._until(idle) if waits else idle()
+        self.clean = finished or not waits
         if plain_agents is not None:
             plain_agents.stop_counting_acks()
         if not finished:
-            if patient:
+            if waits:
                 log.warning("Cancelling records that outlasted the drain; they will run again")
             for stage in stages:
                 stage.cancel_running(tps)

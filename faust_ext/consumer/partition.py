@@ -114,6 +114,7 @@ class Partition:
         self.start(offset, {})
 
     def start(self, offset: int, saved: Mapping[bytes, Progress]) -> None:
+        """Open every reader afresh: from its ``saved`` progress, or else from ``offset``."""
         self._close_readers()
         self._checkpoint_end = 0
         self._open(offset, saved)
@@ -172,6 +173,7 @@ class Partition:
         self.start(offset, {})
 
     def accept(self, start: int, end: int, records: Sequence[Record], highwater: int) -> None:
+        """Take all the records that the log has from ``start`` to before ``end``."""
         self.highwater = highwater
         if self.committed is not None and self._checkpoint_end > highwater:
             self._ignore_checkpoint(self.committed.offset, "it reaches past the end of the log")
@@ -220,7 +222,7 @@ class Partition:
 
     @property
     def stamp(self) -> list[object]:
-        """Changes whenever the next commit might."""
+        """A cheap value that differs from the last one whenever the next commit might."""
         stamp: list[object] = [
             (each, each.tracker.end, each.tracker.tried_to, each.finished)
             for each in self.readers.values()
@@ -237,7 +239,12 @@ class Partition:
             return own | self._unclaimed
 
         commit = make_commit(snapshot, limit)
-        low = commit.offset
+        self._note_oldest(commit.offset)
+        return commit
+
+    def _note_oldest(self, low: int) -> None:
+        """Find the record that holds the commit back, for health."""
+        readers = self.readers
         if self._unclaimed:  # health is about the readers that are here
             low = min((each.tracker.inherited or each.tracker).low for each in readers.values())
         stamps = [reader.timestamp_at(low) for reader in readers.values()]
@@ -245,7 +252,6 @@ class Partition:
         oldest = low if any(each.tracker.unfinished for each in readers.values()) else None
         if oldest != self.oldest_offset:
             self.oldest_offset, self.oldest_since = oldest, time.monotonic()
-        return commit
 
     def note_committed(self, commit: Commit) -> None:
         self.committed = commit

@@ -19,21 +19,22 @@ class Completion(Protocol):
 
 
 class Scope(Protocol):
-    """One running copy of an agent's body."""
+    """The code that output is made by: an actor, a plain agent's run, or the rest of the app."""
 
     #: How many of its tasks are waiting for room in a sink. That time is not the record's fault.
+    #: Only ``waiting_for_output`` changes it.
     output_waits: int
 
     @property
     def completion(self) -> Completion | None:
-        """The receipt of the record in hand."""
+        """That of the record in hand, which its output must hold."""
 
     @property
     def has_failure_policy(self) -> bool:
         """Whether an exception fails the record. A plain agent would drop it instead."""
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
-        """Report that output held by ``receipt`` will never arrive."""
+        """Report that output that holds ``completion`` will never arrive."""
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("faust_ext_scope", default=None)

@@ -29,6 +29,8 @@ _serving: ContextVar[object] = ContextVar("faust_ext_serving_app", default=None)
 
 
 class AppStopper:
+    """Takes the place of one app's ``stop``, and runs the stop in a task of its own."""
+
     def __init__(self, app: Any, worker: Worker) -> None:
         self._app = app
         self._worker = worker

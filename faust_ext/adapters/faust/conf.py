@@ -11,6 +11,8 @@ from faust_ext.settings import SETTINGS, Settings
 
 
 class _Param(params.Param[Any, Any]):
+    """One ``ext_*`` setting, in the form that Faust's settings class expects."""
+
     def prepare_set(self, conf: Any, value: Any) -> Any:
         setting = SETTINGS[self.name]
         return setting.default if value is None else setting.check(self.name, value)

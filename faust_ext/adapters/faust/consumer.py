@@ -1,4 +1,4 @@
-"""Faust's aiokafka consumer, with our fetch loop, ledgers and commits in place of its own."""
+"""Faust's aiokafka consumer, with our fetching and commits in place of its own."""
 
 import asyncio
 import logging

@@ -24,7 +24,7 @@ def outlast_outages(recovery: Any) -> None:
 
 
 class Idleness:
-    """Tells a rebalance or recovery that is stuck from one that is only long."""
+    """Times how long no record has run, to tell a stuck rebalance or recovery from a long one."""
 
     def __init__(self, app: Any, group: GroupClient, worker: Worker) -> None:
         self._app = app

@@ -38,6 +38,8 @@ def _class_overrides_uncalled(conf: Any, name: str) -> bool:
 
 
 class Ignored(NamedTuple):
+    """The warning for one setting, and when to give it."""
+
     #: What becomes of the setting, and what to use instead.
     why: str
     #: It still works for plain agents, so an app with no ``@ext.agent`` is not warned.

@@ -24,6 +24,8 @@ _starter: ContextVar[object] = ContextVar("faust_ext_starting_service", default=
 
 
 class ServiceGate:
+    """A start gate that opens once the app's services have started."""
+
     def __init__(self, app: Any, faults: FaultHandler, waits: Waits, gates: StartGates) -> None:
         self._app = app
         self._faults = faults

@@ -13,19 +13,19 @@ log = logging.getLogger("faust_ext.transport.departure")
 _LEAVE_SECONDS = 3.0
 # Parts of ``ext_surrender_timeout``: how long Kafka is waited for after the drain's own time, and
 # what each of up to three requests gets after that. At one half, the watchdog surrenders.
-_PATIENCE, _LAST_TRY = 1 / 3, 1 / 30
+_WAIT_SHARE, _LAST_TRY_SHARE = 1 / 3, 1 / 30
 
 
 async def drain_and_leave(consumer: Consumer, latest_exit: float) -> bool:
     """Drain and leave the group, and say whether Kafka answered."""
     timeout, spare = consumer.app.conf.ext_drain_timeout, consumer.app.conf.ext_surrender_timeout
     # The watchdog counts from the signal, which a busy loop hears late.
-    patient_until = min(time.monotonic() + timeout, latest_exit - spare) + spare * _PATIENCE
-    last_try = spare * _LAST_TRY
-    with consumer.committer.shorter_timeout(last_try, after=patient_until - time.monotonic()):
+    wait_until = min(time.monotonic() + timeout, latest_exit - spare) + spare * _WAIT_SHARE
+    last_try = spare * _LAST_TRY_SHARE
+    with consumer.committer.shorter_timeout(last_try, after=wait_until - time.monotonic()):
         await consumer.drain.run(consumer.assignments.assigned, timeout)
     # The others can take over now, instead of after all of Faust's services have stopped.
-    seconds = min(_LEAVE_SECONDS, max(last_try, patient_until - time.monotonic()))
+    seconds = min(_LEAVE_SECONDS, max(last_try, wait_until - time.monotonic()))
     if await _leave(consumer, seconds) and not consumer.committer.failing:
         return True
     log.warning(

@@ -45,10 +45,12 @@ class _PrefixTracker(OffsetTracker[Record]):
 
 
 class PlainReader:
-    def __init__(self, tp: TP, work: "AckTracker", relay: Relay, start: Progress) -> None:
+    """The one reader that all plain agents share on a partition. It relays records to Faust."""
+
+    def __init__(self, tp: TP, ack_tracker: "AckTracker", relay: Relay, start: Progress) -> None:
         self._tp = tp
         self._relay = relay
-        self.work = work
+        self.ack_tracker = ack_tracker
         self.tracker: OffsetTracker[Record] = _PrefixTracker(Progress(start.low, start.low))
         self.size = 0
         self.finished = 0
@@ -58,9 +60,10 @@ class PlainReader:
         return len(self.tracker.pending)
 
     def accept(self, records: Sequence[Record]) -> None:
+        # Hot path: one call for the whole batch.
         self.tracker.pending.update((record.offset, record) for record in records)
         self.size += sum(map(record_size, records))
-        app = self.work.app
+        app = self.ack_tracker.app
         shared = shared_messages(app, self._tp) is not None and has_record_sensors(app)
         kind = _SharedMessage if shared else PlainMessage
         self._relay.send(self._tp, records, partial(self._message, kind))
@@ -79,18 +82,26 @@ class PlainReader:
         return record.timestamp if record else None
 
     def close(self) -> None:
-        """Late acks land on this ledger, which nobody reads any more."""
+        """Late acks land on this tracker, which nobody reads any more."""
 
 
 class PlainMessage(ConsumerMessage):
+    """Faust's message, made to tell the ``AckTracker`` when it is acknowledged."""
+
     reader: PlainReader
     #: Acks of it that are in doubt.
     doubts = 0
     _acked = False
 
+    def add_doubt(self) -> None:
+        self.doubts += 1
+
+    def remove_doubt(self) -> None:
+        self.doubts -= 1
+
     def ack(self, consumer: Any, n: int = 1) -> bool:
         if self.refcount > n:
-            self.reader.work.check_ack(self)
+            self.reader.ack_tracker.check_ack(self)
         return super().ack(consumer, n)
 
     # Setting this is the one step that Faust's Python and Cython ack paths share.
@@ -102,7 +113,7 @@ class PlainMessage(ConsumerMessage):
     def acked(self, acked: bool) -> None:
         if acked and not self._acked:
             self._acked = True
-            self.reader.work.acknowledge(self)
+            self.reader.ack_tracker.acknowledge(self)
 
 
 class _SharedMessage(PlainMessage):
@@ -114,7 +125,7 @@ class _SharedMessage(PlainMessage):
     @property
     def tracked(self) -> bool:
         if not self._tracked:
-            app = self.reader.work.app
+            app = self.reader.ack_tracker.app
             shared = shared_messages(app, self.tp)
             if shared is not None and shared.adopt(self, first_reader=True):
                 self._tracked = True
@@ -128,6 +139,8 @@ class _SharedMessage(PlainMessage):
 
 
 class _Round:
+    """Acks made at about one time, and the completion that holds them until output is safe."""
+
     def __init__(self) -> None:
         self.holds = 0
         self.acks: list[tuple[PlainReader, int]] = []
@@ -140,6 +153,8 @@ class _Round:
 
 
 class _Doubt(NamedTuple):
+    """An ack made while an exception unwound, which counts only if that proves harmless."""
+
     message: PlainMessage
     #: None if the stream is not an agent's own. Then only time can tell.
     run: PlainRun | None
@@ -148,6 +163,11 @@ class _Doubt(NamedTuple):
 
 
 class AckTracker(Sensor):
+    """Decides which of the plain agents' acks count, and when.
+
+    It is a sensor so that Faust tells it which stream has which record in hand.
+    """
+
     logger = logging.getLogger("faust_ext.transport.plain")
 
     def __init__(self, app: Any, worker: Worker, faults: FaultHandler) -> None:
@@ -169,7 +189,7 @@ class AckTracker(Sensor):
         #: While set, no ack counts: Faust acks a record whose agent was cancelled or has died.
         self.ignore_acks = False
         #: A ``take()`` that ended early has left records that Faust will not give out again.
-        self.records_went_missing = False
+        self._records_went_missing = False
 
     @property
     def completion(self) -> Completion | None:
@@ -180,7 +200,7 @@ class AckTracker(Sensor):
 
     def begin_run(self, slot: Hashable, actor: Any) -> PlainRun:
         self.forget_run(slot)
-        run = self.runs[slot] = PlainRun(self, actor)
+        run = self.runs[slot] = PlainRun(actor, lambda: self._round, self.output_failed)
         self._may_batch.add(run)
         return run
 
@@ -231,14 +251,14 @@ class AckTracker(Sensor):
         run = current_scope.get()
         if not unwinding:
             if isinstance(run, PlainRun) and run.discarding:
-                message.doubts += 1  # for good, since no agent has seen it
-                self.records_went_missing = True
+                message.add_doubt()  # for good, since no agent has seen it
+                self._records_went_missing = True
             return
         if isinstance(run, PlainRun) and run.stream in self.in_hand.get(message, ()):
             self._doubts.append(_Doubt(message, run, run.taken, 0.0))
         else:
             self._doubts.append(_Doubt(message, None, 0, time.monotonic()))
-        message.doubts += 1
+        message.add_doubt()
 
     def acknowledge(self, message: PlainMessage) -> None:
         self.check_ack(message)
@@ -260,9 +280,9 @@ class AckTracker(Sensor):
 
     def must_redeliver(self) -> bool:
         """True once, when there are such records and an agent is there to have them."""
-        if not self.records_went_missing or self._doubts or self._discarding():
+        if not self._records_went_missing or self._doubts or self._discarding():
             return False
-        self.records_went_missing = False
+        self._records_went_missing = False
         return True
 
     @property
@@ -277,6 +297,9 @@ class AckTracker(Sensor):
     def start_counting_acks(self) -> None:
         self.ignore_acks = False
 
+    def note_missing_records(self) -> None:
+        self._records_went_missing = True
+
     def forget_records_in_hand(self) -> None:
         self.in_hand.clear()
 
@@ -284,7 +307,7 @@ class AckTracker(Sensor):
         """Count no more acks in this generation, nor those that are still in doubt."""
         self.settle()
         self.ignore_acks = True
-        self.records_went_missing = False
+        self._records_went_missing = False
         self._doubts.clear()
         self._round.acks.clear()
 
@@ -302,7 +325,7 @@ class AckTracker(Sensor):
             if not harmless:
                 self._doubts.append(doubt)
                 continue
-            message.doubts -= 1
+            message.remove_doubt()
             if message.acked and not message.doubts:
                 self._round.acks.append((message.reader, message.offset))
 
@@ -321,26 +344,26 @@ class OutsideAgents:
     has_failure_policy = True
     output_waits = 0
 
-    def __init__(self, work: AckTracker) -> None:
-        self._work = work
+    def __init__(self, ack_tracker: AckTracker) -> None:
+        self._ack_tracker = ack_tracker
 
     @property
     def completion(self) -> Completion | None:
         has_record = current_event() is not None or self.batching_stream() is not None
-        return self._work.completion if has_record else None
+        return self._ack_tracker.completion if has_record else None
 
     def batching_stream(self) -> Any:
         """The one whose batch the running task works on. ``take()`` sets no current event."""
-        if not self._work.outside_batchers:
+        if not self._ack_tracker.outside_batchers:
             return None
         try:
             task = asyncio.current_task()
         except RuntimeError:  # in a thread
             return None
-        for stream in filter(has_taker, self._work.outside_batchers):
+        for stream in filter(has_taker, self._ack_tracker.outside_batchers):
             if task is not None and body_waited_for(task, [stream.task_owner].__contains__):
                 return stream
         return None
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
-        self._work.output_failed(completion, error)
+        self._ack_tracker.output_failed(completion, error)

@@ -37,7 +37,7 @@ def watch_plain_agents(
                 if isinstance(sink, BufferedSink):
                     sinks.adopt(sink)
             if "_execute_actor" not in vars(agent):
-                agent._execute_actor = _Watch(worker, faults, ack_tracker, agent).execute_actor
+                agent._execute_actor = _CrashWatch(worker, faults, ack_tracker, agent).execute_actor
 
     agents = app.agents
     for name, agent in agents.items():
@@ -57,12 +57,15 @@ def cancel_busy_agents(ack_tracker: AckTracker) -> None:
 def fault_of(
     ack_tracker: AckTracker, run: PlainRun, cause: str, error: BaseException | None
 ) -> Fault:
+    """A fault that names the oldest record in the run's hands, if it has one."""
     for message in ack_tracker.held_by(run):
         return Fault(cause, error, run.agent, message.topic, message.partition, message.offset)
     return Fault(cause, error, run.agent)
 
 
-class _Watch:
+class _CrashWatch:
+    """Wraps each run of one plain agent's body, and surrenders if it ends in a fatal way."""
+
     def __init__(
         self, worker: Worker, faults: FaultHandler, ack_tracker: AckTracker, agent: Any
     ) -> None:
@@ -103,7 +106,7 @@ class _Watch:
                 raise
         finally:
             del self._finished[run]
-            run.excused = not run.cancelled
+            run.note_ended()
             # While its abandoned take() goes on acking, the run has to hold those acks back.
             if not (actor.crashed or run.discarding) and self._ack_tracker.runs.get(slot) is run:
                 self._ack_tracker.forget_run(slot)
@@ -120,7 +123,8 @@ class _Watch:
                 self._fail(f"an agent crashed {CRASH_LOOP} times in a row", error, run)
                 return
             await run.prepare_for_restart()
-            self._ack_tracker.records_went_missing |= run.batching and not run.cancelled
+            if run.leaves_records_behind:
+                self._ack_tracker.note_missing_records()
             self._hasten_restart()
             raise
         if not self._stopping(run.actor):
@@ -137,7 +141,7 @@ class _Watch:
         actor = run.actor
         expected = getattr(actor, "cancelled_by_drain", False) or self._stopping(actor)
         if isinstance(error, asyncio.CancelledError) and expected:
-            run.cancelled = True
+            run.note_cancelled()
             return False
         if isinstance(error, ProducerSendError) and isinstance(error.__cause__, _CLOSED_TOPIC):
             # Faust's restart would commit this record, and every later one, with no output.
@@ -149,6 +153,7 @@ class _Watch:
         return True
 
     def _is_crash_loop(self, crashed: PlainRun) -> bool:
+        """Count this crash. A record that any run of the agent has finished restarts the count."""
         held = Counter(
             stream for streams in self._ack_tracker.in_hand.values() for stream in streams
         )

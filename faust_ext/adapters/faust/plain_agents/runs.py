@@ -1,19 +1,15 @@
 """One run of a plain ``@app.agent``'s body, from its start until it ends or Faust restarts it."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import faust.streams
 
 from faust_ext.common.frames import waits_of
 from faust_ext.worker.scope import Completion
-
-if TYPE_CHECKING:
-    from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 
 #: Turns of the loop within which asyncio closes an abandoned chain of generators.
 _CLOSING_TURNS = 20
@@ -37,12 +33,21 @@ class _Gate:
 
 
 class PlainRun:
-    """Also the scope of that body. Looks at Faust's stream, so that no record costs anything."""
+    """The scope of a plain agent's body, and what Faust's stream shows of its progress.
+
+    It inspects the stream when asked, so that it costs nothing for each record.
+    """
 
     has_failure_policy = False
 
-    def __init__(self, work: AckTracker, actor: Any) -> None:
-        self._work = work
+    def __init__(
+        self,
+        actor: Any,
+        completion: Callable[[], Completion],
+        output_failed: Callable[[Completion, BaseException], None],
+    ) -> None:
+        self._completion = completion
+        self._output_failed = output_failed
         self._stream = self._first_stream = actor.stream.get_active_stream()
         self._taken_before: int = self._stream.events_total
         self._stream_known = False
@@ -53,17 +58,29 @@ class PlainRun:
         self.output_waits = 0
         #: It ended in a way that Faust's restart deals with, so its last acks count.
         self.excused = False
-        self.cancelled = False
+        self._cancelled = False
         #: When it was last seen to move or to have nothing to do, and ``taken`` at that time.
         self.moved_at = self.began
         self.taken_then = 0
 
     @property
     def completion(self) -> Completion | None:
-        return self._work.completion
+        return self._completion()
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
-        self._work.output_failed(completion, error)
+        self._output_failed(completion, error)
+
+    def note_cancelled(self) -> None:
+        """A drain or stop has cancelled it, so the record in its hands is not done."""
+        self._cancelled = True
+
+    def note_ended(self) -> None:
+        self.excused = not self._cancelled
+
+    @property
+    def leaves_records_behind(self) -> bool:
+        """Whether a crash now loses what ``take()`` has buffered. A drain rereads that anyway."""
+        return self.batching and not self._cancelled
 
     @property
     def stream(self) -> Any:
