@@ -14,7 +14,7 @@ from faust.types import TopicT
 
 from faust_ext.adapters.faust.app_parts import repoint, sinks_of
 from faust_ext.adapters.faust.spinner import without_spinner
-from faust_ext.app.extension import extension_of
+from faust_ext.app.extension import extension_of, sink_host_of
 from faust_ext.testing.sandbox import WorkerConfig, local_aws_env
 
 _HOST = "127.0.0.1"
@@ -91,7 +91,7 @@ def main() -> None:
     env = local_aws_env(os.environ, config.firehose_env)
     os.environ.clear()
     os.environ.update(env)
-    extension._runtime.sinks.redirect(env["AWS_ENDPOINT_URL"])
+    sink_host_of(app).redirect(env["AWS_ENDPOINT_URL"])
     settings = {**_local_settings(config), "Worker": without_spinner(app.conf.Worker)}
     repoint(app, settings, parent.create_topic)
     # Left to the broker, a topic would get four partitions whatever the app declares.
