@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
+import faust
 from faust.cli.base import find_app
 from faust.cli.faust import cli
 from faust.types import TopicT
@@ -87,6 +88,7 @@ def main() -> None:
     parent = _Parent(pipe)
     app = find_app(config.app)
     extension = extension_of(app)
+    assert isinstance(app, faust.App)  # install() takes nothing else
     # Importing the app may have loaded credentials, say from a .env file.
     env = local_aws_env(os.environ, config.firehose_env)
     os.environ.clear()
