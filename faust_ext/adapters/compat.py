@@ -1,25 +1,29 @@
 """Refuses libraries and configurations under which the promises would not hold."""
 
+import pkgutil
+import sys
 from importlib import metadata
 from typing import Any
 
 import aiokafka
 import faust
 
+from faust_ext.adapters.patches import names_on_classes
 from faust_ext.errors import ConfigurationError
 
-_REMEDY = 'pip install "faust-streaming>=0.15.3,<0.16" "aiokafka>=0.14,<0.15"'
+_REMEDY = 'pip install "faust-streaming>=0.15.3,<0.16" "aiokafka>=0.14,<0.16"'
 _CLASHING = {"faust": "faust-streaming", "mode": "mode-streaming"}
+_ROCKSDB = "faust.stores.rocksdb"
 _SCHEMES = ("kafka", "aiokafka")
 
 
 def check_libraries() -> None:
-    for module, series in ((faust, "0.15"), (aiokafka, "0.14")):
+    for module, series in ((faust, ["0.15"]), (aiokafka, ["0.14", "0.15"])):
         version = str(module.__version__)
-        if version.split(".")[:2] != series.split("."):
+        if ".".join(version.split(".")[:2]) not in series:
             raise ConfigurationError(
-                f"faust_ext needs {module.__name__} {series}, but {version} is installed, whose "
-                f"commits it cannot vouch for. Run: {_REMEDY}"
+                f"faust_ext needs {module.__name__} {' or '.join(series)}, but {version} is "
+                f"installed, whose commits it cannot vouch for. Run: {_REMEDY}"
             )
     for wrong, right in _CLASHING.items():
         try:
@@ -34,36 +38,21 @@ def check_libraries() -> None:
 
 
 def _check_private_parts() -> None:
-    from aiokafka.client import AIOKafkaClient
-    from aiokafka.consumer.fetcher import Fetcher
-    from aiokafka.consumer.group_coordinator import GroupCoordinator
-    from faust.tables.recovery import Recovery
-    from faust.transport.conductor import Conductor
-    from faust.transport.consumer import Consumer
-    from faust.transport.producer import ProducerBuffer
-
-    needed = [
-        (faust.App, "_new_transport _load_settings _stop_consumer _crash"),
-        (faust.Agent, "_execute_actor _reply"),
-        (Consumer, "_drain_messages _commit_handler wait_empty perform_seek force_commit"),
-        (Conductor, "_update_indices"),
-        (Fetcher, "_create_fetch_waiter _update_fetch_positions seek_to"),
-        (Fetcher, "_proc_fetch_request _set_error end_offsets"),
-        (GroupCoordinator, "_do_commit_offsets fetch_committed_offsets _send_req"),
-        (GroupCoordinator, "_on_join_complete reset_generation"),
-        (AIOKafkaClient, "_get_conn _metadata_update _md_synchronizer _wait_on_metadata"),
-        (aiokafka.AIOKafkaProducer, "_partition"),
-        (faust.App, "_producer_flush"),
-        (ProducerBuffer, "_send_pending"),
-        (Recovery, "_wait"),
-    ]
-    for owner, names in needed:
-        for name in names.split():
+    for place, names in names_on_classes():
+        if place.startswith(_ROCKSDB) and _ROCKSDB not in sys.modules:
+            continue  # importing it would load RocksDB into apps that do not use it
+        try:
+            owner = pkgutil.resolve_name(place)
+        except (ImportError, AttributeError) as error:
+            raise _lacking(f"There is no {place.replace(':', '.')}") from error
+        for name in names:
             if not hasattr(owner, name):
-                raise ConfigurationError(
-                    f"{owner.__module__}.{owner.__name__} has no {name}, on which faust_ext "
-                    f"relies. Run: {_REMEDY}"
-                )
+                module = f"{owner.__module__}." if isinstance(owner, type) else ""
+                raise _lacking(f"{module}{owner.__name__} has no {name}")
+
+
+def _lacking(problem: str) -> ConfigurationError:
+    return ConfigurationError(f"{problem}, on which faust_ext relies. Run: {_REMEDY}")
 
 
 def check_configuration(conf: Any) -> None:

@@ -67,6 +67,10 @@ def test_the_installed_package_runs_the_main_job(publish, broker, workers, tmp_p
     (installed,) = tmp_path.glob("venv/lib/*/site-packages/faust_ext")
     assert files_of(installed) == files_of(source / "faust_ext")
     shutil.rmtree(source)
+    (aiokafka,) = installed.parent.glob("aiokafka-*.dist-info")
+    assert aiokafka.name.startswith(
+        "aiokafka-0.15" if sys.version_info >= (3, 11) else "aiokafka-0.14"
+    )
 
     topic = broker.create_topic(partitions=2)
     produce_in_every_codec(broker, topic)

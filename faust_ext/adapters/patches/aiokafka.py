@@ -1,0 +1,286 @@
+"""Patches of aiokafka's client, consumer and producer."""
+
+from faust_ext.adapters.patches.patch import Kind, Patch
+
+PATCHES = (
+    Patch(
+        "adapters.kafka_version",
+        Kind.SUPPLIED,
+        "aiokafka.util",
+        "parse_kafka_version",
+        "Faust imports it, and aiokafka 0.15 lacks it. It is set on the module, for the whole "
+        "process.",
+    ),
+    Patch(
+        "adapters.aiokafka.connections",
+        Kind.CLASS_SWAPPED,
+        "aiokafka:AIOKafkaClient",
+        "__class__",
+        "aiokafka's consumer and producer make their own client, and take no class for it.",
+    ),
+    Patch(
+        "adapters.aiokafka.connections",
+        Kind.OVERRIDDEN,
+        "aiokafka:AIOKafkaClient",
+        "bootstrap close send coordinator_lookup _metadata_update _get_conn",
+        "aiokafka opens one connection at a time and asks one random broker, so a single frozen "
+        "broker stops the whole client for minutes.",
+        relies_on=("aiokafka.conn:create_conn", "aiokafka.conn:AIOKafkaConnection.__init__"),
+    ),
+    Patch(
+        "adapters.aiokafka.connections",
+        Kind.WRITTEN,
+        "aiokafka:AIOKafkaClient",
+        "_conns _sync_task",
+        "Those overrides open the connections and start the refreshing of metadata.",
+    ),
+    Patch(
+        "adapters.aiokafka.connections",
+        Kind.WRITTEN,
+        "aiokafka.cluster:ClusterMetadata",
+        "config _bootstrap_brokers",
+        "Keeps the bootstrap addresses at hand, for when every known broker has moved.",
+    ),
+    Patch(
+        "adapters.aiokafka.connections",
+        Kind.OVERRIDDEN,
+        "aiokafka.conn:AIOKafkaConnection",
+        "close",
+        "After a plain close, an unanswered request could still reach the broker minutes later.",
+    ),
+    Patch(
+        "adapters.aiokafka.lookups",
+        Kind.REPLACED,
+        "aiokafka:AIOKafkaClient",
+        "send",
+        "aiokafka takes a failed request for a group's commits to mean that it has none.",
+        relies_on=(
+            "aiokafka.consumer.group_coordinator:GroupCoordinator._do_fetch_commit_offsets",
+        ),
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_replies",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_client",
+        "A go-between reads the log's bounds and errors from each reply, which aiokafka discards.",
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_replies",
+        Kind.REPLACED,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_proc_fetch_request",
+        "Tells that go-between which assignment a fetch is for, and puts our reader in place "
+        "after it.",
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_replies",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_fetch_max_bytes _max_partition_fetch_bytes",
+        "aiokafka keeps one reply for each partition, so many backlogs must share the memory.",
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_replies",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:FetchResult",
+        "_partition_records",
+        "Our reader of record batches takes the place of aiokafka's.",
+    ),
+    Patch(
+        "adapters.aiokafka.record_batches",
+        Kind.IMITATED,
+        "aiokafka.consumer.fetcher:PartitionRecords",
+        "__iter__ __next__",
+        "aiokafka copies each record, at eight times the cost of reading it, and gives no bound "
+        "on what is decompressed.",
+        relies_on=("aiokafka.consumer.fetcher:PartitionRecords._unpack_records",),
+    ),
+    Patch(
+        "adapters.aiokafka.record_batches",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:PartitionRecords",
+        "_records_iterator",
+        "Breaks a cycle in aiokafka's unused reader, which would keep the reply in memory.",
+    ),
+    Patch(
+        "adapters.aiokafka.record_batches",
+        Kind.WRITTEN,
+        "aiokafka.record.default_records:_DefaultRecordBatchPy",
+        "_buffer",
+        "A header name that is not UTF-8 would make the batch unreadable.",
+    ),
+    Patch(
+        "adapters.aiokafka.unpacking",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_records",
+        "Takes an even share from each partition, where aiokafka empties one after the other.",
+    ),
+    Patch(
+        "adapters.aiokafka.polling",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_fetch_max_wait_ms",
+        "A long wait on idle partitions would hold up a busy one on the same broker.",
+    ),
+    Patch(
+        "adapters.aiokafka.polling",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_isolation_level",
+        "Applies ext_isolation_level, so that aborted records reach no agent.",
+    ),
+    Patch(
+        "adapters.aiokafka.polling",
+        Kind.REPLACED,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "end_offsets",
+        "Recovery reads up to the end offsets, so they must not stop at an open transaction.",
+    ),
+    Patch(
+        "adapters.aiokafka.resets",
+        Kind.REPLACED,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_update_fetch_positions",
+        "consumer_auto_offset_reset applies only where a new group starts, not to a new "
+        "partition, a changelog or a repartition topic.",
+    ),
+    Patch(
+        "adapters.aiokafka.resets",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_default_reset_strategy",
+        "An offset that is out of range goes to the log's start, since its end would skip records.",
+    ),
+    Patch(
+        "adapters.aiokafka.group",
+        Kind.WRITTEN,
+        "aiokafka.consumer.group_coordinator:GroupCoordinator",
+        "member_id generation _heartbeat_task",
+        "Leaves the group for good. aiokafka's close() can hang, and a plain leave joins again.",
+    ),
+    Patch(
+        "adapters.aiokafka.session",
+        Kind.REPLACED,
+        "aiokafka.consumer.group_coordinator:GroupCoordinator",
+        "_send_req reset_generation",
+        "Each accepted heartbeat renews our lease, and a lost membership ends it. A static "
+        "member's heartbeat gets its instance id.",
+    ),
+    Patch(
+        "adapters.aiokafka.session",
+        Kind.WRITTEN,
+        "aiokafka.protocol.group:JoinGroupRequest",
+        "_group_protocols",
+        "Kafka rebalances only for a member whose metadata differs, so a forced rebalance changes "
+        "it.",
+    ),
+    Patch(
+        "adapters.aiokafka.session",
+        Kind.WRITTEN,
+        "aiokafka.protocol.api:Response",
+        "error_code",
+        "A replaced static member's error becomes UNKNOWN_MEMBER_ID, which every supported "
+        "aiokafka handles alike, while we end the worker.",
+    ),
+    Patch(
+        "adapters.aiokafka.static_member",
+        Kind.REPLACED,
+        "aiokafka.consumer.group_coordinator:GroupCoordinator",
+        "_on_join_complete",
+        "A static member that comes back gets its old assignment, even if the app's topics have "
+        "changed.",
+    ),
+    Patch(
+        "adapters.faust.output.sending",
+        Kind.OVERRIDDEN,
+        "aiokafka:AIOKafkaProducer",
+        "start stop flush _partition",
+        "Our writer takes the place of aiokafka's, which gives a batch up in an outage and cannot "
+        "take one back. send() stays, since tracers wrap it.",
+    ),
+    Patch(
+        "adapters.faust.output.sending",
+        Kind.WRITTEN,
+        "aiokafka:AIOKafkaProducer",
+        "_message_accumulator _closed",
+        "Leads send() to our writer, and marks the producer closed as aiokafka's stop() would.",
+    ),
+    Patch(
+        "adapters.faust.output.sending",
+        Kind.IMITATED,
+        "aiokafka.producer.message_accumulator:MessageAccumulator",
+        "add_message",
+        "This is where send() hands a record over.",
+    ),
+    Patch(
+        "adapters.faust.output.sending",
+        Kind.OVERRIDDEN,
+        "aiokafka:AIOKafkaClient",
+        "_wait_on_metadata",
+        "An outage is waited out, and is not taken for a missing topic.",
+    ),
+    Patch(
+        "adapters.aiokafka.session",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Request",
+        "API_KEY build",
+        "Sends version 3 of Heartbeat, the first with an instance id.",
+    ),
+    Patch(
+        "adapters.aiokafka.session",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:RequestStruct",
+        "API_KEY API_VERSION RESPONSE_TYPE SCHEMA",
+        "The form of that version, which aiokafka lacks.",
+    ),
+    Patch(
+        "adapters.aiokafka.subscription",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Request",
+        "API_KEY build",
+        "Sends only the versions of DescribeGroups whose answers aiokafka reads correctly.",
+    ),
+    Patch(
+        "adapters.aiokafka.topics",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Request",
+        "API_KEY build",
+        "Sends version 4 of CreateTopics, the first that can leave replication to the cluster.",
+    ),
+    Patch(
+        "adapters.aiokafka.topics",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:RequestStruct",
+        "API_KEY API_VERSION RESPONSE_TYPE SCHEMA",
+        "The form of that version, which aiokafka lacks.",
+    ),
+    Patch(
+        "adapters.aiokafka.topic_ids",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Request",
+        "API_KEY build",
+        "Sends version 10 of Metadata, the first with topics' ids.",
+    ),
+    Patch(
+        "adapters.aiokafka.topic_ids",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:RequestStruct",
+        "API_KEY API_VERSION RESPONSE_TYPE SCHEMA build_request_header parse_response_header",
+        "The form of that version, which aiokafka lacks. 0.14 and 0.15 choose its headers "
+        "differently.",
+        relies_on=(
+            "aiokafka.protocol.types:Schema",
+            "aiokafka.protocol.types:Array",
+            "aiokafka.protocol.types:CompactArray",
+        ),
+    ),
+    Patch(
+        "adapters.aiokafka.topic_ids",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Response",
+        "API_KEY API_VERSION SCHEMA",
+        "The form of its answer.",
+    ),
+)
