@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import contextvars
 import logging
+import math
 import random
 import socket
 import struct
@@ -90,18 +91,28 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
 class Client(AIOKafkaClient):  # type: ignore[misc]
     """Takes over the client that an aiokafka consumer or producer has made for itself."""
 
-    #: The limit on silence for heartbeats and commits, which must leave time to try again.
-    coordinator_silence = SILENCE_SECONDS
-    #: Seconds for which start-up goes on asking.
-    bootstrap_seconds = float("inf")
+    coordinator_silence: float
+    bootstrap_seconds: float
     #: Why the last try to reach a broker failed.
     last_error = ""
     _next_update = 0.0
 
     @classmethod
-    def adopt(cls: type[Result], client: Any) -> Result:
-        """Call it before the client starts."""
+    def adopt(
+        cls: type[Result],
+        client: Any,
+        *,
+        bootstrap_seconds: float = math.inf,
+        coordinator_silence: float = SILENCE_SECONDS,
+    ) -> Result:
+        """Turn an ``AIOKafkaClient`` that has not started into one of this class.
+
+        Start-up looks for a broker for ``bootstrap_seconds``. ``coordinator_silence`` is how long
+        a heartbeat or commit may go unanswered, and must leave the session time for another try.
+        """
         client.__class__ = cls
+        client.bootstrap_seconds = bootstrap_seconds
+        client.coordinator_silence = coordinator_silence
         client._connecting = {}
         client._drops = Counter()
         client._watcher = None

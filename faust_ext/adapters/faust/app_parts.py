@@ -7,7 +7,7 @@ from typing import Any
 
 from faust.exceptions import AlreadyConfiguredWarning
 
-from faust_ext.adapters.faust.output.producer import Producer
+from faust_ext.adapters.faust.producer import Producer
 
 
 def serves_faust_pages(app: Any) -> bool:
