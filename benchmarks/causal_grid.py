@@ -20,8 +20,8 @@ from faust_ext.core.scheduling.causal import CausalIndex
 from faust_ext.core.scheduling.chains import ChainState
 from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import Record
-from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.key_extractor import KeyExtractor
+from faust_ext.engine.spill_file import SpillFile
 from faust_ext.options import AgentOptions
 
 WIDTH = 100
@@ -45,7 +45,7 @@ def run_indexed(records):
     causal = Causal(position=lambda value: value[0], after=lambda value: value[1])
     key_extractor = KeyExtractor(AgentOptions(causal=causal))
     origin = SimpleNamespace(topic="grid", partition=0, closed=False)
-    never_used = SpillStore(Path(tempfile.gettempdir()), 0, time.monotonic)
+    never_used = SpillFile(Path(tempfile.gettempdir()), 0, time.monotonic)
     graph = Graph(never_used, CausalIndex(lambda: steps))
     for start in range(0, len(records), _FETCH):
         fetched = records[start : start + _FETCH]

@@ -7,23 +7,66 @@ from typing import Any
 from faust.types import CollectionT, TopicT
 from faust.types.tables import WindowWrapperT
 
+from faust_ext.common.backoff import backoff_delay
 from faust_ext.common.checks import (
     check_choice,
     check_count,
+    check_exception_types,
+    check_flag,
     check_function,
+    check_instance,
     check_seconds,
     unknown_name,
 )
-from faust_ext.core.scheduling.retry import Retry
+from faust_ext.common.faults import causes_of
 from faust_ext.errors import ConfigurationError
 
 MAX_CONCURRENCY = 100_000
+_JITTER = 0.25
 
 _FAUST_ONLY = {
     "isolated_partitions": 'Use ordering="partition".',
     "supervisor_strategy": "Use retry= and on_failure=.",
     "on_error": "Use retry= and on_failure=.",
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retry:
+    """Exponential backoff with jitter.
+
+    ``attempts`` counts the first one too. ``initial`` and ``maximum`` are seconds. An error that
+    is not one of ``on``, itself or inside an exception group or Faust's ``DecodeError``, goes
+    straight to the agent's ``on_failure``.
+    """
+
+    attempts: int = 5
+    initial: float = 0.1
+    maximum: float = 30.0
+    on: type[Exception] | tuple[type[Exception], ...] = (Exception,)
+
+    def __post_init__(self) -> None:
+        check_count("Retry(attempts=)", self.attempts)
+        for name in ("initial", "maximum"):
+            seconds = check_seconds(f"Retry({name}=)", getattr(self, name), zero=name == "initial")
+            object.__setattr__(self, name, seconds)
+        object.__setattr__(self, "on", check_exception_types("Retry(on=)", self.on))
+        if self.initial > self.maximum:
+            raise ConfigurationError(
+                f"Retry(initial={self.initial}) is above maximum={self.maximum}. "
+                "Lower the first or raise the second."
+            )
+
+    def applies_to(self, error: BaseException) -> bool:
+        """One match in a group is enough: if the others are lasting, they will come back alone."""
+        return any(isinstance(cause, self.on) for cause in causes_of(error))
+
+    def delay(self, failures: int) -> float:
+        """Seconds to wait after this many failures."""
+        return backoff_delay(failures, first=self.initial, longest=self.maximum, jitter=_JITTER)
+
+    def longest_delay(self) -> float:
+        return backoff_delay(1, first=self.maximum, jitter=_JITTER)
 
 
 @dataclass(frozen=True)
@@ -63,16 +106,15 @@ class Causal:
         object.__setattr__(self, "position", check_function("Causal(position=)", self.position))
         if self.after is not None:
             object.__setattr__(self, "after", check_function("Causal(after=)", self.after))
-        if not isinstance(self.release_failed, bool):
-            raise ConfigurationError(
-                f"Causal(release_failed=) is {self.release_failed!r}. Give True or False."
-            )
+        check_flag("Causal(release_failed=)", self.release_failed)
         if self.timeout is not None:
             object.__setattr__(self, "timeout", check_seconds("Causal(timeout=)", self.timeout))
 
 
 @dataclass(kw_only=True)
 class AgentOptions:
+    """How one agent orders, runs and retries its records."""
+
     concurrency: int = 100
     ordering: str = "key"
     key: Callable[[Any], Hashable] | None = None
@@ -92,9 +134,8 @@ class AgentOptions:
         if self.timeout is not None:
             self.timeout = check_seconds("timeout", self.timeout)
         for name, kind in (("retry", Retry), ("causal", Causal)):
-            value = getattr(self, name)
-            if value is not None and not isinstance(value, kind):
-                raise ConfigurationError(f"{name} is {value!r}. Give a {kind.__name__}(...).")
+            if (value := getattr(self, name)) is not None:
+                check_instance(name, value, kind)
         for name in ("key", "keys"):
             if getattr(self, name) is not None:
                 setattr(self, name, check_function(name, getattr(self, name)))

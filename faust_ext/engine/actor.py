@@ -12,15 +12,12 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from time import monotonic
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from faust_ext.adapters.faust.decoding import set_current_event
-from faust_ext.adapters.faust.events import current_event_variable, current_record
-from faust_ext.adapters.faust.observers import Watch
 from faust_ext.common.faults import Fault
 from faust_ext.common.text import describe_traceback
 from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job
-from faust_ext.engine.executors import Call, still_running
+from faust_ext.engine.calls import Call, still_running
 from faust_ext.engine.lingering import LingeringAttempt
 from faust_ext.errors import ConfigurationError
 from faust_ext.worker.scope import Completion, current_scope
@@ -45,11 +42,6 @@ current_batch: ContextVar[Batch | None] = ContextVar("faust_ext_batch", default=
 
 class Actor:
     has_failure_policy = True
-    record_variables: ClassVar[Sequence[ContextVar[Any]]] = (
-        current_scope,
-        current_batch,
-        current_event_variable,
-    )
 
     def __init__(self, stage: Stage, body: Callable[[Actor], Any], emit: Emit | None) -> None:
         self.stage = stage
@@ -69,7 +61,8 @@ class Actor:
         self.error: BaseException | None = None
         #: What the attempt in hand has running in executors.
         self.calls: set[Call] = set()
-        self._watches: list[tuple[Job, list[Watch]]] = []
+        self._watches: list[Callable[[], None]] = []
+        self._current_event = stage.host.current_event
         self._turn: float | None = None
         self._false_starts = 0
         self._this_run: object = None
@@ -101,7 +94,11 @@ class Actor:
 
     def calls_for(self, task: object) -> set[Call] | None:
         """A task works for the record or batch that was in hand when it was started."""
-        owners = [each for each in (current_batch.get(), current_record()) if each is not None]
+        owners = [
+            each
+            for each in (current_batch.get(), self._current_event.get(None))
+            if each is not None
+        ]
         # If another task draws the records, the body's own tasks inherit no owner.
         drawn_elsewhere = not owners and self.loop_task is not self.task
         if self.runs_body(task) or drawn_elsewhere or self.completion in owners:
@@ -140,7 +137,7 @@ class Actor:
                         if self.prepare(job):
                             self.completion = job
                             self.started = now
-                            set_current_event(job)
+                            self._current_event.set(job)
                             return job.value
                 elif stage.stopping:
                     break
@@ -180,9 +177,8 @@ class Actor:
                 stage.failures.failed(job, error)
                 return False
         stage.started += 1
-        if stage.observers.sensors:
-            watches = stage.observers.record_started(self.stream, job(), job.origin.first_reader)
-            self._watches.append((job, watches))
+        if stage.observers.listening:
+            self._watches.append(stage.observers.record_started(self.stream, job))
         return True
 
     def broke(self, error: Exception) -> None:
@@ -191,9 +187,8 @@ class Actor:
 
     def _unwatch(self) -> None:
         watched, self._watches = self._watches, []
-        for job, watches in reversed(watched):  # tracing contexts nest
-            origin: Any = job.origin
-            self.stage.observers.record_ended(self.stream, job(), origin.first_reader, watches)
+        for ended in reversed(watched):  # tracing contexts nest
+            ended()
 
     def conclude(self, now: float) -> bool:
         """The body has asked for more. Says whether the attempt may be lingering."""

@@ -3,15 +3,13 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
-from faust_ext.adapters.faust.decoding import set_current_event
 from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import UNDECODED, Job
 from faust_ext.engine.actor import Actor, current_batch
-from faust_ext.engine.steps import Step, apply_steps
 
 T = TypeVar("T")
 
@@ -51,18 +49,16 @@ class Batch:
 
 
 class Batches(AsyncIterator[list[T]]):
-    """``present`` makes what the body sees of a job and one of its values."""
+    """One actor's batches. ``present`` makes the values that the body sees of a batch's jobs."""
 
     def __init__(
         self,
         actor: Actor,
-        steps: list[Step],
         size: int,
         within: float | None,
-        present: Callable[[Job, Any], T],
+        present: Callable[[Sequence[Job]], Awaitable[list[T]]],
     ) -> None:
         self._actor = actor
-        self._steps = steps
         self._size = size
         self._within = within or math.inf
         self._present = present
@@ -89,7 +85,7 @@ class Batches(AsyncIterator[list[T]]):
             batch.filling = False
             current_batch.set(batch)
             actor.started = monotonic()
-            left.extend(await self._values(batch))
+            left.extend(await self._present(batch.jobs))
         return [left.popleft() for _ in range(min(self._size, len(left)))]
 
     async def _next_batch(self) -> Batch:
@@ -102,19 +98,6 @@ class Batches(AsyncIterator[list[T]]):
         # One copy fills at a time, or a trickle would be spread over many small batches.
         async with actor.stage.gathering:
             return await _fill(actor, self._size, self._within)
-
-    async def _values(self, batch: Batch) -> list[T]:
-        values = []
-        for job in batch.jobs:
-            if self._steps:
-                set_current_event(job)
-                made = await apply_steps(self._actor, self._steps, job.value)
-                values += [self._present(job, value) for value in made]
-            else:
-                values.append(self._present(job, job.value))
-        # A batch spans partitions, so a table would not know which changelog to write to.
-        set_current_event(None)
-        return values
 
 
 async def _fill(actor: Actor, size: int, within: float) -> Batch:

@@ -3,17 +3,17 @@
 import asyncio
 import json
 import logging
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
-from faust.types import TP
-
-from faust_ext.adapters.faust.compacted import CompactedLog
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.chains import ChainState
 from faust_ext.engine.causality import Causality
 from faust_ext.engine.key_extractor import as_chain
+from faust_ext.engine.ports import CompactedTopic, OnRecord
 from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import TP
 from faust_ext.worker.waits import Waits
 
 log = logging.getLogger("faust_ext.agents.progress")
@@ -32,16 +32,16 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 _Name = tuple[str, Hashable]
 
 
-def progress_topic_name(app: Any) -> str:
-    return f"{app.conf.id}-ext-progress"
+def causal_topic_name(app_id: str) -> str:
+    return f"{app_id}-ext-progress"
 
 
-def encode_progress(agent: str, chain: Hashable, state: ChainState) -> tuple[bytes, bytes]:
+def encode_chain_state(agent: str, chain: Hashable, state: ChainState) -> tuple[bytes, bytes]:
     value = {"version": VERSION, **state._asdict()}
     return _encode([agent, chain]).encode(), _encode(value).encode()
 
 
-def decode_progress(key: bytes, value: bytes | None) -> tuple[str, Hashable, ChainState | None]:
+def decode_chain_state(key: bytes, value: bytes | None) -> tuple[str, Hashable, ChainState | None]:
     """The state is None for a tombstone. Raises ``ValueError`` for any other program's record."""
     try:
         name = json.loads(key)
@@ -62,13 +62,17 @@ def decode_progress(key: bytes, value: bytes | None) -> tuple[str, Hashable, Cha
         raise ValueError("it has another shape") from error
 
 
-class ProgressTopic(CompactedLog):
-    """One write is in flight at a time, so each chain costs one record however fast it moves."""
+class CausalTopic:
+    """Publishes the chains that move here, and tells each causal agent of those that move anywhere.
 
-    def __init__(self, app: Any, faults: FaultHandler, waits: Waits) -> None:
-        super().__init__(app, faults, waits, progress_topic_name(app), self._take_in)
-        self.log: CompactedLog = self
-        self.agents: dict[str, Causality] = {}
+    One round of writes is in flight at a time, so a chain costs one record a round however fast
+    it moves.
+    """
+
+    def __init__(self, follow: Callable[[OnRecord], CompactedTopic], faults: FaultHandler) -> None:
+        self._log = follow(self._take_in)
+        self._faults = faults
+        self._agents: dict[str, Causality] = {}
         self._read: dict[_Name, ChainState] = {}
         #: Chains whose last record says less than those before it, because a former owner wrote
         #: late. Compaction would keep only that one, so they are written again.
@@ -81,13 +85,17 @@ class ProgressTopic(CompactedLog):
         self._writing = False
         self._warned = False
 
+    def add(self, agent: str, causality: Causality) -> None:
+        self._agents[agent] = causality
+        causality.publish_through(partial(self._publish, agent))
+
     async def catch_up(self) -> None:
-        await super().catch_up()
+        await self._log.catch_up()
         self._caught_up = True
         self._repair()
 
     async def close(self) -> None:
-        await super().close()
+        await self._log.close()
         self._caught_up = self._writing = False
         self._next_jobs, self._jobs_in_flight = [], []
         for collection in (self._read, self._stale, self._changed):
@@ -96,9 +104,9 @@ class ProgressTopic(CompactedLog):
     def _repair(self) -> None:
         # Not in mid-history: a later record may have mended the chain, or reset it.
         while self._caught_up and self._stale:
-            self.publish(*self._stale.pop())
+            self._publish(*self._stale.pop())
 
-    def publish(self, agent: str, chain: Hashable, job: Any = None) -> None:
+    def _publish(self, agent: str, chain: Hashable, job: Any = None) -> None:
         """Write the chain's state, and then finish the job."""
         self._changed.add((agent, chain))
         if job is not None:
@@ -116,8 +124,8 @@ class ProgressTopic(CompactedLog):
         self._jobs_in_flight, self._next_jobs = self._next_jobs, []
         self._unanswered = len(changed)
         for agent, chain in changed:
-            state = self.agents[agent].states.get(chain, ChainState())
-            self.write(*encode_progress(agent, chain, state), self)
+            state = self._agents[agent].states.get(chain, ChainState())
+            self._log.write(*encode_chain_state(agent, chain, state), self)
 
     def written(self, tp: TP, offset: int) -> None:
         self._unanswered -= 1
@@ -129,17 +137,17 @@ class ProgressTopic(CompactedLog):
             self._write_soon()
 
     def refused(self, error: BaseException) -> None:
-        self._faults.fail(Fault(f"Kafka refused a write to {self.topic}", error))
+        self._faults.fail(Fault(f"Kafka refused a write to {self._log.topic}", error))
 
     def _take_in(self, key: bytes, value: bytes | None) -> None:
         try:
-            agent, chain, state = decode_progress(key, value)
+            agent, chain, state = decode_chain_state(key, value)
         except ValueError as reason:
             if not self._warned:
                 self._warned = True
-                log.warning("Ignoring a record of %s, and any like it: %s", self.topic, reason)
+                log.warning("Ignoring a record of %s, and any like it: %s", self._log.topic, reason)
             return
-        causality = self.agents.get(agent)
+        causality = self._agents.get(agent)
         if causality is None:
             return
         name = agent, chain
@@ -153,3 +161,20 @@ class ProgressTopic(CompactedLog):
         if whole != state:
             self._stale.add(name)
             self._repair()
+
+
+decode_progress = decode_chain_state
+
+
+def progress_topic_name(app: Any) -> str:
+    return causal_topic_name(app.conf.id)
+
+
+class ProgressTopic(CausalTopic):
+    def __init__(self, app: Any, faults: FaultHandler, waits: Waits) -> None:
+        from faust_ext.adapters.faust.compacted import CompactedLog
+
+        super().__init__(
+            partial(CompactedLog, app, faults, waits, progress_topic_name(app)), faults
+        )
+        self.log = self

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from faust_ext.core.scheduling.chains import BrokenChain, ChainState
@@ -19,12 +19,14 @@ from faust_ext.errors import CausalError
 from faust_ext.options import Causal
 
 if TYPE_CHECKING:
-    from faust_ext.engine.causal_topic import ProgressTopic
     from faust_ext.engine.stage import Stage
 
 log = logging.getLogger("faust_ext.agents.causality")
 
 _UNSTARTED = ChainState()
+
+#: Tells the other workers a chain's state, and then finishes the job.
+Publish = Callable[[Hashable, GraphJob], None]
 
 
 class Causality:
@@ -32,7 +34,7 @@ class Causality:
         self._stage = stage
         self._graph = graph
         self._options = options
-        self._first_source = stage.source
+        self._repartitioned = False
         self._warned = False
         self.index = graph.index
         if not options.release_failed and stage.options.on_failure != "park":
@@ -44,7 +46,13 @@ class Causality:
         #: all before it are safe.
         self._unsettled: dict[Hashable, deque[tuple[GraphJob, ChainState, ChainState]]] = {}
         #: None for an in-memory channel, whose progress concerns nobody else.
-        self.topic: ProgressTopic | None = None
+        self._publish: Publish | None = None
+
+    def publish_through(self, publish: Publish) -> None:
+        self._publish = publish
+
+    def expect_repartitioned_records(self) -> None:
+        self._repartitioned = True
 
     def _latest(self, chain: Hashable) -> ChainState:
         state = self.states.get(chain, _UNSTARTED)
@@ -68,7 +76,7 @@ class Causality:
         chain, number = job.position
         state = self._latest(chain)
         # After a crash, group_by() forwards a stretch of records again, at new offsets.
-        if self._stage.source is self._first_source:
+        if not self._repartitioned:
             state.check_rises(number, *_place(job))
         if not self._options.release_failed:
             state.check_unbroken(number)
@@ -125,10 +133,10 @@ class Causality:
             settled: Any
             settled, _, state = queue.popleft()
             self.learn(chain, state)
-            if self.topic is None:
+            if self._publish is None:
                 settled.origin.finish(settled)
             else:
-                self.topic.publish(self._stage.agent, chain, settled)
+                self._publish(chain, settled)
         if not queue:
             del self._unsettled[chain]
 

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 from faust_ext.core.scheduling.controls import Controls
-from faust_ext.core.scheduling.spill import SpillStore
+from faust_ext.engine.ports import Host, Source
+from faust_ext.engine.spill_file import SpillFile
 from faust_ext.engine.stage import Stage
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
@@ -34,16 +34,16 @@ class Engine:
         self.repartition_topics: set[str] = set()
 
     @cached_property
-    def spill(self) -> SpillStore:
+    def spill(self) -> SpillFile:
         settings = self._settings()
-        return SpillStore(settings.appdir.absolute(), settings.ext_max_spill_bytes, time.monotonic)
+        return SpillFile(settings.appdir.absolute(), settings.ext_max_spill_bytes, time.monotonic)
 
     def new_stage(
-        self, app: Any, agent: str, name: str, source: Any, options: AgentOptions
+        self, host: Host, agent: str, name: str, source: Source, options: AgentOptions
     ) -> Stage:
         """It gets no partitions until it is passed to ``add``."""
         return Stage(
-            app,
+            host,
             agent,
             name,
             source,

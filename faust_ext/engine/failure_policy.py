@@ -9,18 +9,15 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
-from aiokafka.errors import KafkaError
-from faust.types import TP
-
 from faust_ext.common.faults import Fault
 from faust_ext.common.text import describe_error
+from faust_ext.core.scheduling.backoffs import Backoffs
 from faust_ext.core.scheduling.chains import BrokenChain
 from faust_ext.core.scheduling.job import FailureState, Job
-from faust_ext.core.scheduling.retry import Backoffs
 from faust_ext.engine.dead_letters import dead_letter_headers
 from faust_ext.engine.failure_log import FailureLog
 from faust_ext.options import DeadLetter
-from faust_ext.worker.kafka import OutputDropped
+from faust_ext.worker.kafka import TP, OutputDropped
 
 if TYPE_CHECKING:
     from faust_ext.engine.partition_reader import PartitionReader
@@ -188,17 +185,10 @@ class _DeadLetterWrite:
         self._error = error
 
     def send(self, topic: str) -> None:
-        record_writer = self._stage.app.producer.record_writer
         record = self._job.record
         headers = dead_letter_headers(self._job, self._stage.agent)
         self._failures.dead_letters_in_flight += 1
-        try:
-            partition = record_writer.partition_for(topic, record.key)
-            record_writer.send(
-                topic, partition, record.key, record.value, headers, self, fenced=True
-            )
-        except KafkaError as error:
-            self.refused(error)
+        self._stage.host.write_dead_letter(topic, record.key, record.value, headers, self)
 
     def written(self, tp: TP, offset: int) -> None:
         self._failures.dead_letters_in_flight -= 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from faust_ext.core.scheduling.job import Job
-from faust_ext.engine.executors import Call, still_running
+from faust_ext.engine.calls import Call, still_running
 
 #: So many may linger, or ``concurrency`` if that is more, before copies stop taking records.
 _LEAST_LIMIT = 100

@@ -6,14 +6,12 @@ import time
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from faust.types import TP
-
-from faust_ext.adapters.faust.decoding import ChannelDecoder, TopicDecoder
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.tracker import OffsetTracker
-from faust_ext.core.scheduling.job import UNDECODED, Job, Record
+from faust_ext.core.scheduling.job import UNDECODED, Decoder, Job, Record
 from faust_ext.core.scheduling.tombstones import TombstoneOrder
+from faust_ext.worker.kafka import TP
 
 if TYPE_CHECKING:
     from faust_ext.engine.stage import Stage
@@ -24,7 +22,7 @@ class PartitionReader:
         self,
         stage: Stage,
         tp: TP,
-        decoder: TopicDecoder | ChannelDecoder,
+        decoder: Decoder,
         start: Progress,
         *,
         first_reader: bool,

@@ -11,10 +11,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from faust.types import TP, TopicT
-
-from faust_ext.adapters.faust.decoding import TopicDecoder
-from faust_ext.adapters.faust.observers import Observers
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.scheduling.causal import CausalIndex
 from faust_ext.core.scheduling.controls import Controls
@@ -24,17 +20,19 @@ from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.actor_scheduler import ActorScheduler
+from faust_ext.engine.calls import owns_running_call
 from faust_ext.engine.causality import Causality
-from faust_ext.engine.executors import owns_running_call, watch_executors
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.key_extractor import KeyExtractor
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts
 from faust_ext.engine.partition_reader import PartitionReader
+from faust_ext.engine.ports import Host, Source
 from faust_ext.engine.spill_policy import SpillPolicy
 from faust_ext.errors import CausalError, RecordTimeout
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker
 
@@ -56,12 +54,13 @@ class Stage:
         "_unwatch_executors",
         "actors",
         "agent",
-        "app",
         "causality",
         "controls",
         "failures",
         "faults",
         "gathering",
+        "host",
+        "input",
         "key_extractor",
         "lanes",
         "last_runtime",
@@ -79,7 +78,6 @@ class Stage:
         "scheduler",
         "settings",
         "simple",
-        "source",
         "spill_policy",
         "started",
         "stopping",
@@ -90,10 +88,10 @@ class Stage:
 
     def __init__(
         self,
-        app: Any,
+        host: Host,
         agent: str,
         name: str,
-        source: Any,
+        source: Source,
         options: AgentOptions,
         *,
         settings: Settings,
@@ -103,7 +101,7 @@ class Stage:
         controls: Controls,
         spill: SpillStore,
     ) -> None:
-        self.app = app
+        self.host = host
         self.settings = settings
         self.worker = worker
         self.faults = faults
@@ -111,7 +109,7 @@ class Stage:
         self.agent = agent
         #: Identifies its progress in checkpoints.
         self.name = name
-        self.source = source
+        self.input = source
         self.options = options
         self.key_extractor = KeyExtractor(options)
         self.lanes = Lanes(spill)
@@ -122,7 +120,7 @@ class Stage:
                 self.causality = Causality(self, graph, options.causal)
         self.failures = FailurePolicy(self)
         self.spill_policy = SpillPolicy(self)
-        self.observers = Observers(app, name)
+        self.observers = host.observers(name)
         self.readers: dict[TP, PartitionReader] = {}
         self.actors: list[Actor] = []
         self.lingering = LingeringAttempts(options.concurrency)
@@ -156,7 +154,21 @@ class Stage:
     @property
     def topics(self) -> Sequence[str]:
         """Empty for an in-memory channel."""
-        return self.source.topics if isinstance(self.source, TopicT) else ()
+        return self.input.topics
+
+    @property
+    def source(self) -> Any:
+        return vars(self.input)["channel"]
+
+    @property
+    def app(self) -> Any:
+        return vars(self.host)["_app"]
+
+    def read_repartitioned(self, source: Source) -> None:
+        """Read the topic that the agent's last ``group_by`` or ``through`` writes to instead."""
+        self.input = source
+        if self.causality is not None:
+            self.causality.expect_repartitioned_records()
 
     @property
     def body_successes(self) -> int:
@@ -164,7 +176,7 @@ class Stage:
         return self.successes - self.unseen
 
     def start(self, body: Callable[[Actor], Any], emit: Any = None) -> None:
-        self._unwatch_executors = watch_executors(self._loop, Actor)
+        self._unwatch_executors = self.host.watch_executors()
         self.controls_changed()
         self.actors = [Actor(self, body, emit) for _ in range(self.options.concurrency)]
         self._tick()
@@ -187,7 +199,7 @@ class Stage:
         self._update_monitor()
 
     def open_reader(self, tp: TP, first_reader: bool, start: Progress) -> PartitionReader:
-        decoder = TopicDecoder(self.app, self.source, tp)
+        decoder = self.input.decoder(tp)
         self.readers[tp] = PartitionReader(self, tp, decoder, start, first_reader=first_reader)
         return self.readers[tp]
 
@@ -266,7 +278,7 @@ class Stage:
                 if not self.topics:
                     return True
                 # Later records of its lanes have gone ahead, so they must run again after it.
-                self.app.consumer.assignments.reread(job.origin.tp, self.name)
+                self.host.reread(job.origin.tp, self.name)
                 self.drop(job)
                 return False
             error, undecoded = trial.failure.unplaced or error, trial.failure.undecoded
@@ -387,7 +399,7 @@ class Stage:
 
     def is_busy(self, tps: Collection[TP]) -> bool:
         """Whether a record of these partitions is still running, in the body or an executor."""
-        if self.open and not self.topics and (self.lanes.ready or not self.source.empty()):
+        if self.open and not self.topics and (self.lanes.ready or not self.input.empty()):
             return True  # nothing else will ever run an in-memory channel's items
         holders: list[Actor | LingeringAttempt] = [*self.running(), *self.lingering]
         return any(self._is_drained_with(tps, holder.jobs) for holder in holders)

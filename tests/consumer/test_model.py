@@ -16,7 +16,7 @@ from faust_ext.core.offsets.checkpoint import Commit, reader_id
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.scheduling.job import Job, Record, record_size
 from faust_ext.core.scheduling.lanes import Lanes
-from faust_ext.core.scheduling.spill import SpillStore
+from faust_ext.engine.spill_file import SpillFile
 
 # The last two have the same CRC-32.
 KEYS = [b"a", b"b", b"c", None, b"plumless", b"buckeroo"]
@@ -86,7 +86,7 @@ class Worker(RuleBasedStateMachine):
     def crash(self):
         if self.store:
             self.store.close()
-        self.store = SpillStore(self.directory, self.disk, time.monotonic)
+        self.store = SpillFile(self.directory, self.disk, time.monotonic)
         openers = {
             reader_id(name): partial(Reader, name, self.store, self.done[name]) for name in LANE_OF
         }

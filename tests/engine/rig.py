@@ -1,6 +1,6 @@
-"""Real stages, feeds, ledgers and checkpoints, with the test deciding what happens next.
+"""Real stages, readers, trackers and checkpoints, with the test deciding what happens next.
 
-Kafka is lists in memory, and the test stands in for the copies of the agent's body.
+Kafka is lists in memory, and the test stands in for the actors.
 """
 
 import asyncio
@@ -14,18 +14,17 @@ import faust
 from faust.types import TP
 
 import faust_ext
-from faust_ext.adapters.faust.compacted import CompactedLog
+from faust_ext.adapters.faust.agents.ports import AppHost, ChannelSource
 from faust_ext.consumer.partition import Partition
 from faust_ext.core.offsets.checkpoint import Commit, reader_id
 from faust_ext.core.scheduling.job import Record
-from faust_ext.core.scheduling.spill import SpillStore
-from faust_ext.engine.causal_topic import ProgressTopic
+from faust_ext.engine.causal_topic import CausalTopic
 from faust_ext.engine.engine import Engine
+from faust_ext.engine.spill_file import SpillFile
 from faust_ext.options import AgentOptions
 from faust_ext.worker import state
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
-from faust_ext.worker.waits import Waits
 
 TOPIC = "legs"
 
@@ -71,7 +70,7 @@ class Cluster:
     async def start(self, *partitions):
         worker = Worker(self)
         self.workers.append(worker)
-        await worker.progress.catch_up()
+        await worker.causal_topic.catch_up()
         for partition in partitions:
             await worker.assign(partition)
         return worker
@@ -81,9 +80,17 @@ class Cluster:
             worker.kill()
 
 
-class _LogInMemory(CompactedLog):
-    def attach(self, records):
+class _LogInMemory:
+    """A ``CompactedTopic`` whose writes land, and are read, when the test says so."""
+
+    topic = "rig-ext-progress"
+
+    def __init__(self, records):
         self.records, self.position, self.in_flight = records, 0, deque()
+
+    def follow(self, on_record):
+        self._on_record = on_record
+        return self
 
     def write(self, key, value, sender):
         self.in_flight.append((key, value, sender))
@@ -108,25 +115,21 @@ class _LogInMemory(CompactedLog):
             await asyncio.sleep(0)
 
 
-class _Progress(ProgressTopic, _LogInMemory):
-    pass
-
-
 class Worker:
     def __init__(self, cluster):
         self.cluster = cluster
         self.faults = []
         app, faults = _app().app, FaultHandler(self.faults.append, lambda error: False)
         self.engine = Engine(lambda: app.conf, state.Worker(), faults, Lease())
-        self.engine.spill = SpillStore(cluster.directory, 2**30, time.monotonic)
+        self.engine.spill = SpillFile(cluster.directory, 2**30, time.monotonic)
         options = AgentOptions(**cluster.options)
-        self.stage = self.engine.new_stage(app, "agent", "agent", _app().topic, options)
+        source = ChannelSource(app, _app().topic)
+        self.stage = self.engine.new_stage(AppHost(app), "agent", "agent", source, options)
         self.stage.resume()
-        self.progress = _Progress(app, faults, Waits())
-        self.progress.attach(cluster.progress)
+        self.progress = _LogInMemory(cluster.progress)
+        self.causal_topic = CausalTopic(self.progress.follow, faults)
         if self.stage.causality is not None:
-            self.stage.causality.topic = self.progress
-            self.progress.agents["agent"] = self.stage.causality
+            self.causal_topic.add("agent", self.stage.causality)
         self.partitions = {}
 
     async def assign(self, number):
@@ -135,7 +138,7 @@ class Worker:
         self.partitions[number] = partition = Partition(tp, {reader_id("agent"): opener})
         self.cluster.logs.setdefault(number, [])
         partition.restore(self.cluster.commits.get(number, Commit(0, "")))
-        await self.progress.catch_up()
+        await self.causal_topic.catch_up()
 
     def revoke(self, number):
         self.partitions.pop(number).close()

@@ -126,7 +126,10 @@ async def test_a_late_refusal_is_fatal_only_for_a_batch_that_succeeded(tmp_path)
     sent = []
 
     async def body(actor, go):
-        async for offsets in Batches(actor, [], 2, None, lambda job, value: value):
+        async def values_of(jobs):
+            return [job.value for job in jobs]
+
+        async for offsets in Batches(actor, 2, None, values_of):
             if len(offsets) == 2:
                 actor.completion.hold()
                 sent.append((actor, actor.completion))

@@ -1,12 +1,12 @@
 import subprocess
 import sys
 
-from faust_ext.core.scheduling.spill import SpillStore
+from faust_ext.engine.spill_file import SpillFile
 
 
 def test_the_file_stays_within_its_limit_and_takes_rows_again_once_there_is_room(tmp_path):
     now = [0.0]
-    store = SpillStore(tmp_path, 100_000, lambda: now[0])
+    store = SpillFile(tmp_path, 100_000, lambda: now[0])
     rows = []
     while written := store.write([b"x" * 3000, b"'; DROP TABLE spill; --"]):
         rows += written
@@ -24,27 +24,27 @@ def test_the_file_stays_within_its_limit_and_takes_rows_again_once_there_is_room
 
 def test_a_directory_that_cannot_be_written_is_trouble_and_no_error(tmp_path):
     (tmp_path / "file").touch()
-    store = SpillStore(tmp_path / "file" / "below", 10**6, float)
+    store = SpillFile(tmp_path / "file" / "below", 10**6, float)
     assert store.write([b"x"]) is None
     assert "not writable" in store.trouble
 
 
 def test_only_dead_workers_files_are_removed(tmp_path):
-    live = SpillStore(tmp_path, 10**6, float)
+    live = SpillFile(tmp_path, 10**6, float)
     (row,) = live.write([b"kept"])
     (kept,) = tmp_path.iterdir()
     (tmp_path / "ext-spill-damaged.sqlite").write_bytes(b"half a page" * 100)
     script = f"""
 import os, pathlib
-from faust_ext.core.scheduling.spill import SpillStore
-store = SpillStore(pathlib.Path({str(tmp_path)!r}), 10**6, float)
+from faust_ext.engine.spill_file import SpillFile
+store = SpillFile(pathlib.Path({str(tmp_path)!r}), 10**6, float)
 store.remove_leftovers()
 store.write([1])
 os._exit(0)
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
     assert len(list(tmp_path.iterdir())) == 2
-    SpillStore(tmp_path, 10**6, float).remove_leftovers()
+    SpillFile(tmp_path, 10**6, float).remove_leftovers()
     assert list(tmp_path.iterdir()) == [kept]
     assert live.take(row) == b"kept"
     live.close()

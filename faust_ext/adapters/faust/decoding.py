@@ -9,16 +9,12 @@ from typing import Any
 import faust
 from faust.agents.models import ReqRepRequest
 from faust.serializers import codecs, registry
-from faust.streams import _current_event
 from faust.types import TP, EventT
 from faust.types.tuples import ConsumerMessage
 from faust.utils import json as faust_json
 
 from faust_ext.adapters.faust.relay import message_fields
 from faust_ext.core.scheduling.job import Record
-
-#: Makes ``faust.current_event()`` return the result of the callable given.
-set_current_event: Callable[[Any], object] = _current_event.set
 
 _TOPIC_NAME = re.compile(rb"(?!\.\.?$)[\w.-]{1,249}")
 

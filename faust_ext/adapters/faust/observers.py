@@ -5,6 +5,8 @@ The stock monitor only counts, so it gets its counts in bulk. Any other sensor g
 
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from faust import Monitor, Sensor
@@ -12,6 +14,7 @@ from faust.types import TP
 
 from faust_ext.adapters.faust.shared_messages import shared_messages
 from faust_ext.common.text import describe_traceback
+from faust_ext.core.scheduling.job import Job
 
 log = logging.getLogger("faust_ext.transport.observers")
 
@@ -43,33 +46,40 @@ def has_record_sensors(app: Any) -> bool:
     return bool(watching(app, *_RECORD_HOOKS))
 
 
-class Observers:
+class StageSensors:
+    """The app's sensors and monitor, as one stage's ``Observers``."""
+
     def __init__(self, app: Any, name: str) -> None:
         self._app = app
         self._name = name
         self._started = self._running = 0
         self._faulty: set[Any] = set()
-        self.sensors = watching(app, *_RECORD_HOOKS)
+        self._find_sensors()
 
-    def record_started(self, stream: Any, event: Any, first_reader: bool) -> list[Watch]:
+    def _find_sensors(self) -> None:
+        self._sensors = watching(self._app, *_RECORD_HOOKS)
+        self.listening = bool(self._sensors)
+
+    def record_started(self, stream: Any, job: Job) -> Callable[[], None]:
+        event, first_reader = job(), job.origin.first_reader
         message = event.message
         shared = shared_messages(self._app, message.tp)
         is_new = not shared.adopt(message, first_reader=first_reader) if shared else first_reader
-        for sensor in self.sensors if is_new else ():
+        for sensor in self._sensors if is_new else ():
             try:
                 sensor.on_message_in(message.tp, message.offset, message)
             except Exception as error:
                 self._report(sensor, error)
         watches = []
-        for sensor in self.sensors:
+        for sensor in self._sensors:
             try:
                 state = sensor.on_stream_event_in(message.tp, message.offset, stream, event)
                 watches.append((sensor, state))
             except Exception as error:
                 self._report(sensor, error)
-        return watches
+        return partial(self._record_ended, stream, event, first_reader, watches)
 
-    def record_ended(
+    def _record_ended(
         self, stream: Any, event: Any, first_reader: bool, watches: list[Watch]
     ) -> None:
         message = event.message
@@ -104,7 +114,7 @@ class Observers:
 
     def update(self, started: int, running: int, last_runtime: float) -> None:
         """Bring the stock monitor up to these totals, and notice sensors added since."""
-        self.sensors = watching(self._app, *_RECORD_HOOKS)
+        self._find_sensors()
         if (monitor := stock_monitor(self._app)) is None:
             return
         if new := started - self._started:

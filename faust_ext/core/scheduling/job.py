@@ -1,6 +1,6 @@
 """One record's passage through one agent."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -29,12 +29,31 @@ def record_size(record: Record) -> int:
     return size
 
 
+class Decoder(Protocol):
+    """Makes of one partition's records what Faust would have made."""
+
+    @property
+    def value(self) -> Callable[[Record], object]:
+        """Gives what the body sees of a record, or raises."""
+
+    def event(self, record: Record, value: object) -> object: ...
+
+    @property
+    def saw_request(self) -> bool:
+        """Whether a record without headers may still be a request for a reply."""
+
+    def reply_address(self, record: Record) -> tuple[str, str] | None:
+        """The topic and correlation id of the ``ask`` that this record came from."""
+
+
 class Origin(Protocol):
     """The topic partition that a job came from, for as long as this worker owns it."""
 
     topic: str
     partition: int
     tracker: OffsetTracker["Job"]
+    #: Of a partition's readers, the first one reports its messages to Faust's sensors.
+    first_reader: bool
     #: The partition went to another owner, so its jobs must not start.
     closed: bool
     #: Bytes of its records in memory.

@@ -1,169 +1,25 @@
-"""Scratch space on disk for records that wait. Kafka stays the source of truth."""
+"""What the lanes need of the place where waiting records go when memory is full."""
 
-import contextlib
-import marshal
-import math
-import os
-import sqlite3
-import tempfile
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
-
-from faust_ext.core.scheduling.job import Record
-
-_PAGE_BYTES = 4096
-_PREFIX, _SUFFIX = "ext-spill-", ".sqlite"
-_RETRY_SECONDS = 1.0
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 
-def flatten(record: Record) -> tuple[Any, ...]:
-    return (
-        record.offset,
-        record.timestamp,
-        record.timestamp_type,
-        record.key,
-        record.value,
-        record.headers,
-    )
+class SpillStore(Protocol):
+    """Numbered rows of plain values, which may be linked into chains. A write may be refused."""
 
-
-class SpillStore:
-    """Rows of plain values in one SQLite file, which is made on first use."""
-
-    def __init__(self, directory: Path, max_bytes: int, clock: Callable[[], float]) -> None:
-        self._directory = directory
-        self._max_bytes = max_bytes
-        self._clock = clock
-        self._db: sqlite3.Connection | None = None
-        self._path: Path | None = None
-        self._last_row = 0
-        self._retry_at = -math.inf
-        self._refusal = ""
-        #: Why the last write was refused. None once a write succeeds or none is needed.
-        self.trouble: str | None = None
-        self.rows = 0
-
-    def clear_trouble(self) -> None:
-        self.trouble = None
-
-    @property
-    def size(self) -> int:
-        """Bytes on disk."""
-        if self._db is None:
-            return 0
-        return int(self._db.execute("PRAGMA page_count").fetchone()[0]) * _PAGE_BYTES
-
-    def write(self, values: Sequence[Any]) -> range | None:
+    def write(self, values: Sequence[object]) -> range | None:
         """Store all the values and return their rows, or store none and return None."""
-        rows = self.reserve(len(values))
-        return rows if self._insert(rows, [None] * len(rows), values) else None
+
+    def take(self, row: int) -> Any:
+        """Remove a row, and return its value."""
 
     def reserve(self, count: int) -> range:
         """Numbers for rows that are yet to be written."""
-        self._last_row += count
-        return range(self._last_row - count + 1, self._last_row + 1)
 
-    def write_chain(self, values: Sequence[Any], first: int, then: int) -> bool:
+    def write_chain(self, values: Sequence[object], first: int, then: int) -> bool:
         """Store all the values or none, as a linked list from the row ``first`` to ``then``."""
-        rows = [first, *self.reserve(len(values) - 1)]
-        return self._insert(rows, [*rows[1:], then], values)
-
-    def _insert(
-        self, rows: Sequence[int], links: Sequence[int | None], values: Sequence[Any]
-    ) -> bool:
-        if self._clock() < self._retry_at:
-            self.trouble = self._refusal
-            return False
-        try:
-            db = self._db or self._open()
-            with db:
-                db.executemany(
-                    "INSERT INTO spill VALUES (?, ?, ?)",
-                    zip(rows, links, map(marshal.dumps, values), strict=True),
-                )
-        except (sqlite3.OperationalError, OSError) as error:
-            self._retry_at = self._clock() + _RETRY_SECONDS
-            self.trouble = self._refusal = (
-                f"cannot spill waiting records to {self._directory} ({error}): the disk is full, "
-                f"not writable, or at ext_max_spill_bytes={self._max_bytes}"
-            )
-            return False
-        self.trouble = None
-        self.rows += len(rows)
-        return True
-
-    def take(self, row: int) -> Any:
-        return self.take_link(row)[0]
 
     def take_link(self, row: int) -> tuple[Any, int]:
         """Remove a row, and return its value and the row that follows it in its chain."""
-        assert self._db is not None
-        query = "SELECT payload, next FROM spill WHERE id = ?"
-        payload, following = self._db.execute(query, (row,)).fetchone()
-        self.discard([row])
-        return marshal.loads(payload), following
 
-    def discard_chain(self, first: int) -> None:
-        query = "SELECT next FROM spill WHERE id = ?"
-        if self._db is None:
-            return
-        rows = [first]
-        while link := self._db.execute(query, rows[-1:]).fetchone():
-            rows += link
-        self.discard(rows[:-1])
-
-    def discard(self, rows: Sequence[int]) -> None:
-        if self._db is None:
-            return
-        with self._db:
-            self._db.executemany("DELETE FROM spill WHERE id = ?", zip(rows))
-        self.rows -= len(rows)
-
-    def _open(self) -> sqlite3.Connection:
-        self._directory.mkdir(parents=True, exist_ok=True)
-        handle, name = tempfile.mkstemp(_SUFFIX, _PREFIX, self._directory)
-        os.close(handle)
-        db = sqlite3.connect(name)
-        try:
-            db.executescript(
-                f"""
-                PRAGMA journal_mode = MEMORY;
-                PRAGMA page_size = {_PAGE_BYTES};
-                PRAGMA max_page_count = {max(4, self._max_bytes // _PAGE_BYTES)};
-                PRAGMA locking_mode = EXCLUSIVE;
-                PRAGMA auto_vacuum = FULL;
-                PRAGMA synchronous = OFF;
-                CREATE TABLE spill (id INTEGER PRIMARY KEY, next INTEGER, payload BLOB);
-                """
-            )
-        except sqlite3.Error:
-            db.close()
-            os.unlink(name)
-            raise
-        self._db, self._path = db, Path(name)
-        return db
-
-    def remove_leftovers(self) -> None:
-        """Delete the files of dead workers. A live worker's file is locked."""
-        for path in self._directory.glob(f"{_PREFIX}*{_SUFFIX}"):
-            with contextlib.suppress(sqlite3.OperationalError, OSError):
-                with contextlib.closing(sqlite3.connect(path, timeout=0)) as db:
-                    _lock_unless_damaged(db)
-                path.unlink()
-
-    def close(self) -> None:
-        if self._db is not None and self._path is not None:
-            self._db.close()
-            self._path.unlink(missing_ok=True)
-        self._db = self._path = None
-        self.rows = 0
-
-
-def _lock_unless_damaged(db: sqlite3.Connection) -> None:
-    try:
-        db.execute("BEGIN EXCLUSIVE")
-    except sqlite3.OperationalError:
-        raise
-    except sqlite3.DatabaseError:
-        pass  # killed in mid-write, so nobody is using it
+    def discard_chain(self, first: int) -> None: ...

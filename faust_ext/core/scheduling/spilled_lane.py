@@ -10,7 +10,7 @@ The last row names one that is reserved but not yet written, so appending change
 from collections.abc import Hashable
 
 from faust_ext.core.scheduling.job import Job, Origin, Record, record_size
-from faust_ext.core.scheduling.spill import SpillStore, flatten
+from faust_ext.core.scheduling.spill import SpillStore
 
 _ROW_RECORDS = 64
 _ROW_BYTES = 64 * 1024
@@ -60,7 +60,7 @@ class SpilledLane:
             if len(values[-1]) >= _ROW_RECORDS or size >= _ROW_BYTES:
                 values.append([])
                 size = 0
-            values[-1].append((origins.setdefault(job.origin, len(origins)), flatten(job.record)))
+            values[-1].append((origins.setdefault(job.origin, len(origins)), _flatten(job.record)))
             size += job.size
         if not self._store.write_chain(values, first, then):
             return False
@@ -92,3 +92,15 @@ class SpilledLane:
 
 def _still_owned(jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if not job.origin.closed]
+
+
+def _flatten(record: Record) -> tuple[object, ...]:
+    """As a plain tuple, whichever class the record was fetched as."""
+    return (
+        record.offset,
+        record.timestamp,
+        record.timestamp_type,
+        record.key,
+        record.value,
+        record.headers,
+    )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faust_ext.core.scheduling.chains import MAX_FAILED, BrokenChain, ChainState
-from faust_ext.engine.causal_topic import decode_progress, encode_progress
+from faust_ext.engine.causal_topic import decode_chain_state, encode_chain_state
 
 FROZEN_KEY = b'["ledger.post",["acct",7]]'
 FROZEN_VALUE = (
@@ -23,9 +23,9 @@ outcomes = st.one_of(
 
 
 def test_the_first_version_of_the_format_is_still_read_and_written():
-    assert decode_progress(FROZEN_KEY, FROZEN_VALUE) == FROZEN
-    assert encode_progress(*FROZEN) == (FROZEN_KEY, FROZEN_VALUE)
-    assert decode_progress(FROZEN_KEY, None) == (*FROZEN[:2], None)
+    assert decode_chain_state(FROZEN_KEY, FROZEN_VALUE) == FROZEN
+    assert encode_chain_state(*FROZEN) == (FROZEN_KEY, FROZEN_VALUE)
+    assert decode_chain_state(FROZEN_KEY, None) == (*FROZEN[:2], None)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_first_version_of_the_format_is_still_read_and_written():
 )
 def test_foreign_records_are_not_taken_for_progress(key, value):
     with pytest.raises(ValueError):
-        decode_progress(key, value)
+        decode_chain_state(key, value)
 
 
 @given(st.lists(outcomes, min_size=1), st.randoms())

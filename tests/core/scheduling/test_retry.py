@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faust_ext import Retry
-from faust_ext.core.scheduling.retry import Backoffs
+from faust_ext.core.scheduling.backoffs import Backoffs
 
 
 @given(st.integers(1, 10**6))

@@ -12,7 +12,7 @@ import faust_ext
 from faust_ext import Causal
 from faust_ext.core.scheduling import graph
 from faust_ext.core.scheduling.chains import ChainState
-from faust_ext.engine.causal_topic import encode_progress
+from faust_ext.engine.causal_topic import encode_chain_state
 from faust_ext.errors import ConfigurationError
 from faust_ext.options import AgentOptions
 from tests.engine.rig import TOPIC, Cluster, causal, in_loop
@@ -207,7 +207,9 @@ async def test_a_fast_chain_writes_far_fewer_records_than_it_runs(cluster):
 
 @in_loop
 async def test_a_former_owners_late_write_is_repaired_before_compaction_keeps_it(cluster):
-    cluster.progress += [encode_progress("agent", "a", ChainState(n, TOPIC, 0, n)) for n in (5, 3)]
+    cluster.progress += [
+        encode_chain_state("agent", "a", ChainState(n, TOPIC, 0, n)) for n in (5, 3)
+    ]
     await (await cluster.start()).share_progress()
     cluster.compact()
     assert (await cluster.start()).stage.causality.index.reached == {"a": 5}
@@ -215,8 +217,10 @@ async def test_a_former_owners_late_write_is_repaired_before_compaction_keeps_it
 
 @in_loop
 async def test_an_old_late_write_does_not_undo_a_reset(cluster):
-    cluster.progress += [encode_progress("agent", "a", ChainState(n, TOPIC, 0, n)) for n in (5, 3)]
-    cluster.progress += [encode_progress("another agent", "a", ChainState(9))] * 3
+    cluster.progress += [
+        encode_chain_state("agent", "a", ChainState(n, TOPIC, 0, n)) for n in (5, 3)
+    ]
+    cluster.progress += [encode_chain_state("another agent", "a", ChainState(9))] * 3
     cluster.progress.append((cluster.progress[0][0], None))
     send(cluster, ["b", 1], ["a", 1])
     assert await (await cluster.start(0)).run() == []

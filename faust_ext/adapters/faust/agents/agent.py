@@ -10,9 +10,10 @@ from typing import Any
 from faust.types import ChannelT, TopicT
 
 from faust_ext.adapters.faust.agents.agent_base import AgentBase
-from faust_ext.adapters.faust.agents.channels import ChannelReader
+from faust_ext.adapters.faust.agents.channels import ChannelPump
 from faust_ext.adapters.faust.agents.forwarding import forward
 from faust_ext.adapters.faust.agents.output import Output
+from faust_ext.adapters.faust.agents.ports import AppHost, ChannelSource, channel_of
 from faust_ext.adapters.faust.agents.stream import KeyedStream, end_streams
 from faust_ext.adapters.faust.agents.topology import RepartitionStep, Topology
 from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_hooks
@@ -21,7 +22,7 @@ from faust_ext.adapters.faust.tables.discovery import prepare_tables
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
 from faust_ext.common.faults import Fault
 from faust_ext.engine.actor import Actor
-from faust_ext.engine.causal_topic import ProgressTopic
+from faust_ext.engine.causal_topic import CausalTopic
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.stage import Stage
 from faust_ext.errors import ConfigurationError
@@ -53,7 +54,8 @@ class KeyParallelAgent(AgentBase):
         sink_host: SinkHost,
         options: AgentOptions,
         tables: TableRepairs | None = None,
-        progress: Callable[[], ProgressTopic] | None = None,
+        causal_topic: Callable[[], CausalTopic] | None = None,
+        progress: Callable[[], CausalTopic] | None = None,
         services: ServiceGate | None = None,
         **faust_options: Any,
     ) -> None:
@@ -64,11 +66,12 @@ class KeyParallelAgent(AgentBase):
         self._sink_host = sink_host
         self._tables = tables
         self.options = options
-        self._progress = progress
+        self._causal_topic = causal_topic or progress
         self._services = services
         self._output = Output(self, self.sinks)
         #: In the order in which records pass through them. The last runs the body.
         self.stages: list[Stage] = []
+        self._pump: ChannelPump | None = None
         self._channel_tasks: list[asyncio.Task[None]] = []
 
     def check(self) -> None:
@@ -110,7 +113,7 @@ class KeyParallelAgent(AgentBase):
         if not isinstance(source, TopicT):
             source = aiter(source)
         topology = Topology(self.app, self.name, source, in_test=self.in_test)
-        last = self._engine.new_stage(self.app, self.name, self.name, source, self.options)
+        last = self._new_stage(self.name, source, self.options)
         self.stages = [last]
         self._use_sinks()
         warn_of_ignored_hooks(self.name, source)
@@ -125,7 +128,8 @@ class KeyParallelAgent(AgentBase):
             await self._wait_for_the_end()
             return
         if isinstance(source, TopicT):
-            last.source = topology.source_after(len(topology.repartitions))
+            if topology.repartitions:
+                last.read_repartitioned(ChannelSource(self.app, topology.repartitions[-1].target))
             self.stages[:0] = [
                 self._forwarder(topology, repartition) for repartition in topology.repartitions
             ]
@@ -138,13 +142,16 @@ class KeyParallelAgent(AgentBase):
                 self._faults.fail(Fault(str(error), error, self.name))
                 await self._wait_for_the_end()
                 return
-            if last.causality is not None and self._progress is not None:
-                last.causality.topic = self._progress()
-                last.causality.topic.agents[self.name] = last.causality
+            if last.causality is not None and self._causal_topic is not None:
+                self._causal_topic().add(self.name, last.causality)
             self.app.topics.agent_started([t for stage in self.stages for t in stage.topics])
         else:
             self._read_channel(last)
         self._engine.add(self.stages)
+
+    def _new_stage(self, name: str, channel: ChannelT[Any], options: AgentOptions) -> Stage:
+        source = ChannelSource(self.app, channel)
+        return self._engine.new_stage(AppHost(self.app), self.name, name, source, options)
 
     def _read_channel(self, stage: Stage) -> None:
         """Items are taken in even while they may not run, since a rebalance empties a channel."""
@@ -153,7 +160,8 @@ class KeyParallelAgent(AgentBase):
             await services.wait()
             stage.resume()
 
-        spawn, pump = self._faults.spawn, ChannelReader(stage).pump(stage.source)
+        spawn, self._pump = self._faults.spawn, ChannelPump(stage)
+        pump = self._pump.run(channel_of(stage), self.app.conf.ext_max_buffered_records)
         self._channel_tasks = [spawn(f"the feed of {self.name}", pump)]
         if self._services is not None and self._services.closed:
             self._channel_tasks += [spawn(f"{self.name}'s wait", resume_after(self._services))]
@@ -190,7 +198,7 @@ class KeyParallelAgent(AgentBase):
             on_failure=policy,
         )
         name = f"{self.name} to {repartition.target.get_topic_name()}"
-        stage = self._engine.new_stage(self.app, self.name, name, repartition.source, options)
+        stage = self._new_stage(name, repartition.source, options)
         record_writer = self.app.producer.record_writer
         stage.start(
             lambda actor: forward(

@@ -1,13 +1,12 @@
-"""Feeds a stage from an in-memory channel. Nothing here outlasts the process."""
+"""Gives a stage the items of an in-memory channel. Nothing here outlasts the process."""
 
 import asyncio
 from typing import Any
 
-from faust.types import TP
+from faust.types import TP, ChannelT
 
 from faust_ext.adapters.faust.decoding import ChannelDecoder
 from faust_ext.core.offsets.progress import Progress
-from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.stage import Stage
 
 #: Stands for the topic, in logs and reports.
@@ -15,21 +14,24 @@ CHANNEL = "<channel>"
 _ROOM_POLL_SECONDS = 0.01
 
 
-class ChannelReader(PartitionReader):
+class ChannelPump:
+    """Does for a channel what the consumer does for a partition, with made-up offsets."""
+
     def __init__(self, stage: Stage) -> None:
-        tp = TP(CHANNEL, 0)
-        decoder = ChannelDecoder(stage.app, tp)
-        super().__init__(stage, tp, decoder, Progress(0, 0), first_reader=False)
-        stage.readers[tp] = self
+        self._reader = stage.open_reader(TP(CHANNEL, 0), False, Progress(0, 0))
 
-    def put(self, item: Any) -> None:
-        offset = self.tracker.end
-        self.accept([ChannelDecoder.record(offset, item)])
-        self.tracker.advance(offset + 1)
+    def put(self, item: object) -> int:
+        """Returns the offset that the item was given."""
+        offset = self._reader.tracker.end
+        self._reader.accept([ChannelDecoder.record(offset, item)])
+        self._reader.tracker.advance(offset + 1)
+        return offset
 
-    async def pump(self, channel: Any) -> None:
-        limit = self._stage.settings.ext_max_buffered_records
+    def is_pending(self, offset: int) -> bool:
+        return offset in self._reader.tracker.pending
+
+    async def run(self, channel: ChannelT[Any], max_buffered: int) -> None:
         while True:
-            while self.buffered >= limit:
+            while self._reader.buffered >= max_buffered:
                 await asyncio.sleep(_ROOM_POLL_SECONDS)
             self.put(await channel.get())

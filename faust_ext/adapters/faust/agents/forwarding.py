@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from faust.types import TP
 
+from faust_ext.adapters.faust.agents.steps import Step, apply_steps
 from faust_ext.adapters.faust.agents.stream import KeyedStream
 from faust_ext.adapters.faust.agents.topology import RepartitionStep
 from faust_ext.adapters.faust.encoding import Encoder
@@ -12,7 +13,6 @@ from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.output.sending import send_traced, sends_are_traced
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
-from faust_ext.engine.steps import Step, apply_steps
 from faust_ext.worker.kafka import OutputDropped
 from faust_ext.worker.scope import waiting_for_output
 

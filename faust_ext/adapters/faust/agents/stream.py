@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import faust
 from faust.types import ChannelT
 
+from faust_ext.adapters.faust.agents.steps import Step, apply_steps, makes_values
 from faust_ext.adapters.faust.agents.stream_base import StreamBase
 from faust_ext.adapters.faust.agents.stream_state import Loop, StreamState
+from faust_ext.adapters.faust.agents.topology import Topology
+from faust_ext.adapters.faust.events import current_event_variable
 from faust_ext.common.checks import check_count, check_seconds
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.batches import Batches
-from faust_ext.engine.steps import Step, apply_steps, makes_values
-
-if TYPE_CHECKING:
-    from faust_ext.adapters.faust.agents.topology import Topology
 
 T = TypeVar("T")
 
@@ -181,7 +181,22 @@ class KeyedStream(StreamBase):
         with self._state.refusals():
             check_count("take(max_)", size)
             seconds = check_seconds("take(within=)", within) if within else None
-        return Loop(self._begin, Batches(self._actor, self._steps, size, seconds, present))
+        return Loop(
+            self._begin, Batches(self._actor, size, seconds, partial(self._values, present))
+        )
+
+    async def _values(self, present: Callable[[Job, Any], T], jobs: Sequence[Job]) -> list[T]:
+        values = []
+        for job in jobs:
+            if self._steps:
+                current_event_variable.set(job)
+                made = await apply_steps(self._actor, self._steps, job.value)
+                values += [present(job, value) for value in made]
+            else:
+                values.append(present(job, job.value))
+        # A batch spans partitions, so a table would not know which changelog to write to.
+        current_event_variable.set(None)
+        return values
 
     def take(self, max_: int, within: Any) -> AsyncIterator[list[Any]]:
         """Up to ``max_`` values, at most ``within`` seconds after the first of them arrived."""

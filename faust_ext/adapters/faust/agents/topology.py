@@ -13,8 +13,8 @@ from typing import Any
 from faust.types import TopicT
 from faust.types.models import FieldDescriptorT
 
+from faust_ext.adapters.faust.agents.steps import Step, makes_values
 from faust_ext.common.checks import check_count
-from faust_ext.engine.steps import Step, makes_values
 from faust_ext.errors import ConfigurationError
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from faust.types.tuples import Message
 
 from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
-from faust_ext.adapters.faust.agents.channels import ChannelReader
 from faust_ext.adapters.faust.agents.stream import KeyedStream
 from faust_ext.adapters.faust.app_parts import (
     close_producer,
@@ -18,8 +17,8 @@ from faust_ext.adapters.faust.app_parts import (
     has_started_producer,
 )
 from faust_ext.common.faults import Fault, is_always_fatal
-from faust_ext.core.scheduling.retry import Retry
 from faust_ext.engine.engine import Engine
+from faust_ext.options import Retry
 from faust_ext.sinks.base import BufferedSink, SinkHost, sinks_left_out
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
@@ -115,13 +114,12 @@ class AgentUnderTest(KeyParallelAgent):
         message = Message(*place, timestamp or time.time(), 0, headers, key, value, b"")
         event = self.app.create_event(key, value, headers, message)
         self.sent_offset += 1
-        (reader,) = self.stages[-1].readers.values()
-        assert isinstance(reader, ChannelReader)
-        offset = reader.tracker.end
-        reader.put(event)
+        pump = self._pump
+        assert pump is not None
+        offset = pump.put(event)
         if not self._yields:
             self._note_result(value)
-        while wait and offset in reader.tracker.pending:
+        while wait and pump.is_pending(offset):
             self._raise_fault()
             await asyncio.sleep(_POLL_SECONDS)
         return event

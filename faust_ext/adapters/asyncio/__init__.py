@@ -1,0 +1,1 @@
+"""What asyncio has no public way to tell: when a call in an executor ends, and who awaits it."""
