@@ -205,3 +205,7 @@ def in_loop(test):
         asyncio.run(test(*args, **kwargs))
 
     return run
+
+
+def new_stage(engine, agent, options):
+    return engine.new_stage(_app().app, agent, agent, _app().topic, options)

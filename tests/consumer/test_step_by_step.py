@@ -1,0 +1,186 @@
+"""Races between fetching, running, committing and rebalancing, driven one step at a time."""
+
+import asyncio
+import contextlib
+import functools
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from faust_ext.consumer.partition_state import PartitionState
+from tests.consumer import simulated_time
+from tests.consumer.in_memory import Cluster
+
+PARTITIONS = 3
+KAFKA = ("fetch", "lookup", "commit", "gate")
+PICK = st.integers(0, 11)
+OWNERS = st.lists(st.integers(0, 1), min_size=PARTITIONS, max_size=PARTITIONS)
+STEP = st.one_of(
+    st.tuples(st.just("produce"), PICK, st.lists(st.sampled_from([b"a", b"b", b"c"]), max_size=8)),
+    st.tuples(st.just("end_one"), PICK, st.booleans()),
+    st.tuples(st.just("end_all"), st.sets(st.sampled_from([*KAFKA, "body", "output"]), min_size=1)),
+    st.tuples(st.just("pass_time"), st.sampled_from([0.02, 0.12, 0.4])),
+    st.tuples(st.just("drain_some"), PICK, st.sets(st.integers(0, PARTITIONS - 1), min_size=1)),
+    st.tuples(st.just("rebalance"), OWNERS, st.sets(st.sampled_from([*KAFKA, "body", "output"]))),
+    st.tuples(st.just("miss_a_generation"), st.integers(0, 1), OWNERS),
+    st.tuples(st.just("recover_late"), PICK),
+    st.tuples(st.just("kill"), PICK),
+)
+
+
+def pick(things, number):
+    return things[number % len(things)]
+
+
+class Steps:
+    """What Hypothesis may do to two members of a group."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    async def produce(self, number, keys):
+        for key in keys:
+            self.cluster.produce(pick(self.cluster.tps, number), key)
+
+    async def end_one(self, number, succeeds):
+        if pending := self.cluster.pending():
+            pick(pending, number).end(succeeds)
+
+    async def end_all(self, kinds):
+        await self.cluster.settle(kinds=kinds, seconds=0.13)
+
+    async def pass_time(self, seconds):
+        await asyncio.sleep(seconds)
+
+    async def drain_some(self, number, partitions):
+        member = pick(self.cluster.members, number)
+        member.drain(member.assignments.assigned & {self.cluster.tps[n] for n in partitions})
+
+    async def rebalance(self, owners, prompt=(), absent=None):
+        """While the members drain, only commits and the ``prompt`` kinds make progress."""
+        cluster = self.cluster
+        for member in cluster.members:
+            member.drain()
+        drains = [drain for member in cluster.members for drain in member.drains]
+        kinds = {"commit", *prompt}
+        assert await cluster.settle(lambda: all(d.done() for d in drains), kinds, seconds=60)
+        owners = [cluster.members[number] for number in owners]
+        cluster.assign(dict(zip(cluster.tps, owners, strict=True)), absent)
+
+    async def miss_a_generation(self, number, owners):
+        """A member is too late to rejoin, and the other works on its partitions meanwhile."""
+        await self.rebalance([1 - number] * PARTITIONS, absent=self.cluster.members[number])
+        await self.cluster.settle(seconds=0.3)
+        await self.rebalance(owners)
+
+    async def recover_late(self, number):
+        pick(self.cluster.members, number).recover()
+
+    async def kill(self, number):
+        pick(self.cluster.members, number).kill()
+        self.cluster.add_member()
+
+
+@contextlib.contextmanager
+def group_of_two(directory, **settings):
+    cluster = Cluster(directory, PARTITIONS, **settings)
+    cluster.add_member(), cluster.add_member()
+    try:
+        yield cluster
+    finally:
+        for member in list(cluster.members):
+            member.kill()
+    assert not cluster.violations
+
+
+def simulated(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        simulated_time.run(test(*args, **kwargs))
+
+    return run
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(
+    steps=st.lists(STEP, min_size=10, max_size=40),
+    buffer=st.sampled_from([2, 6, 1000]),
+    checkpoint=st.sampled_from([0, 4096]),
+)
+def test_no_schedule_loses_reorders_or_strands_a_record(
+    tmp_path_factory, steps, buffer, checkpoint
+):
+    async def play():
+        limits = {"ext_max_buffered_records": buffer, "ext_max_checkpoint_chars": checkpoint}
+        with group_of_two(tmp_path_factory.getbasetemp(), **limits) as cluster:
+            do = Steps(cluster)
+            for number in range(PARTITIONS):
+                await do.produce(number, [b"a", b"b", b"a", b"c", b"a", b"b"])
+            await do.rebalance([0, 0, 1])
+            for name, *arguments in steps:
+                await getattr(do, name)(*arguments)
+                await asyncio.sleep(0.001)
+                assert not cluster.violations
+            await do.rebalance([1, 0, 0])
+            assert await cluster.settle(lambda: cluster.all_committed, seconds=30)
+
+    simulated_time.run(play())
+
+
+async def start_on_the_first_member(cluster, keys):
+    """Every partition gets these records, and as many as can are running."""
+    for tp in cluster.tps:
+        for key in keys:
+            cluster.produce(tp, key)
+    cluster.assign(dict.fromkeys(cluster.tps, cluster.members[0]))
+    await cluster.settle(kinds=KAFKA, seconds=0.5)
+    return cluster.members[0]
+
+
+def states(member):
+    return [each.state for _, each in sorted(member.assignments.partitions.items())]
+
+
+@simulated
+async def test_a_drain_of_one_partition_leaves_the_others_running(tmp_path):
+    with group_of_two(tmp_path) as cluster:
+        member = await start_on_the_first_member(cluster, [b"a"] * 3)
+        moving, *staying = cluster.tps
+        assert len(cluster.pending("body")) == 3
+
+        drain = member.drain([moving])
+        assert await cluster.settle(drain.done, KAFKA)
+
+        assert cluster.cancelled == {(moving, 0): 1}
+        assert member.worker.running
+        assert states(member) == [PartitionState.DRAINED, *[PartitionState.RUNNING] * 2]
+        cluster.produce(staying[0], b"a")
+        await cluster.settle()
+        assert [cluster.commits[tp].offset for tp in cluster.tps] == [0, 4, 3]
+        assert [offset for tp, offset in cluster.started.elements() if tp == moving] == [0]
+
+
+@simulated
+async def test_a_drain_of_one_partition_does_not_wait_for_the_others(tmp_path):
+    with group_of_two(tmp_path) as cluster:
+        member = await start_on_the_first_member(cluster, [b"a"] * 3)
+        moving = cluster.tps[0]
+
+        drain = member.drain([moving])
+        await asyncio.sleep(0.01)
+        next(each for each in cluster.pending("body") if each.place == (moving, 0)).end()
+        assert await cluster.settle(drain.done, [*KAFKA, "output"], seconds=0.2)
+
+        assert (cluster.commits[moving].offset, cluster.cancelled) == (1, {})
+
+
+@simulated
+async def test_a_rebalance_whose_drain_ends_in_time_repeats_nothing(tmp_path):
+    with group_of_two(tmp_path) as cluster:
+        first = await start_on_the_first_member(cluster, [b"a", b"b", b"a", b"b"])
+
+        await Steps(cluster).rebalance([0, 1, 1], prompt=["body", "output"])
+        assert states(first) == [PartitionState.KEPT]
+        assert await cluster.settle(lambda: cluster.all_committed)
+
+        assert list(cluster.started.values()) == [1] * 12
