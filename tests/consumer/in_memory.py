@@ -41,7 +41,7 @@ class Pending:
     """Something that a member is waiting for."""
 
     member: "Member"
-    #: "fetch", "lookup", "commit", "gate", "body" or "output".
+    #: "fetch", "lookup", "commit" or its "answer", "gate", "body" or "output".
     kind: str
     #: The partition and offset of a body's or an output's record.
     place: tuple | None = None
@@ -146,9 +146,15 @@ class Cluster:
             self.commits[tp] = commit
 
     @property
-    def all_committed(self):
+    def active(self):
+        """The partitions whose owner is alive and has not been told to halt them."""
+        return [
+            tp for tp, by in self.owners.items() if by in self.members and not by.has_halted(tp)
+        ]
+
+    def has_committed(self, tps):
         offsets = {tp: commit.offset for tp, commit in self.commits.items()}
-        return all(offsets.get(tp, 0) == len(log) for tp, log in self.logs.items())
+        return all(offsets.get(tp, 0) == len(self.logs[tp]) for tp in tps)
 
 
 class _Kafka:
@@ -178,7 +184,7 @@ class _Kafka:
         if membership.generation != cluster.generation:
             raise GenerationEnded(OSError("the group has moved on"))
         cluster.store(commits)
-        if not await cluster.wait(self._member, "commit"):
+        if not await cluster.wait(self._member, "answer"):
             raise CommitFailed(OSError("the answer was lost"))
 
     async def fetch(self, membership, plan, wait):
@@ -321,6 +327,10 @@ class Member:
         self.assignments.assign(tps)
         self._faust.generation = self.cluster.generation
         self.recover()
+
+    def has_halted(self, tp):
+        """A drain that comes before the worker runs halts all of it."""
+        return tp in self.halted or not self.worker.assigned
 
     def recover(self):
         """What Faust does when recovery ends. It may do so late, or more than once."""

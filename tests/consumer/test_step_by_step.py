@@ -12,16 +12,20 @@ from tests.consumer import simulated_time
 from tests.consumer.in_memory import Cluster
 
 PARTITIONS = 3
-KAFKA = ("fetch", "lookup", "commit", "gate")
+KAFKA = ("fetch", "lookup", "commit", "answer", "gate")
 PICK = st.integers(0, 11)
+KINDS = {*KAFKA, "body", "output"}
+SLOW = st.sets(st.sampled_from(sorted(KINDS)), max_size=2)
 OWNERS = st.lists(st.integers(0, 1), min_size=PARTITIONS, max_size=PARTITIONS)
 STEP = st.one_of(
     st.tuples(st.just("produce"), PICK, st.lists(st.sampled_from([b"a", b"b", b"c"]), max_size=8)),
     st.tuples(st.just("end_one"), PICK, st.booleans()),
-    st.tuples(st.just("end_all"), st.sets(st.sampled_from([*KAFKA, "body", "output"]), min_size=1)),
+    st.tuples(st.just("hold_back"), SLOW),
+    st.tuples(st.just("hold_back"), st.sampled_from([{"body"}, {"output"}, {"fetch"}])),
+    st.tuples(st.just("lose_commits"), st.booleans()),
     st.tuples(st.just("pass_time"), st.sampled_from([0.02, 0.12, 0.4])),
-    st.tuples(st.just("drain_some"), PICK, st.sets(st.integers(0, PARTITIONS - 1), min_size=1)),
-    st.tuples(st.just("rebalance"), OWNERS, st.sets(st.sampled_from([*KAFKA, "body", "output"]))),
+    st.tuples(st.just("drain_some"), PICK, PICK),
+    st.tuples(st.just("rebalance"), OWNERS, SLOW),
     st.tuples(st.just("miss_a_generation"), st.integers(0, 1), OWNERS),
     st.tuples(st.just("recover_late"), PICK),
     st.tuples(st.just("kill"), PICK),
@@ -46,23 +50,33 @@ class Steps:
         if pending := self.cluster.pending():
             pick(pending, number).end(succeeds)
 
-    async def end_all(self, kinds):
-        await self.cluster.settle(kinds=kinds, seconds=0.13)
+    async def hold_back(self, slow):
+        await self.cluster.settle(kinds=KINDS - slow, seconds=0.13)
+
+    async def lose_commits(self, only_answers):
+        """The work goes on meanwhile, so the last commit of a partition may be among them."""
+        for _ in range(3):
+            await self.hold_back({"commit", "answer"})
+            for each in self.cluster.pending("answer" if only_answers else "commit"):
+                each.end(succeeds=False)
+            for each in self.cluster.pending("commit"):
+                each.end()
 
     async def pass_time(self, seconds):
         await asyncio.sleep(seconds)
 
-    async def drain_some(self, number, partitions):
+    async def drain_some(self, number, partition):
         member = pick(self.cluster.members, number)
-        member.drain(member.assignments.assigned & {self.cluster.tps[n] for n in partitions})
+        if tps := sorted(member.assignments.assigned):
+            member.drain([pick(tps, partition)])
 
-    async def rebalance(self, owners, prompt=(), absent=None):
-        """While the members drain, only commits and the ``prompt`` kinds make progress."""
+    async def rebalance(self, owners, slow=frozenset(), absent=None):
+        """What is ``slow`` does not end while the members drain."""
         cluster = self.cluster
         for member in cluster.members:
             member.drain()
         drains = [drain for member in cluster.members for drain in member.drains]
-        kinds = {"commit", *prompt}
+        kinds = KINDS - slow
         assert await cluster.settle(lambda: all(d.done() for d in drains), kinds, seconds=60)
         owners = [cluster.members[number] for number in owners]
         cluster.assign(dict(zip(cluster.tps, owners, strict=True)), absent)
@@ -103,12 +117,13 @@ def simulated(test):
 
 @settings(max_examples=3 * settings().max_examples)
 @given(
-    steps=st.lists(STEP, min_size=10, max_size=40),
+    steps=st.lists(STEP, min_size=2, max_size=25),
+    slow_at_first=SLOW,
     buffer=st.sampled_from([2, 6, 1000]),
     checkpoint=st.sampled_from([0, 4096]),
 )
 def test_no_schedule_loses_reorders_or_strands_a_record(
-    tmp_path_factory, steps, buffer, checkpoint
+    tmp_path_factory, steps, slow_at_first, buffer, checkpoint
 ):
     async def play():
         limits = {"ext_max_buffered_records": buffer, "ext_max_checkpoint_chars": checkpoint}
@@ -117,12 +132,14 @@ def test_no_schedule_loses_reorders_or_strands_a_record(
             for number in range(PARTITIONS):
                 await do.produce(number, [b"a", b"b", b"a", b"c", b"a", b"b"])
             await do.rebalance([0, 0, 1])
+            await do.hold_back(slow_at_first)
             for name, *arguments in steps:
                 await getattr(do, name)(*arguments)
                 await asyncio.sleep(0.001)
                 assert not cluster.violations
+            assert await cluster.settle(lambda: cluster.has_committed(cluster.active), seconds=30)
             await do.rebalance([1, 0, 0])
-            assert await cluster.settle(lambda: cluster.all_committed, seconds=30)
+            assert await cluster.settle(lambda: cluster.has_committed(cluster.tps), seconds=30)
 
     simulated_time.run(play())
 
@@ -179,8 +196,8 @@ async def test_a_rebalance_whose_drain_ends_in_time_repeats_nothing(tmp_path):
     with group_of_two(tmp_path) as cluster:
         first = await start_on_the_first_member(cluster, [b"a", b"b", b"a", b"b"])
 
-        await Steps(cluster).rebalance([0, 1, 1], prompt=["body", "output"])
+        await Steps(cluster).rebalance([0, 1, 1])
         assert states(first) == [PartitionState.KEPT]
-        assert await cluster.settle(lambda: cluster.all_committed)
+        assert await cluster.settle(lambda: cluster.has_committed(cluster.tps))
 
         assert list(cluster.started.values()) == [1] * 12
