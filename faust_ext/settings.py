@@ -188,7 +188,10 @@ class Settings(Protocol):
     consumer_auto_offset_reset: str
     stream_wait_empty: bool
 
+    ext_control: bool
     ext_drain_timeout: float
+    ext_gc_freeze: bool
+    ext_health_port: int | None
     ext_loop_block_timeout: float
     ext_max_buffered_bytes: int
     ext_max_buffered_records: int
@@ -199,4 +202,6 @@ class Settings(Protocol):
     ext_slow_record_timeout: float
     ext_stall_keys: int
     ext_stall_timeout: float
+    ext_status_details: bool
+    ext_status_token: str | None
     ext_surrender_timeout: float

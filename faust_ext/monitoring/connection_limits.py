@@ -67,6 +67,8 @@ class _Connection(asyncio.Protocol):
         self._limits = limits
         self._max_bytes = max_bytes
         self._received = 0
+        #: The request so far, until its headers have ended.
+        self._head: bytes | None = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         # Not isinstance(): uvloop's transports do not derive from asyncio's.
@@ -78,8 +80,13 @@ class _Connection(asyncio.Protocol):
         self._received += len(data)
         if self._received > self._max_bytes:
             self.abort()
-        else:
+        elif self._head is None:
             self._protocol.data_received(data)
+        else:
+            self._head += data
+            if b"\r\n\r\n" in self._head:
+                request, self._head = self._head, None
+                self._protocol.data_received(_with_host(request))
 
     def eof_received(self) -> bool:
         """Stay open to answer a client, such as netcat, that shuts its side after the request."""
@@ -91,3 +98,10 @@ class _Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self._transport.abort()
+
+
+def _with_host(request: bytes) -> bytes:
+    """aiohttp refuses HTTP/1.1 with no ``Host``, which a probe written with netcat may send."""
+    if b"\r\nhost:" in request.lower():
+        return request
+    return request.replace(b"\r\n", b"\r\nHost: probe\r\n", 1)

@@ -21,6 +21,9 @@ class Wait:
     shared: bool = False
     since: float = field(default_factory=time.monotonic)
 
+    def note_error(self, error: str) -> None:
+        self.error = error
+
 
 class Waits:
     """The waits that are under way. Any thread may use it."""

@@ -8,6 +8,7 @@ The cluster checks the promises as it goes, and lists what broke them in ``viola
 import asyncio
 import itertools
 from collections import Counter
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -30,9 +31,8 @@ from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker, WorkerEvent
 from faust_ext.worker.waits import Waits
-from tests.engine.rig import TOPIC, new_stage
 
-AGENT = "agent"
+TOPIC, AGENT = "orders", "agent"
 DRAIN_SECONDS = 0.3
 
 
@@ -206,7 +206,7 @@ class _Absent:
     """An app with no tables, plain agents, relayed records or sensors."""
 
     changelog_topics = topics = ()
-    busy = unsettled = False
+    busy = unsettled = listening = False
     size = generation = 0
 
     def unassigned_changelogs(self):
@@ -217,6 +217,30 @@ class _Absent:
 
     def __getattr__(self, method):
         return lambda *args, **options: None
+
+
+class _Source:
+    """The engine's ``Source``, and its ``Decoder`` too."""
+
+    topics = (TOPIC,)
+
+    def decoder(self, tp):
+        return self
+
+    def value(self, record):
+        return record.value
+
+
+class _Host:
+    """The engine's ``Host``, for a body that uses no executor and never gives a record up."""
+
+    current_event = ContextVar("current_event")
+
+    def observers(self, stage):
+        return _Absent()
+
+    def watch_executors(self):
+        return lambda: None
 
 
 class Member:
@@ -286,7 +310,8 @@ class Member:
             events=faust,
         )
         retry = Retry(attempts=10**6, initial=0.01, maximum=0.01)
-        stage = new_stage(engine, AGENT, AgentOptions(concurrency=cluster.concurrency, retry=retry))
+        options = AgentOptions(concurrency=cluster.concurrency, retry=retry)
+        stage = engine.new_stage(_Host(), AGENT, AGENT, _Source(), options)
         stage.start(self._body)
         engine.add([stage])
         worker.handle(WorkerEvent.START)

@@ -126,3 +126,8 @@ def test_closing_ends_the_thread_and_frees_the_port_despite_clients(serve):
     assert set(threading.enumerate()) <= before
     assert read_to_end(slow) == b""
     socket.create_server(("127.0.0.1", served.port)).close()
+
+
+def test_a_request_with_no_host_header_is_answered(serve):
+    answer = serve().ask(b"GET /ext/live HTTP/1.1\r\n\r\n")
+    assert answer.startswith(b"HTTP/1.1 200 OK") and answer.endswith(BODY)

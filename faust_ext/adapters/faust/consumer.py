@@ -55,10 +55,12 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
     def _create_consumer(self, loop: asyncio.AbstractEventLoop) -> Any:
         consumer, conf = super()._create_consumer(loop), self.app.conf
-        client = Client.adopt(consumer._client)
-        client.bootstrap_seconds = conf.broker_request_timeout
         in_time = max(_LEAST_SILENCE_SECONDS, conf.broker_session_timeout / 3)
-        client.coordinator_silence = min(SILENCE_SECONDS, in_time)
+        Client.adopt(
+            consumer._client,
+            bootstrap_seconds=conf.broker_request_timeout,
+            coordinator_silence=min(SILENCE_SECONDS, in_time),
+        )
         return consumer
 
     async def on_start(self) -> None:

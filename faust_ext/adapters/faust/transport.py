@@ -10,9 +10,10 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import Service
 
-from faust_ext.adapters.aiokafka.topics import default_to_cluster_replication
+from faust_ext.adapters.faust.agents.ports import topic_of
 from faust_ext.adapters.faust.consumer import Consumer
-from faust_ext.adapters.faust.output.producer import Producer
+from faust_ext.adapters.faust.producer import Producer
+from faust_ext.adapters.faust.replication import default_to_cluster_replication
 from faust_ext.engine.engine import Engine
 from faust_ext.errors import ConfigurationError
 from faust_ext.worker.state import Worker
@@ -87,8 +88,8 @@ class Conductor(FaustConductor):
         topics = set(await super()._update_indices())
         app: Any = self.app
         for stage in list(self._engine.stages):
-            if stage.topics and stage.source.internal:
-                await stage.source.maybe_declare()
+            if stage.topics and topic_of(stage).internal:
+                await topic_of(stage).maybe_declare()
             topics.update(stage.topics)
         for agent in app.agents.values():
             # It has no channel while it has no partition, and would then never get one again.

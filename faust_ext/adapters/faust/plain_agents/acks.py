@@ -22,6 +22,7 @@ from faust import Sensor, current_event
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
+from faust_ext.adapters.asyncio.waiters import body_waited_for
 from faust_ext.adapters.faust.observers import has_record_sensors, stock_monitor
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun, has_taker
 from faust_ext.adapters.faust.relay import Relay
@@ -30,7 +31,6 @@ from faust_ext.common.faults import Fault
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.scheduling.job import Record, record_size
-from faust_ext.engine.waiters import body_waited_for
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.scope import Completion, current_scope
 from faust_ext.worker.state import Worker
