@@ -4,7 +4,6 @@
 from faust_ext.adapters import kafka_version as _kafka_version  # noqa: F401
 from faust_ext.app.extension import Extension
 from faust_ext.common.faults import Fault
-from faust_ext.core.scheduling.retry import Retry
 from faust_ext.errors import (
     CausalError,
     ConfigurationError,
@@ -13,7 +12,7 @@ from faust_ext.errors import (
     SinkStopped,
     TableMisuse,
 )
-from faust_ext.options import Causal, DeadLetter
+from faust_ext.options import Causal, DeadLetter, Retry
 from faust_ext.plugin import install
 from faust_ext.sinks.firehose.sink import FirehoseSink
 from faust_ext.supervision.crash import CrashSensor

@@ -101,7 +101,7 @@ PATCHES = (
         "At a rebalance, records that no stream has started are taken out of it.",
     ),
     Patch(
-        "adapters.faust.output.producer",
+        "adapters.faust.producer",
         Kind.OVERRIDDEN,
         "faust.transport.drivers.aiokafka:Producer",
         "_new_producer send send_soon flush key_partition",
@@ -109,7 +109,7 @@ PATCHES = (
         "what was sent for it.",
     ),
     Patch(
-        "adapters.faust.output.producer",
+        "adapters.faust.producer",
         Kind.OVERRIDDEN,
         "faust.transport.drivers.aiokafka:Producer",
         "on_start on_stop create_topic",
@@ -117,21 +117,21 @@ PATCHES = (
         "the replication factor of our topics.",
     ),
     Patch(
-        "adapters.faust.output.producer",
+        "adapters.faust.producer",
         Kind.REPLACED,
         "faust.transport.producer:ProducerBuffer",
         "_send_pending",
         "The buffer's task sends for everyone, so each message must be tied to its record again.",
     ),
     Patch(
-        "adapters.faust.output.producer",
+        "adapters.faust.producer",
         Kind.WRITTEN,
         "faust.transport.producer:ProducerBuffer",
         "pending",
         "Our send_soon() queues its messages there itself.",
     ),
     Patch(
-        "adapters.faust.output.producer",
+        "adapters.faust.producer",
         Kind.REPLACED,
         "faust:App",
         "_producer_flush",

@@ -66,7 +66,12 @@ def unused(patch):
 
 
 def test_everything_that_the_adapters_do_to_upstream_is_listed():
-    adapters = {name: each for name, each in scan.findings().items() if name.startswith("adapters")}
+    adapters = {
+        name: found
+        for name, found in scan.findings().items()
+        # That one works on asyncio's objects, some of whose private names mode has too.
+        if name.startswith("adapters.") and not name.startswith("adapters.asyncio")
+    }
     assert len(adapters) > 50
     missing = [line for module, found in adapters.items() for line in unlisted(module, found)]
     assert not missing, "\n".join([*missing, ADVICE])
