@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.partitioner import DefaultPartitioner
-from aiokafka.structs import TopicPartition
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.structs import ConsumerRecord, RecordMetadata, TopicPartition
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.lookups import raise_failed_lookups
@@ -59,7 +60,10 @@ class Span(NamedTuple):
 
 
 class Admin:
-    """An async context manager. ``options`` are aiokafka's, for the connection."""
+    """Reads and writes topics and a group's commits, for the commands and the test tools.
+
+    Use it with ``async with``. ``options`` are aiokafka's, for the connection.
+    """
 
     def __init__(
         self, options: Mapping[str, Any], producer_options: Mapping[str, Any] | None = None
@@ -67,7 +71,9 @@ class Admin:
         self._options = {**options, "request_timeout_ms": _REQUEST_MS}
         self._producer_options = producer_options or {}
         self._stack = contextlib.AsyncExitStack()
-        self._clients: dict[object, Any] = {}
+        #: By group, and by whether they read only committed transactions.
+        self._consumers: dict[tuple[str | None, bool], AIOKafkaConsumer] = {}
+        self._producer: AIOKafkaProducer | None = None
         #: For each topic that has refused a batch, the size of batch to try next.
         self._batch_bytes: dict[str, int] = {}
 
@@ -86,9 +92,11 @@ class Admin:
     async def __aexit__(self, *exc_info: object) -> None:
         await self._stack.aclose()
 
-    async def _consumer(self, group: str | None = None, *, committed: bool = False) -> Any:
-        if (group, committed) not in self._clients:
-            consumer = self._clients[group, committed] = AIOKafkaConsumer(
+    async def _consumer(
+        self, group: str | None = None, *, committed: bool = False
+    ) -> AIOKafkaConsumer:
+        if (group, committed) not in self._consumers:
+            consumer = self._consumers[group, committed] = AIOKafkaConsumer(
                 **self._options,
                 group_id=group,
                 enable_auto_commit=False,
@@ -98,18 +106,19 @@ class Admin:
             )
             self._stack.push_async_callback(consumer.stop)
             await consumer.start()
-        return self._clients[group, committed]
+        return self._consumers[group, committed]
 
-    async def producer(self) -> Any:
-        if AIOKafkaProducer not in self._clients:
+    async def producer(self) -> AIOKafkaProducer:
+        if self._producer is None:
             options = {"enable_idempotence": True, "linger_ms": 5, "max_batch_size": _BATCH_BYTES}
             producer = AIOKafkaProducer(**self._options, **options, **self._producer_options)
-            self._clients[AIOKafkaProducer] = producer
+            self._producer = producer
             await producer.start()
-        return self._clients[AIOKafkaProducer]
+        return self._producer
 
     async def _stop_producer(self) -> None:
-        if (producer := self._clients.pop(AIOKafkaProducer, None)) is not None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
             await producer.stop()
 
     def partition_for(self, key: bytes | None, partitions: list[int]) -> int:
@@ -158,7 +167,7 @@ class Admin:
         }
 
     async def commit(self, group: str, tp: TP, offset: int) -> None:
-        """For a group that has no members."""
+        """Set one offset. Kafka accepts it only while the group has no members."""
         consumer, partition = await self._consumer(group), TopicPartition(*tp)
         if consumer.assignment() != {partition}:
             consumer.assign([partition])
@@ -178,8 +187,11 @@ class Admin:
         consumer, partition = await self._consumer(committed=True), TopicPartition(*tp)
         return int((await consumer.end_offsets([partition]))[partition])
 
-    async def read(self, tp: TP, span: Span) -> AsyncIterator[list[Any]]:
-        """The span's committed records, in batches, up to any open transaction. One at a time."""
+    async def read(self, tp: TP, span: Span) -> AsyncIterator[list[ConsumerRecord]]:
+        """The span's committed records, in batches, up to any open transaction.
+
+        All reads share one consumer, so finish one before starting the next.
+        """
         if span.start >= span.end:
             return
         span = Span(span.start, min(span.end, await self.stable_end(tp)))
@@ -196,7 +208,7 @@ class Admin:
                 raise errors.KafkaTimeoutError(f"{tp[0]}[{tp[1]}] gave nothing at {position}")
 
     async def write(self, tp: TP, records: Sequence[Outgoing]) -> None:
-        """Return once Kafka has them all, in order. Unlike ``send``, it takes an empty record."""
+        """Return once Kafka has them all, in order. A record may lack both key and value."""
         queue = deque(records)
         while queue:
             if isinstance(outcome := (await self.write_some({tp: queue}))[tp], Exception):
@@ -206,12 +218,12 @@ class Admin:
         """Send one batch from the front of each queue, and take out what Kafka has stored.
 
         Returns the offsets that those got, or an error. Reading a topic's size limit would need
-        another right, so a batch that it refuses stays queued, and later ones are half the size.
+        another ACL, so a batch that it refuses stays queued, and later ones are half the size.
         """
         producer = await self.producer()
         batches = {tp: self._fill(producer, tp, queue) for tp, queue in queues.items() if queue}
 
-        async def send(tp: TP, batch: Any) -> Any:
+        async def send(tp: TP, batch: BatchBuilder) -> RecordMetadata:
             return await (await producer.send_batch(batch, tp.topic, partition=tp.partition))
 
         sends = (send(tp, batch) for tp, (batch, _, _) in batches.items())
@@ -237,7 +249,9 @@ class Admin:
             await self._stop_producer()
         return outcomes
 
-    def _fill(self, producer: Any, tp: TP, queue: deque[Outgoing]) -> tuple[Any, int, int]:
+    def _fill(
+        self, producer: AIOKafkaProducer, tp: TP, queue: deque[Outgoing]
+    ) -> tuple[BatchBuilder, int, int]:
         """A batch, its number of records and their rough size."""
         batch, count, size = producer.create_batch(), 0, 0
         limit = self._batch_bytes.get(tp.topic, math.inf)

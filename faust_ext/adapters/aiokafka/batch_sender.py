@@ -16,9 +16,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from aiokafka import errors
+from aiokafka.protocol.api import Response
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 from faust.types import TP
@@ -35,28 +35,30 @@ log = logging.getLogger("faust_ext.transport.writer")
 _TICK_SECONDS = 0.05
 _LONGEST_BACKOFF = 1.0
 #: A shorter wait, as for a new leader, is routine and stays out of health and the log.
-_TROUBLE_SECONDS = 5.0
+_REPORT_AFTER_SECONDS = 5.0
 _MAX_REASONS = 3
 #: About 10 s, which is ample for every broker to hear of a partition that was added.
 _TRIES_WITHOUT_PARTITION = 13
-#: The broker must give up on its replicas, and say so, before its silence counts against it.
+#: How long a broker may wait for its replicas. It must answer before we drop it as silent.
 _REPLICATION_MS = int(SILENCE_SECONDS * 2 / 3 * 1000)
 
 # Kafka's error codes. Any other is taken for an outage, and waited out.
 _STORED = {0, 46}
 #: One record of the batch is corrupt, too large or invalid, or has a bad timestamp.
 _BAD_RECORD = {2, 10, 18, 32, 87}
-#: A bad topic name, bad acks, no right to write, a policy, or a codec that the broker lacks.
+#: A bad topic name, bad acks, no permission to write, a policy, or a codec that the broker lacks.
 _BAD_REQUEST = {17, 21, 29, 44, 76}
 #: The broker has lost track of our sequence numbers.
 _BAD_SEQUENCE = {45, 47, 59, 90}
-#: An old broker wants a right, or a message format, that idempotence lacks here.
+#: An old broker refuses idempotence, for lack of an ACL or for the topic's message format.
 _NO_IDEMPOTENCE = {31, 43}
 _UNKNOWN_TO_AIOKAFKA = {87: "INVALID_RECORD", 89: "THROTTLING_QUOTA_EXCEEDED"}
 
 
 @dataclass(frozen=True)
 class SenderOptions:
+    """The app's ``producer_*`` settings, as the sender needs them."""
+
     acks: int
     #: Seconds.
     linger: float
@@ -67,7 +69,11 @@ class SenderOptions:
 
 
 class BatchSender:
-    """Make and use it on the event loop's thread."""
+    """Sends each partition's queued records to its leader, and tells their callbacks the outcome.
+
+    Make and use it on the event loop's thread. ``on_answer`` is called for each answered request,
+    with the time at which it was sent.
+    """
 
     def __init__(
         self,
@@ -77,24 +83,26 @@ class BatchSender:
         lease: Lease,
         waits: Waits,
         slow_seconds: float,
+        on_answer: Callable[[float], None],
     ) -> None:
         self._faults = faults
         self._lease = lease
         self._waits = waits
-        self._trouble_seconds = min(_TROUBLE_SECONDS, slow_seconds)
+        self._report_after = min(_REPORT_AFTER_SECONDS, slow_seconds)
         self._client = client
         self._options = options
         self._loop = asyncio.get_running_loop()
+        #: Empty, so that sending does not count as part of the record that woke the sender.
         self._context = contextvars.Context()
         self._queues: dict[tuple[str, int], WriteQueue] = {}
         #: The queues that have entries, the one that was served longest ago first.
         self._filled: dict[WriteQueue, None] = {}
+        #: By broker, the request under way and the queues that it serves.
         self._requests: dict[int, tuple[asyncio.Task[None], list[WriteQueue]]] = {}
         self._producer_id: int | None = None
         self._woken = False
         self._timer: asyncio.TimerHandle | None = None
-        #: Told when each request that has been answered began.
-        self.on_answer: Callable[[float], None] = lambda began: None
+        self._on_answer = on_answer
         #: Records and bytes that Kafka has not yet answered for.
         self.waiting = self.size = 0
 
@@ -104,9 +112,10 @@ class BatchSender:
             queue = self._queues[topic, partition] = WriteQueue(TP(topic, partition))
             self._client.add_topic(topic)
         if not queue.entries:
-            queue.moved_at = time.monotonic()
+            queue.start_lingering()
             self._filled[queue] = None
             self.wake()
+        # Hot path: the queue's fields are changed here to save a call for each record.
         queue.entries.append(entry)
         queue.size += entry.size
         queue.fenced += entry.fenced
@@ -122,11 +131,11 @@ class BatchSender:
         """Return once Kafka has answered for all that was added before the call."""
         for queue, last in [(each, each.answered + len(each.entries)) for each in self._filled]:
             while queue.answered < last and queue.entries:
-                queue.moved_at = min(queue.moved_at, time.monotonic() - self._options.linger)
+                queue.stop_lingering(self._options.linger)
                 await asyncio.sleep(_TICK_SECONDS / 10)
 
     def take_fenced(self) -> list[tuple[TP, Entry]]:
-        """Remove every fenced entry, unsent. Their senders are not told."""
+        """Remove every fenced entry, unsent. Their callbacks are not called."""
         self.recall_fenced()
         taken = []
         for queue in [queue for queue in self._filled if queue.fenced]:
@@ -140,7 +149,7 @@ class BatchSender:
         if self._timer is not None:
             self._timer.cancel()
         for queue in self._filled:
-            queue.entries.clear()
+            queue.clear()
         self._filled.clear()
         self.waiting = self.size = 0
         self._waits.report_held_writes(())
@@ -174,7 +183,7 @@ class BatchSender:
             task = self._faults.spawn("a write to Kafka", self._write(leader))
             self._requests[leader] = task, queues
             for queue in queues:
-                queue.in_flight = True
+                queue.request_began()
         self._report(now, lapsed)
         if self._timer is not None:
             self._timer.cancel()
@@ -190,10 +199,10 @@ class BatchSender:
         elif queue.failures < _TRIES_WITHOUT_PARTITION:
             self._retry(queue, "Kafka does not list the partition")
         else:
-            # The topic has been made again with fewer, so its records must choose another.
-            queue.batch_count = len(queue.entries)
+            # The topic has been made again with fewer partitions. The source records fail, and
+            # their retries choose among those that are left.
             message = f"{topic} has no partition {partition} any more"
-            self._refuse(queue, errors.UnknownTopicOrPartitionError(message))
+            self._refuse(queue, queue.take_all, errors.UnknownTopicOrPartitionError(message))
 
     def recall_fenced(self) -> None:
         """Break off the requests that carry fenced entries, which stay queued."""
@@ -205,7 +214,7 @@ class BatchSender:
 
     def _end_request(self, node: int) -> None:
         for queue in self._requests.pop(node)[1]:
-            queue.in_flight = False
+            queue.request_ended()
         self.wake()
 
     async def _write(self, node: int) -> None:
@@ -215,7 +224,7 @@ class BatchSender:
                 raise errors.NodeNotReadyError
             if self._producer_id is None:
                 self._producer_id = await self._ask_for_producer_id(node)
-            # Nothing may be awaited between this look at the lease and the send.
+            # _batches checks the lease, which could lapse during any await before the send.
             if batches := self._batches(queues):
                 began = time.monotonic()
                 reply = await self._client.send(node, self._request(batches))
@@ -223,7 +232,7 @@ class BatchSender:
             for queue in queues:
                 self._retry(queue, self._client.last_error or type(error).__name__)
         if reply is not None:
-            self.on_answer(began)
+            self._on_answer(began)
             self._read_reply(reply, batches)
         self._end_request(node)
 
@@ -247,60 +256,58 @@ class BatchSender:
         for queue in queues:
             if lapsed and queue.fenced:
                 continue
-            if queue.producer_id is None:
-                queue.producer_id = self._producer_id
             try:
-                room -= len(queue.encode(options.batch_bytes, options.codec))
+                room -= len(queue.encode(self._producer_id, options.batch_bytes, options.codec))
             except Exception as error:
-                self._refuse(queue, error)
+                self._refuse(queue, queue.take_batch, error)
                 continue
             if room < 0 and batches:
                 break
             batches[queue.tp] = queue
-            self._filled[queue] = self._filled.pop(queue)
+            self._filled[queue] = self._filled.pop(queue)  # the others come first next time
         return batches
 
     def _request(self, batches: dict[TP, WriteQueue]) -> ProduceRequest:
         topics = defaultdict(list)
         for (topic, partition), queue in batches.items():
             topics[topic].append((partition, queue.batch))
-            queue.open_tries += 1
+            queue.batch_sent()
         return ProduceRequest(None, self._options.acks, _REPLICATION_MS, list(topics.items()))
 
-    def _read_reply(self, reply: Any, batches: dict[TP, WriteQueue]) -> None:
+    def _read_reply(self, reply: Response, batches: dict[TP, WriteQueue]) -> None:
         for topic, partitions in reply.topics:
             for partition, code, offset, *more in partitions:
                 queue = batches[TP(topic, partition)]
                 if code in _STORED:
-                    queue.append_time, queue.log_start = [*more, -1, -1][:2]
-                    self._accept(queue, offset)
+                    append_time, log_start = [*more, -1, -1][:2]  # old versions lack them
+                    self._accept(queue, offset, append_time, log_start)
                 else:
                     self._read_error(queue, code)
 
-    def _accept(self, queue: WriteQueue, first: int) -> None:
-        tp = queue.tp
-        for count, entry in enumerate(self._remove(queue, queue.take_written)):
+    def _accept(self, queue: WriteQueue, first: int, append_time: int, log_start: int) -> None:
+        tp, take = queue.tp, partial(queue.take_written, append_time, log_start)
+        for count, entry in enumerate(self._remove(queue, take)):
             entry.callback.written(tp, first + count if first >= 0 else -1)
 
     def _read_error(self, queue: WriteQueue, code: int) -> None:
-        idempotent = queue.producer_id != NO_PRODUCER_ID
         if code in _BAD_RECORD | _BAD_REQUEST:
-            queue.open_tries -= 1
+            queue.batch_rejected()
         if code in _BAD_RECORD and queue.batch_count > 1:
             queue.split_batch()
-        elif idempotent and code in _BAD_SEQUENCE | _NO_IDEMPOTENCE:
+        elif queue.idempotent and code in _BAD_SEQUENCE | _NO_IDEMPOTENCE:
             if code in _NO_IDEMPOTENCE or queue.numbering_just_restarted:
-                queue.producer_id = NO_PRODUCER_ID
+                queue.give_up_idempotence()
                 _warn_of_repeats(code)
             queue.restart_numbering()
         elif code in _BAD_RECORD | _BAD_REQUEST | _NO_IDEMPOTENCE:
             place = f"{queue.tp.topic}[{queue.tp.partition}]"
-            self._refuse(queue, errors.for_code(code)(f"{place} answered {_error_name(code)}"))
+            error = errors.for_code(code)(f"{place} answered {_error_name(code)}")
+            self._refuse(queue, queue.take_batch, error)
         else:
             self._retry(queue, _error_name(code))
 
-    def _refuse(self, queue: WriteQueue, error: BaseException) -> None:
-        for entry in self._remove(queue, queue.take_batch):
+    def _refuse(self, queue: WriteQueue, take: Callable[[], list[Entry]], error: Exception) -> None:
+        for entry in self._remove(queue, take):
             entry.callback.refused(error)
 
     def _remove(self, queue: WriteQueue, take: Callable[[], list[Entry]]) -> list[Entry]:
@@ -313,14 +320,11 @@ class BatchSender:
         return entries
 
     def _retry(self, queue: WriteQueue, error: str) -> None:
-        queue.error = error
-        queue.failures += 1
-        backoff = min(_LONGEST_BACKOFF, _TICK_SECONDS * 2 ** min(queue.failures, 10))
-        queue.retry_at = time.monotonic() + backoff
+        queue.back_off(error, first=2 * _TICK_SECONDS, longest=_LONGEST_BACKOFF)
         self._client.force_metadata_update()
 
     def _report(self, now: float, lapsed: bool) -> None:
-        limit = self._trouble_seconds
+        limit = self._report_after
         late = [q for q in self._filled if now - q.moved_at >= limit + self._options.linger]
         describe = partial(_describe, now, lapsed)
         reasons = list(map(describe, sorted(late, key=lambda q: q.moved_at)[:_MAX_REASONS]))

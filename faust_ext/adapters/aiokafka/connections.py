@@ -21,8 +21,11 @@ from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.conn import AIOKafkaConnection, CloseReason
+from aiokafka.protocol.api import Request, Response
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
+
+from faust_ext.common.backoff import backoff_delay
 
 log = logging.getLogger("faust_ext.transport.connections")
 Result = TypeVar("Result")
@@ -33,7 +36,7 @@ UNANSWERED = (errors.KafkaError, OSError, asyncio.TimeoutError)
 UNSUPPORTED = (errors.IncompatibleBrokerVersion, NotImplementedError)
 #: A connection that owes an answer and carries nothing for this long is dropped.
 SILENCE_SECONDS = 15.0
-#: A coordinator answers these only once the slowest member has joined.
+#: JoinGroup and SyncGroup, which a coordinator answers only once the slowest member has joined.
 _JOIN_APIS, _JOIN_SILENCE_SECONDS = (11, 14), 30.0
 _CONNECT_SECONDS = 10.0
 #: After this long without an answer, another broker is asked too, or asked who leads now.
@@ -43,21 +46,23 @@ _RETRY_SECONDS = 0.5
 _UPDATE_SECONDS = 0.05
 
 #: A broker's id, or the name of a bootstrap address, and what the connection is for.
-_Route = tuple[int | str, int]
+_ConnectionKey = tuple[int | str, int]
 
 
 def detached(work: Coroutine[Any, Any, Result]) -> "asyncio.Task[Result]":
-    """A task that serves everyone, and so must not pass for part of the record that began it."""
+    """A task with an empty context, so that it is not taken for work on the caller's record."""
     return contextvars.Context().run(asyncio.get_running_loop().create_task, work)
 
 
 class Connection(AIOKafkaConnection):  # type: ignore[misc]
+    """A connection that measures how long its broker is silent, and leaves nothing behind."""
+
     #: Seconds for which it has owed an answer with no byte moving.
     silence = 0.0
     _traffic: object = None
 
     def tick(self) -> None:
-        """Counts ticks and not the clock, which also runs while the process is frozen."""
+        """Update ``silence``. By the clock, a frozen process would blame its brokers."""
         traffic = None
         if self._requests and self._writer is not None:
             unsent = self._writer.transport.get_write_buffer_size()
@@ -70,7 +75,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
     def joining(self) -> bool:
         return any(request and request.API_KEY in _JOIN_APIS for _, request, _ in self._requests)
 
-    def close(self, reason: object = None, exc: BaseException | None = None) -> Any:
+    def close(self, reason: object = None, exc: BaseException | None = None) -> object:
         # After a plain close, asyncio and the kernel would go on sending what they hold, and an
         # old request could reach the broker minutes later.
         if self._requests and self._writer is not None:
@@ -89,7 +94,10 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
 
 
 class Client(AIOKafkaClient):  # type: ignore[misc]
-    """Takes over the client that an aiokafka consumer or producer has made for itself."""
+    """A client that connects to brokers in parallel, and drops connections that fall silent.
+
+    aiokafka's consumer and producer make their own client, which ``adopt`` turns into this.
+    """
 
     coordinator_silence: float
     bootstrap_seconds: float
@@ -150,23 +158,23 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         await super().close()
 
     def disconnect(self, node: int | str) -> None:
-        """Take back whatever has not left this machine on its way to that broker."""
+        """Close the connection to that broker, discarding any bytes not yet sent."""
         if (connection := self._conns.get((node, ConnectionGroup.DEFAULT))) is not None:
             connection.close(CloseReason.SHUTDOWN)
 
-    async def send(self, node_id: int | str, request: Any, *, group: int = 0) -> Any:
+    async def send(self, node_id: int | str, request: Request, *, group: int = 0) -> Response:
         reply = await super().send(node_id, request, group=group)
         self._drops.pop((node_id, group), None)
         return reply
 
-    async def ask_any(self, request: Any) -> Any:
+    async def ask_any(self, request: Request) -> Response:
         """The first answer from any broker. One that is slow is not waited for."""
         brokers = list(self.cluster._brokers)
         random.shuffle(brokers)
         brokers.sort(key=self._suspicion)
         # The bootstrap addresses come last: they help if every known broker has moved.
         nodes = [*brokers, *self.cluster._bootstrap_brokers]
-        asked: set[asyncio.Task[Any]] = set()
+        asked: set[asyncio.Task[Response]] = set()
         failure: BaseException = errors.NodeNotReadyError("no broker is known")
         try:
             while nodes or asked:
@@ -185,12 +193,14 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
                 task.cancel()
 
     def _suspicion(self, node: int) -> tuple[bool, float]:
+        """Sorts connected brokers first, and among them those that are answering."""
         connection = self._conns.get((node, ConnectionGroup.DEFAULT))
         connected = connection is not None and connection.connected()
         return not connected, connection.silence if connected else 0.0
 
     async def _metadata_update(self, cluster: ClusterMetadata, topics: Collection[str]) -> bool:
-        # A failed connection or a missing leader asks for another update at once: a busy loop.
+        # A failed connection or a missing leader asks for another update at once, so without
+        # this pause an outage would be a busy loop.
         await asyncio.sleep(self._next_update - time.monotonic())
         try:
             reply = await self.ask_any(MetadataRequest(list(topics) if topics else None))
@@ -210,21 +220,23 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             raise error()
         return int(reply.coordinator_id)
 
-    async def _get_conn(self, node_id: int | str, *, group: int = 0, **_: object) -> Any:
-        route = node_id, group
-        connection = self._conns.get(route)
+    async def _get_conn(
+        self, node_id: int | str, *, group: int = 0, **_: object
+    ) -> Connection | None:
+        key = node_id, group
+        connection = self._conns.get(key)
         if connection is None or not connection.connected():
-            if route not in self._connecting:
-                self._connecting[route] = task = detached(self._connect(route))
-                task.add_done_callback(lambda _: self._connecting.pop(route))
-            await asyncio.wait([self._connecting[route]])
-            connection = self._conns.get(route)
+            if key not in self._connecting:
+                self._connecting[key] = task = detached(self._connect(key))
+                task.add_done_callback(lambda _: self._connecting.pop(key))
+            await asyncio.wait([self._connecting[key]])
+            connection = self._conns.get(key)
         return connection if connection is not None and connection.connected() else None
 
-    async def _connect(self, route: _Route) -> None:
-        broker = self.cluster.broker_metadata(route[0])
+    async def _connect(self, key: _ConnectionKey) -> None:
+        broker = self.cluster.broker_metadata(key[0])
         if broker is None:
-            self.last_error = f"Kafka does not list broker {route[0]}"
+            self.last_error = f"Kafka does not list broker {key[0]}"
             self.force_metadata_update()
             return
         connection = Connection(
@@ -254,41 +266,42 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             self.last_error = problem
             self.force_metadata_update()
         else:
-            self._conns[route] = connection
+            self._conns[key] = connection
             self.last_error = ""
 
     def _connected(self, connection: Connection) -> None:
         """For a subclass that has more to set up."""
 
     async def _watch(self) -> None:
+        """Drop dead connections, and refresh the metadata while any broker is slow."""
         connecting_before: set[asyncio.Task[None]] = set()
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             doubtful = False
-            for route, task in self._connecting.items():
+            for key, task in self._connecting.items():
                 if task in connecting_before:
                     doubtful = True
-                    if self.cluster.broker_metadata(route[0]) is None:
+                    if self.cluster.broker_metadata(key[0]) is None:
                         task.cancel()
             connecting_before = set(self._connecting.values())
-            for route, connection in list(self._conns.items()):
+            for key, connection in list(self._conns.items()):
                 connection.tick()
                 if connection.silence >= _DOUBT_SECONDS:
                     doubtful = True
-                    self._drop_if_dead(route, connection)
+                    self._drop_if_dead(key, connection)
             if doubtful:
                 # If that broker has failed, the others know, and have elected new leaders.
                 self.force_metadata_update()
 
-    def _drop_if_dead(self, route: _Route, connection: Connection) -> None:
-        node, group = route
+    def _drop_if_dead(self, key: _ConnectionKey, connection: Connection) -> None:
+        node, group = key
         limit = self.coordinator_silence if group else SILENCE_SECONDS
         if connection.joining:
             limit = _JOIN_SILENCE_SECONDS
         # The limit doubles, so that a broker that is only very slow gets to answer in the end.
-        limit *= 2 ** self._drops[route]
+        limit = backoff_delay(self._drops[key] + 1, first=limit)
         if connection.silence >= limit or self.cluster.broker_metadata(node) is None:
-            self._drops[route] += 1
+            self._drops[key] += 1
             self.last_error = f"broker {node} gave no answer for {connection.silence:.0f} s"
             log.warning("Kafka: %s, so its connection is dropped", self.last_error)
             connection.close(CloseReason.CONNECTION_TIMEOUT)

@@ -2,11 +2,13 @@
 
 import math
 import time
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import errors
 from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.protocol.api import Request, Response
 from aiokafka.protocol.fetch import FetchRequest
 from faust.types import TP
 
@@ -19,7 +21,10 @@ _SMALLEST_FETCH_BYTES = 16 * 1024
 
 @dataclass(slots=True)
 class LogState:
-    """One partition's log, as of the last fetch that Kafka answered without an error."""
+    """One partition's log, as of the last fetch that Kafka answered without an error.
+
+    A plain record, which ``FetchReplies`` writes and others only read.
+    """
 
     #: The offset that the fetch asked for.
     offset: int = -1
@@ -37,7 +42,11 @@ class LogState:
 
 
 class FetchReplies:
-    """Stands between one aiokafka ``Fetcher`` and its client, on the consumer thread's loop."""
+    """Keeps each partition's ``LogState``, and bounds how much is fetched ahead.
+
+    It takes the place of one aiokafka ``Fetcher``'s client, so it sees every reply first. It runs
+    on the consumer thread's loop.
+    """
 
     def __init__(self, max_unread_bytes: int) -> None:
         self._max_unread_bytes = max_unread_bytes
@@ -49,8 +58,8 @@ class FetchReplies:
         self._data: dict[tuple[str, int], bytes] = {}
         #: For the present assignment. Any thread may look a partition up.
         self.logs: dict[tuple[str, int], LogState] = {}
-        #: Partitions whose state has changed since it was last passed on.
-        self.changed: set[TP] = set()
+        #: Partitions whose state has changed since the fetch loop was last told of it.
+        self._changed: set[TP] = set()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
@@ -74,12 +83,26 @@ class FetchReplies:
     def follow(self, assignment: object) -> None:
         """Forget what was learnt under another assignment."""
         if assignment is not self._assignment:
-            self._assignment, self.logs, self.changed = assignment, {}, set()
+            self._assignment, self.logs, self._changed = assignment, {}, set()
+
+    def report_again(self, tp: TP) -> None:
+        """Have ``take_changed`` give this partition, if Kafka has answered for it at all."""
+        if tp in self.logs:
+            self._changed.add(tp)
+
+    def mark_reported(self, tp: TP) -> None:
+        self._changed.discard(tp)
+
+    def take_changed(self, among: Container[TP]) -> list[TP]:
+        """Those whose state the fetch loop has yet to hear of. They then count as reported."""
+        taken = [tp for tp in self._changed if tp in among]
+        self._changed.difference_update(taken)
+        return taken
 
     def has_leader(self, tp: TP) -> bool:
         return self._client.cluster.leader_for_partition(tp) not in (None, -1)
 
-    async def send(self, node: int, request: Any, **options: Any) -> Any:
+    async def send(self, node: int, request: Request, **options: int) -> Response:
         assignment = self._assignment
         reply = await self._client.send(node, request, **options)
         if isinstance(request, FetchRequest) and assignment is self._assignment:
@@ -88,8 +111,8 @@ class FetchReplies:
             self._limit_prefetching()
         return reply
 
-    async def _check_identities(self, node: int, reply: Any) -> None:
-        """A topic that was deleted and made again answers for the old offsets without an error."""
+    async def _check_identities(self, node: int, reply: Response) -> None:
+        """Refresh topic ids. A topic that was made again serves old offsets without an error."""
         now = time.monotonic()
         answered: list[tuple[str, LogState]] = []
         for topic, partitions in reply.topics:
@@ -106,7 +129,7 @@ class FetchReplies:
                 if topic in found and found[topic].id not in (None, log.topic_id):
                     log.topic_id, log.offset = found[topic].id, -1
 
-    def _note(self, request: Any, reply: Any) -> None:
+    def _note(self, request: FetchRequest, reply: Response) -> None:
         now, version = time.monotonic(), reply.API_VERSION
         committed_only = bool(self._fetcher._isolation_level)
         asked = {(topic, each[0]): each for topic, wanted in request.topics for each in wanted}
@@ -122,7 +145,7 @@ class FetchReplies:
                 highwater, data = fields[2], fields[-1] or b""
                 end = fields[3] if committed_only and fields[3] >= 0 else highwater
                 if offset != log.offset or highwater != log.highwater or log.error:
-                    self.changed.add(TP(*tp))
+                    self._changed.add(TP(*tp))
                 log.offset, log.readable_end, log.highwater = offset, end, highwater
                 log.start = fields[4] if version >= 5 else 0
                 log.answered_at, log.error = now, ""
@@ -144,7 +167,10 @@ class FetchReplies:
         self._fetcher._max_partition_fetch_bytes = min(size, self._max_partition_bytes)
 
     def _use_our_reader(self) -> None:
-        """aiokafka does not yield between ``send``'s return and this."""
+        """Swap in our reader for the records that aiokafka has just stored.
+
+        aiokafka does not yield between ``send``'s return and this, so nobody has read any yet.
+        """
         while self._data:
             tp, data = self._data.popitem()
             result = self._fetcher._records.get(tp)

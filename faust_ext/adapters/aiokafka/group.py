@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, CoordinationType
+from aiokafka.protocol.api import Response
 from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
@@ -30,6 +31,7 @@ from faust_ext.worker.state import Worker, WorkerState
 log = logging.getLogger("faust_ext.transport.group")
 Result = TypeVar("Result")
 
+#: How often aiokafka's group tasks are cancelled before the leave goes ahead regardless.
 _CANCELLATIONS = 100
 _REFRESH_SECONDS = 1.0
 _FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
@@ -47,7 +49,8 @@ _COMMIT_FAILURES: list[tuple[tuple[type[Exception], ...], type[CommitFailed]]] =
         GenerationEnded,
     ),
 ]
-_HOPELESS = (
+#: Errors of the coordinator that trying again cannot mend.
+_FATAL = (
     *_FORBIDDEN,
     errors.InconsistentGroupProtocolError,
     errors.InvalidSessionTimeoutError,
@@ -56,6 +59,11 @@ _HOPELESS = (
 
 
 class GroupClient:
+    """Commits, looks up commits and leaves the group, through the consumer's own coordinator.
+
+    ``thread`` is Faust's consumer thread. Callers are on other threads, so work is passed to it.
+    """
+
     def __init__(self, thread: Any, worker: Worker, lease: Lease) -> None:
         self._worker = worker
         self._thread = thread
@@ -101,7 +109,10 @@ class GroupClient:
         self._thread.thread_loop.call_soon_threadsafe(callback)
 
     def check_background_tasks(self, fetcher: Any) -> None:
-        """aiokafka stops rejoining until someone has taken its last error."""
+        """Raise if aiokafka has stopped fetching or coordinating, or has met a fatal error.
+
+        Call it often: aiokafka stops rejoining until someone has taken its last error.
+        """
         if self._left:
             return
         for task in (fetcher.error_future, self.coordinator._coordination_task):
@@ -110,13 +121,13 @@ class GroupClient:
                 raise RuntimeError("one of aiokafka's own tasks has ended") from cause
         try:
             self.coordinator.check_errors()
-        except _HOPELESS:
+        except _FATAL:
             raise
         except errors.KafkaError as error:
             log.warning("The group's coordinator reported %r; trying again", error)
 
     def refresh_metadata(self) -> None:
-        """The group's leader starts a rebalance when it finds that a topic has changed."""
+        """At most once a second. If this member leads and a topic has changed, it rebalances."""
         if (now := time.monotonic()) >= self._refresh_due:
             self._refresh_due = now + _REFRESH_SECONDS
             self.call_soon(self.client.force_metadata_update)
@@ -200,8 +211,12 @@ def connection_options(app: Any) -> dict[str, Any]:
 
 async def leave_by_new_connection(app: Any, member: str) -> bool:
     """Leave in the name of a consumer thread that is dead or blocked. It runs on any loop."""
-    client, group = Client.adopt(AIOKafkaClient(**connection_options(app))), app.conf.id
-    client.bootstrap_seconds = 0.0
+    return await remove_member(connection_options(app), app.conf.id, member)
+
+
+async def remove_member(options: Mapping[str, object], group: str, member: str) -> bool:
+    """Leave in a member's name, over a connection of its own. Returns whether it has gone."""
+    client = Client.adopt(AIOKafkaClient(**options), bootstrap_seconds=0.0)
     try:
         await client.bootstrap()
         node = await client.coordinator_lookup(CoordinationType.GROUP, group)
@@ -210,5 +225,5 @@ async def leave_by_new_connection(app: Any, member: str) -> bool:
         await client.close()
 
 
-def _has_left(reply: Any) -> bool:
+def _has_left(reply: Response) -> bool:
     return errors.for_code(reply.error_code) in (errors.NoError, errors.UnknownMemberIdError)

@@ -7,16 +7,17 @@ group. aiokafka reads only the partitions, so it would go on by ``auto_offset_re
 from typing import Any
 
 from aiokafka import errors
+from aiokafka.protocol.api import Request, Response
 from aiokafka.protocol.commit import OffsetFetchRequest
 
 
 def raise_failed_lookups(client: Any) -> None:
-    """Change one ``AIOKafkaClient``. Its consumer then finds the coordinator and asks again."""
+    """Make one ``AIOKafkaClient`` raise that error. Its consumer then asks again."""
     if "send" in vars(client):
         return
     stock = client.send
 
-    async def send(node: int, request: Any, **options: Any) -> Any:
+    async def send(node: int, request: Request, **options: int) -> Response:
         reply = await stock(node, request, **options)
         # Before version 2 the error is given for each partition, where aiokafka sees it.
         if isinstance(request, OffsetFetchRequest) and (code := getattr(reply, "error_code", 0)):

@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 import logging
-from typing import Any
 
 from aiokafka.errors import UnknownTopicOrPartitionError
 from aiokafka.protocol.admin import DescribeConfigsRequest
+from faust.types import TopicT
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
 from faust_ext.worker.waits import Notices
 
 log = logging.getLogger("faust_ext.transport.policies")
 
+#: Kafka's number for a topic, among the resources that have settings.
 _TOPIC = 2
 _SETTING = "cleanup.policy"
 _LONGEST_INTERVAL = 60.0
@@ -20,8 +21,8 @@ _LONGEST_INTERVAL = 60.0
 _SHORTEST_INTERVAL = 2.0
 
 
-def _declared_policy(topic: Any) -> set[str]:
-    if named := topic.config.get(_SETTING):
+def _declared_policy(topic: TopicT) -> set[str]:
+    if named := (topic.config or {}).get(_SETTING):
         return _parse(named)
     flags = {"compact": topic.compacting, "delete": topic.deleting}
     return {name for name, wanted in flags.items() if wanted} or {"delete"}
@@ -32,7 +33,10 @@ def _parse(policy: str) -> set[str]:
 
 
 class PolicyCheck:
-    """A topic may have been made by hand, by the broker on first use, or changed since."""
+    """Compares topics' cleanup policies with what the app declares, and reports in health.
+
+    A topic may have been made by hand, by the broker on first use, or changed since.
+    """
 
     def __init__(self, client: Client, notices: Notices, slow_seconds: float) -> None:
         self._notices = notices
@@ -41,7 +45,7 @@ class PolicyCheck:
         self._wanted: dict[str, set[str]] = {}
         self._added = asyncio.Event()
 
-    def watch(self, topic: Any) -> None:
+    def watch(self, topic: TopicT) -> None:
         self._wanted[topic.get_topic_name()] = _declared_policy(topic)
         self._added.set()
 
@@ -58,7 +62,7 @@ class PolicyCheck:
                 await asyncio.wait_for(self._added.wait(), interval)
 
     async def _check(self) -> bool:
-        """Whether nothing is wrong or unknown. It needs a right that a worker may lack."""
+        """Whether nothing is wrong or unknown. A topic that we may not describe passes."""
         request = DescribeConfigsRequest([(_TOPIC, name, [_SETTING]) for name in self._wanted])
         try:
             reply = await self._client.ask_any(request)

@@ -20,12 +20,15 @@ _BROKER_WAIT_MS = 100
 
 
 class Poller:
+    """Carries out the fetch loop's plans, on what aiokafka has fetched in the background."""
+
     def __init__(self, group: GroupClient, replies: FetchReplies) -> None:
         self._group = group
         self._replies = replies
         self._resets: Resets | None = None
 
     def prepare(self, isolation_level: str, is_read_whole: Callable[[str], bool]) -> None:
+        """Patch the consumer's fetcher, once. Call it before subscribing."""
         fetcher = self._group.fetcher
         if fetcher._client is self._replies:
             return
@@ -37,7 +40,7 @@ class Poller:
     async def fetch(
         self, membership: Membership | None, plan: FetchPlan, wait: float
     ) -> list[FetchedBatch]:
-        """Seek, then take what is wanted."""
+        """Make the plan's seeks and take its records, waiting up to ``wait`` seconds for some."""
         return await self._group.call(self._fetch(membership, plan, wait))
 
     async def _fetch(
@@ -66,8 +69,8 @@ class Poller:
                     state = assignment.state_value(tp)
                     if not state.has_valid_position or state.position != request.seek:
                         fetcher.seek_to(TopicPartition(*tp), request.seek)
-                    elif tp in replies.logs:
-                        replies.changed.add(tp)
+                    else:
+                        replies.report_again(tp)
             if batches := take_fetched(fetcher, assignment, replies, plan):
                 return batches
             arrival = fetcher._create_fetch_waiter()
@@ -80,7 +83,7 @@ class Poller:
 
 
 def _read_committed(fetcher: Any) -> None:
-    """Fetches, and the start for "latest", now stop at the first open transaction.
+    """Make fetches, and the start for "latest", stop at the first open transaction.
 
     End offsets must not. Table recovery reads up to them, and would miss every write that lies
     behind the start of such a transaction.

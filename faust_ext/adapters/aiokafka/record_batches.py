@@ -9,7 +9,7 @@ import io
 import shutil
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, dropwhile, islice
 from typing import Any
 
@@ -39,7 +39,10 @@ def batch_length(data: bytes, position: int = 0) -> int:
 
 
 class FetchedRecords:
-    """Stands in for aiokafka's ``PartitionRecords``, which is ``stock``."""
+    """The unread records of one partition in one reply, decompressed a batch at a time.
+
+    It takes the place of ``stock``, the ``PartitionRecords`` that aiokafka made of ``data``.
+    """
 
     def __init__(self, stock: Any, data: bytes) -> None:
         self._stock = stock
@@ -53,6 +56,7 @@ class FetchedRecords:
         #: Producer and first offset of the aborted transactions still to come, last first.
         self._aborted: list[tuple[int, int]] = stock._aborted_transactions[::-1]
         self._aborting: set[int] = set()
+        #: A header name was not UTF-8, so the slower, lenient reader is used.
         self._has_odd_headers = False
         self.next_fetch_offset: int = stock.next_fetch_offset
         self.exhausted = False
@@ -123,7 +127,7 @@ class FetchedRecords:
             return True
         return False
 
-    def _unpack(self, batch: Any, raw: memoryview) -> Iterator[Record]:
+    def _unpack(self, batch: DefaultRecordBatch, raw: memoryview) -> Iterator[Record]:
         if batch.compression_type and len(raw) > _RECORDS_AT:
             raw = memoryview(_decompress(raw, batch.compression_type))
             batch, self.decompressed = DefaultRecordBatch(raw), len(raw)
@@ -136,7 +140,7 @@ class FetchedRecords:
             return self._from_position(batch)
         return chain(batch)  # a batch itself refuses a second iter()
 
-    def _from_position(self, batch: Any) -> Iterator[Record]:
+    def _from_position(self, batch: Iterable[Record]) -> Iterator[Record]:
         start = self.next_fetch_offset
         return dropwhile(lambda record: record.offset < start, batch)
 
@@ -145,7 +149,7 @@ class FetchedRecords:
         # Compaction may have removed the batch's last records, or all of them.
         self.next_fetch_offset = max(self.next_fetch_offset, self._offset_after)
 
-    def _is_aborted(self, batch: Any) -> bool:
+    def _is_aborted(self, batch: DefaultRecordBatch) -> bool:
         """Kafka lists the aborted transactions only for a ``read_committed`` fetch."""
         while self._aborted and self._aborted[-1][1] < batch.next_offset:
             self._aborting.add(self._aborted.pop()[0])
@@ -165,7 +169,7 @@ class FetchedRecords:
 
 
 def _decompress(raw: memoryview, compression: int) -> bytes:
-    """The same batch without compression. Unlike aiokafka's, its size can be seen."""
+    """The same batch without compression. aiokafka's own decompression hides the size."""
     header, payload = bytearray(raw[:_RECORDS_AT]), bytes(raw[_RECORDS_AT:])
     header[_CODEC_AT] &= ~_CODEC_MASK
     if compression == _GZIP:  # in pieces, so that it is never in memory twice
@@ -182,7 +186,10 @@ def _decompress(raw: memoryview, compression: int) -> bytes:
 
 
 class _LenientText(bytearray):
-    """Kafka stores header names that are not UTF-8. Java's client replaces the bad bytes too."""
+    """A buffer whose slices decode with bad bytes replaced, as in Java's client.
+
+    Kafka stores header names that are not UTF-8, on which aiokafka's reader would raise.
+    """
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)

@@ -20,7 +20,11 @@ from faust_ext.adapters.aiokafka.topic_ids import TopicIdentity, identify
 
 
 class Resets:
-    """Changes one aiokafka ``Fetcher``, before it is assigned anything."""
+    """Chooses where one aiokafka ``Fetcher`` starts each partition that has no position.
+
+    Make it before the fetcher is assigned anything. ``is_read_whole`` names the topics that a new
+    group reads from their beginning whatever the setting.
+    """
 
     def __init__(self, fetcher: Any, is_read_whole: Callable[[str], bool]) -> None:
         self._fetcher = fetcher
@@ -59,7 +63,7 @@ class Resets:
     async def _choose_starts(
         self, assignment: Any, node: int, tps: list[TopicPartition]
     ) -> list[TopicPartition]:
-        """Gives the partitions that have no commit although the setting is "none"."""
+        """Place each partition. Returns those that the setting "none" refuses: with no commit."""
         states = {tp: state for tp in tps if _is_unplaced(state := assignment.state_value(tp))}
         commits = await asyncio.gather(*(state.fetch_committed() for state in states.values()))
         offsets = {tp: commit.offset for tp, commit in zip(states, commits, strict=True)}
@@ -81,6 +85,7 @@ class Resets:
         return refused
 
     def _is_new(self, tp: TopicPartition, now: TopicIdentity | None) -> bool:
+        """Whether the partition was made after this worker first saw its topic."""
         if (first := self._first_seen.get(tp.topic)) is None:
             return False
         remade = now is not None and None not in (first.id, now.id) and now.id != first.id

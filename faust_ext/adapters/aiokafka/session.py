@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.protocol.api import Request, RequestStruct
+from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.group import (
     HeartbeatRequest,
     HeartbeatResponse_v1,
@@ -20,6 +20,7 @@ from aiokafka.protocol.group import (
 from aiokafka.protocol.types import Int32, Schema, String
 
 from faust_ext.adapters.aiokafka.connections import UNSUPPORTED
+from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.worker.lease import Lease
 
 _FENCED_INSTANCE_ID = 82
@@ -38,20 +39,17 @@ class _HeartbeatRequest_v3(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _StaticHeartbeat(Request[_HeartbeatRequest_v3]):  # type: ignore[misc]
+class _StaticHeartbeat(PinnedRequest[_HeartbeatRequest_v3]):
+    """A static member's heartbeat. aiokafka's own leaves the instance id out."""
+
     API_KEY = 12
-
-    def __init__(self, *fields: object) -> None:
-        self._fields = fields
-
-    def build(self, struct: type[RequestStruct]) -> RequestStruct:
-        return struct(*self._fields)
 
 
 class Session:
-    """Takes over one aiokafka coordinator's requests, before it has joined.
+    """Sees each of one aiokafka coordinator's requests, and keeps the lease in step with them.
 
-    It runs on the consumer thread, where ``on_replaced`` is called too.
+    Make it before the coordinator joins. It runs on the consumer thread, and calls ``on_replaced``
+    there if another worker takes this one's instance id.
     """
 
     def __init__(self, coordinator: Any, lease: Lease, on_replaced: Callable[[], None]) -> None:
@@ -70,11 +68,14 @@ class Session:
         self._forced_rebalances = 0
 
     def begin(self) -> None:
-        """Call it at each assignment. The process may have been frozen since Kafka made it."""
+        """Renew the lease for a new assignment.
+
+        It counts from when the assignment was asked for, since the process may have been frozen.
+        """
         self._lease.renew(self._stable_at + self._timeout)
 
     def force_rebalance(self) -> None:
-        """Unlike a plain rejoin, which gives a follower the assignment that it already has."""
+        """Have the whole group rebalance. A plain rejoin gives a follower its old assignment."""
         self._forced_rebalances += 1
         self._coordinator.request_rejoin()
 
@@ -83,7 +84,7 @@ class Session:
         self._former_member = self._coordinator.member_id or self._former_member
         self._stock_reset()
 
-    async def _send(self, request: Any) -> Any:
+    async def _send(self, request: Request) -> Response:
         sent = time.monotonic()
         if isinstance(request, HeartbeatRequest):
             reply = await self._heartbeat(self._coordinator.member_id)
@@ -96,7 +97,7 @@ class Session:
             self._stable_at = sent
         return reply
 
-    async def _heartbeat(self, member: str) -> Any:
+    async def _heartbeat(self, member: str) -> Response:
         coordinator = self._coordinator
         fields = coordinator.group_id, coordinator.generation, member
         if (instance := coordinator._group_instance_id) is not None:
@@ -134,7 +135,8 @@ class Session:
             mark = self._forced_rebalances.to_bytes(4, "big")
             request._group_protocols = [(n, data + mark) for n, data in request._group_protocols]
 
-    def _check_for_fence(self, reply: Any) -> Any:
+    def _check_for_fence(self, reply: Response) -> Response:
+        """Notice that another worker has joined with this one's instance id."""
         if getattr(reply, "error_code", 0) == _FENCED_INSTANCE_ID:
             reply.error_code = errors.UnknownMemberIdError.errno
             self._lease.end()
@@ -144,4 +146,5 @@ class Session:
 
 
 def rejoin(thread: Any) -> None:
+    """Have the consumer on that thread join its group again. Any thread may call it."""
     thread.thread_loop.call_soon_threadsafe(thread._ensure_consumer()._coordinator.request_rejoin)

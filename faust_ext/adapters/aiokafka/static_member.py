@@ -20,6 +20,8 @@ _CANCEL_SECONDS = 0.5
 
 
 class StaticMember:
+    """Asks for a rebalance if the inherited assignment does not fit this version of the app."""
+
     def __init__(self, app: Any, coordinator: Any, session: Session) -> None:
         self._app = app
         self._coordinator = coordinator
@@ -29,7 +31,7 @@ class StaticMember:
         coordinator._on_join_complete = self._on_join_complete
 
     async def wait_for_predecessor(self) -> None:
-        """If one is still running, its next heartbeat tells it that it has been replaced."""
+        """Give an older process with this instance id time to learn, by heartbeat, to stop."""
         if self._joined_at is not None:
             notice = self._app.conf.broker_heartbeat_interval + _CANCEL_SECONDS
             await asyncio.sleep(self._joined_at + notice - time.monotonic())
@@ -47,7 +49,10 @@ class StaticMember:
         await self._stock(generation, member, protocol, assignment)
 
     def _fits(self, protocol: str, data: bytes) -> bool:
-        """A topic with no partition for this member may be new, so that counts as a change."""
+        """Whether the assignment has the app's topics and URL.
+
+        A topic with no partition for this member may be new, so that counts as a change.
+        """
         app, assignment = self._app, ConsumerProtocol.ASSIGNMENT.decode(data)
         assigned = {topic for topic, partitions in assignment.assignment if partitions}
         subscribed = self._coordinator._subscription.topics

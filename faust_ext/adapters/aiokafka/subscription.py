@@ -13,39 +13,38 @@ from typing import Any
 from aiokafka import errors
 from aiokafka.coordinator.protocol import ConsumerProtocol
 from aiokafka.protocol.admin import DescribeGroupsRequest_v0, DescribeGroupsRequest_v2
-from aiokafka.protocol.api import Request, RequestStruct
 from aiokafka.protocol.metadata import MetadataRequest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
 from faust_ext.adapters.aiokafka.group import GroupClient
+from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.adapters.aiokafka.session import Session
+from faust_ext.common.backoff import backoff_delay
 from faust_ext.consumer.ports import Membership
 from faust_ext.worker.waits import Notices
 
 log = logging.getLogger("faust_ext.transport.subscription")
 
-_USUAL_SECONDS, _TROUBLE_SECONDS = 5.0, 1.0
+#: Between checks: while all is well, and while something is wrong or unknown.
+_USUAL_SECONDS, _RECHECK_SECONDS = 5.0, 1.0
 #: Between rebalances that did not help, since each one stops the whole group.
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
 _NAMES_SHOWN = 5
 _HIDDEN = errors.TopicAuthorizationFailedError.errno
 
 
-class _DescribeGroup(Request[DescribeGroupsRequest_v0 | DescribeGroupsRequest_v2]):  # type: ignore[misc]
-    """aiokafka misreads the answer to later versions."""
+class _DescribeGroup(PinnedRequest[DescribeGroupsRequest_v0 | DescribeGroupsRequest_v2]):
+    """Asks for each member's assignment. aiokafka misreads the answer to later versions."""
 
     API_KEY = 15
 
-    def __init__(self, group: str) -> None:
-        self._group = group
-
-    def build(self, struct: type[RequestStruct]) -> RequestStruct:
-        return struct([self._group])
-
 
 class SubscriptionWatch:
-    """A fault must be seen twice in a row, since topics and assignments take a moment to make."""
+    """Reports missing topics in health, and forces a rebalance for partitions without an owner.
+
+    Either must be seen twice in a row, since topics and assignments take a moment to make.
+    """
 
     def __init__(self, notices: Notices, group: GroupClient, session: Session) -> None:
         self._notices = notices
@@ -54,22 +53,26 @@ class SubscriptionWatch:
         self._owned: tuple[Membership, set[TP]] | None = None
         self._missing: dict[str, int] = {}
         self._unowned: set[TP] = set()
-        self._pause, self._next_rebalance = _FIRST_PAUSE, 0.0
+        #: Rebalances forced since every partition last had an owner, and when the next may be.
+        self._rebalances, self._next_rebalance = 0, 0.0
 
     async def run(self) -> None:
-        interval = _TROUBLE_SECONDS
+        interval = _RECHECK_SECONDS
         while True:
             await asyncio.sleep(interval)
-            # Kafka's absence is for others to report.
+            # An outage shows in health already, through fetches and commits.
             with contextlib.suppress(*UNANSWERED):
                 missing, unowned = await self._group.call(self._look())
                 self._report_missing(missing)
                 if unowned is not None:
                     self._report_unowned(unowned)
-                interval = _TROUBLE_SECONDS if missing or unowned != set() else _USUAL_SECONDS
+                interval = _RECHECK_SECONDS if missing or unowned != set() else _USUAL_SECONDS
 
     async def _look(self) -> tuple[dict[str, int], set[TP] | None]:
-        """On the consumer thread. The partitions without an owner are None in a rebalance."""
+        """The missing topics with Kafka's error codes, and the partitions without an owner.
+
+        The latter is None during a rebalance. It runs on the consumer thread.
+        """
         coordinator = self._group.coordinator
         client, topics = coordinator._client, list(coordinator._subscription.topics)
         if not topics:
@@ -95,7 +98,7 @@ class SubscriptionWatch:
         if listed <= subscription.assigned_partitions():
             return listed
         if self._owned is None or self._owned[0] != membership:
-            request = _DescribeGroup(coordinator.group_id)
+            request = _DescribeGroup([coordinator.group_id])
             try:
                 reply = await coordinator._client.send(coordinator.coordinator_id, request)
             except UNSUPPORTED:
@@ -121,10 +124,11 @@ class SubscriptionWatch:
         names = [f"{topic}[{partition}]" for topic, partition in lasting]
         self._note("unowned partitions", f"no worker owns {_some(names)}", bool(names))
         if not unowned:
-            self._pause, self._next_rebalance = _FIRST_PAUSE, 0.0
+            self._rebalances, self._next_rebalance = 0, 0.0
         elif lasting and (now := time.monotonic()) >= self._next_rebalance:
-            self._next_rebalance = now + self._pause
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._rebalances += 1
+            pause = backoff_delay(self._rebalances, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE)
+            self._next_rebalance = now + pause
             self._group.call_soon(self._session.force_rebalance)
 
     def _note(self, source: str, reason: str, stands: bool) -> None:

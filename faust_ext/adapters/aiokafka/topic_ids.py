@@ -6,11 +6,11 @@ The ids came with version 10 of the metadata request (Kafka 2.8), which aiokafka
 import logging
 from collections.abc import Collection
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiokafka import errors
+from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.api import (
-    Request,
     RequestHeader_v2,
     RequestStruct,
     Response,
@@ -26,6 +26,8 @@ from aiokafka.protocol.types import (
     Schema,
     UnsignedVarInt32,
 )
+
+from faust_ext.adapters.aiokafka.requests import PinnedRequest
 
 log = logging.getLogger("faust_ext.transport.topic_ids")
 
@@ -78,12 +80,16 @@ _TOPICS = CompactArray(
 
 
 class TopicIdentity(NamedTuple):
+    """What shows that a topic has been made again, or has been given more partitions."""
+
     id: TopicId | None
     #: 0 if Kafka says that there is no such topic.
     partitions: int
 
 
 class _MetadataResponseV10(Response):  # type: ignore[misc]
+    """The first version of the answer that has topic ids."""
+
     API_KEY, API_VERSION = 3, 10
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
@@ -97,6 +103,8 @@ class _MetadataResponseV10(Response):  # type: ignore[misc]
 
 
 class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
+    """The request that gets that answer."""
+
     API_KEY, API_VERSION = 3, 10
     RESPONSE_TYPE = _MetadataResponseV10
     SCHEMA = Schema(
@@ -115,20 +123,19 @@ class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
         return ResponseHeader_v1.decode(read_buffer)
 
 
-class _IdentityRequest(Request[_MetadataRequestV10]):  # type: ignore[misc]
+class _IdentityRequest(PinnedRequest[_MetadataRequestV10]):
+    """A request for metadata in version 10 or not at all."""
+
     API_KEY = 3
 
-    def __init__(self, topics: Collection[str]) -> None:
-        self._topics = topics
 
-    def build(self, struct: type[_MetadataRequestV10]) -> _MetadataRequestV10:
-        return struct([(_NO_ID, topic, {}) for topic in self._topics], False, False, False, {})
-
-
-async def identify(client: Any, node: int, topics: Collection[str]) -> dict[str, TopicIdentity]:
+async def identify(
+    client: AIOKafkaClient, node: int, topics: Collection[str]
+) -> dict[str, TopicIdentity]:
     """What one broker knows. Topics of which it gives no clear answer are left out."""
+    request = _IdentityRequest([(_NO_ID, topic, {}) for topic in topics], False, False, False, {})
     try:
-        reply = await client.send(node, _IdentityRequest(topics))
+        reply = await client.send(node, request)
     except (errors.KafkaError, NotImplementedError) as error:  # the latter for an old broker
         log.debug("Broker %s gave no topic ids: %r", node, error)
         return {}

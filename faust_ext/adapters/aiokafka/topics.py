@@ -1,19 +1,20 @@
-"""Looks topics up and creates them. Kafka's absence is waited out, and shows in health."""
+"""Looks topics up and creates them. An outage is waited out, and shows in health."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import errors
+from aiokafka.cluster import ClusterMetadata
 from aiokafka.protocol.admin import CreateTopicsRequest as StockCreateTopicsRequest
 from aiokafka.protocol.admin import CreateTopicsRequest_v1, CreateTopicsResponse_v2
-from aiokafka.protocol.api import Request, RequestStruct
+from aiokafka.protocol.api import RequestStruct
 from aiokafka.protocol.metadata import MetadataRequest
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
-from faust_ext.errors import ConfigurationError
+from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.worker.scope import waiting_for_output
 from faust_ext.worker.waits import Waits
 
@@ -23,8 +24,6 @@ Result = TypeVar("Result")
 #: As a replication factor: the cluster's ``default.replication.factor``.
 CLUSTER_DEFAULT = -1
 _RETRY_SECONDS = 0.2
-#: How long Kafka must go on saying that a topic of ours does not exist.
-_MISSING_SECONDS = 30.0
 _CREATE_MS = 10_000
 _THROTTLED = 89
 _FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.GroupAuthorizationFailedError)
@@ -55,14 +54,10 @@ class _CreateTopicsRequest_v4(RequestStruct):  # type: ignore[misc]
     SCHEMA = CreateTopicsRequest_v1.SCHEMA
 
 
-class _CreateWithDefaults(Request[_CreateTopicsRequest_v4]):  # type: ignore[misc]
+class _CreateWithDefaults(PinnedRequest[_CreateTopicsRequest_v4]):
+    """Creates a topic with ``CLUSTER_DEFAULT`` replicas, which older versions refuse."""
+
     API_KEY = 19
-
-    def __init__(self, *fields: object) -> None:
-        self._fields = fields
-
-    def build(self, struct: type[RequestStruct]) -> RequestStruct:
-        return struct(*self._fields)
 
 
 def default_to_cluster_replication(topic: Any) -> None:
@@ -76,22 +71,42 @@ def default_to_cluster_replication(topic: Any) -> None:
         topic.replicas = CLUSTER_DEFAULT
 
 
+class NewTopic(NamedTuple):
+    """A topic to create."""
+
+    name: str
+    partitions: int
+    replicas: int
+    config: Mapping[str, object]
+    #: Whether it is an error if the topic exists.
+    must_be_new: bool = False
+
+
 class Topics:
+    """Knows the partitions of the topics that one client writes to, and creates topics."""
+
     def __init__(self, waits: Waits, client: Client) -> None:
         self._waits = waits
         self._client = client
         #: As last listed, since aiokafka forgets a topic that Kafka reports an error for.
         self.partitions: dict[str, list[int]] = {}
-        #: Called with a topic whose partitions have changed.
-        self.on_change: Callable[[str], object] = lambda topic: None
+        self._listeners: list[Callable[[str], object]] = []
         client.cluster.add_listener(self._remember)
 
-    def _remember(self, cluster: Any) -> None:
+    def add_listener(self, listener: Callable[[str], object]) -> None:
+        """Have it called with the name of each topic whose partitions change."""
+        self._listeners.append(listener)
+
+    def _remember(self, cluster: ClusterMetadata) -> None:
         for topic in cluster.topics(exclude_internal_topics=False):
             listed = sorted(cluster.partitions_for_topic(topic))
             if listed and listed != self.partitions.get(topic):
                 self.partitions[topic] = listed
-                self.on_change(topic)
+                for listener in self._listeners:
+                    listener(topic)
+
+    async def refresh(self) -> None:
+        await self._client.force_metadata_update()
 
     async def count_partitions(self, topic: str) -> int:
         """0 if there is no such topic. Asking for all topics does not create it."""
@@ -101,13 +116,16 @@ class Topics:
         )
         return sum(len(listed[-1]) for listed in reply.topics if listed[1] == topic)
 
-    async def follow(self, topic: str, patience: float) -> list[int]:
-        """Its partitions. Raises once Kafka has said for ``patience`` seconds that it has none."""
+    async def follow(self, topic: str, timeout: float) -> list[int]:
+        """Keep ``partitions`` up to date for this topic, and return its entry.
+
+        Raises once Kafka has said for ``timeout`` seconds that there is no such topic.
+        """
         client = self._client
         if topic in client._topics and topic in self.partitions:
             return self.partitions[topic]
         client.add_topic(topic)
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         with self._waits.on(f"the partitions of {topic}", shared=True) as wait:
             while True:
                 if await client.force_metadata_update():
@@ -117,7 +135,7 @@ class Topics:
                     with waiting_for_output():  # an outage is no fault of the record in hand
                         while not await client.force_metadata_update():
                             wait.error = client.last_error
-                    deadline = time.monotonic() + patience
+                    deadline = time.monotonic() + timeout
                 if topic in self.partitions:
                     return self.partitions[topic]
                 if topic in client.cluster.unauthorized_topics:
@@ -126,52 +144,31 @@ class Topics:
                     raise errors.UnknownTopicOrPartitionError(topic)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def prepare(self, topic: Any) -> int:
-        """Make a Faust topic if it is missing, and return its number of partitions."""
-        name = topic.get_topic_name()
-        default_to_cluster_replication(topic)
-        if not await self.count_partitions(name):
-            await topic.maybe_declare()
-        try:
-            return len(await self.follow(name, _MISSING_SECONDS))
-        except errors.UnknownTopicOrPartitionError as error:
-            raise ConfigurationError(
-                f"The topic {name!r} does not exist. Create it, or set topic_allow_declare=True."
-            ) from error
-
-    async def create(
-        self,
-        topic: str,
-        partitions: int,
-        replicas: int,
-        config: Mapping[str, object],
-        *,
-        must_be_new: bool = False,
-    ) -> None:
+    async def create(self, new: NewTopic) -> None:
+        topic = new.name
         exists = topic in self._client.cluster.topics() or await self.count_partitions(topic)
-        if exists and not must_be_new:
+        if exists and not new.must_be_new:
             return
         log.info("Creating the topic %r", topic)
-        settings = [(name, str(value)) for name, value in config.items()]
         code, message = await until_answered(
-            self._waits,
-            f"Kafka to create {topic}",
-            self._client,
-            lambda: self._try_to_create((topic, partitions, replicas, [], settings)),
+            self._waits, f"Kafka to create {topic}", self._client, lambda: self._try_to_create(new)
         )
         error = errors.for_code(code)
-        if replicas == CLUSTER_DEFAULT and error is errors.InvalidReplicationFactorError:
+        if new.replicas == CLUSTER_DEFAULT and error is errors.InvalidReplicationFactorError:
             log.warning("%s gets one replica, not the cluster's default: %s", topic, message)
-            await self.create(topic, partitions, 1, config, must_be_new=must_be_new)
-        elif code and (must_be_new or error is not errors.TopicAlreadyExistsError):
+            await self.create(new._replace(replicas=1))
+        elif code and (new.must_be_new or error is not errors.TopicAlreadyExistsError):
             raise error(f"Cannot create topic: {topic} ({code}): {message}")
-        await self._client.force_metadata_update()
+        await self.refresh()
 
-    async def _try_to_create(self, fields: tuple[object, ...]) -> tuple[int, str]:
+    async def _try_to_create(self, new: NewTopic) -> tuple[int, str]:
+        """Kafka's error code and message. Raises where another try may fare better."""
         client = self._client
         if not await client.force_metadata_update() or client.cluster.controller is None:
             raise errors.NotControllerError
-        kind = _CreateWithDefaults if fields[2] == CLUSTER_DEFAULT else StockCreateTopicsRequest
+        settings = [(name, str(value)) for name, value in new.config.items()]
+        fields: tuple[object, ...] = new.name, new.partitions, new.replicas, [], settings
+        kind = _CreateWithDefaults if new.replicas == CLUSTER_DEFAULT else StockCreateTopicsRequest
         try:
             request = kind([fields], _CREATE_MS, False)
             reply = await client.send(client.cluster.controller.nodeId, request)

@@ -13,7 +13,7 @@ from faust_ext.consumer.ports import FetchedBatch, FetchPlan, Room
 def take_fetched(
     fetcher: Any, assignment: Any, replies: FetchReplies, plan: FetchPlan
 ) -> list[FetchedBatch]:
-    """An even share from every partition, so that one's keys do not crowd out the others'."""
+    """Take an even share from every partition, so that a busy one cannot crowd out the rest."""
     fetched = [(tp, result) for tp, result in fetcher._records.items() if tp in plan.requests]
     decompressed = _Decompressed(fetcher)
     records_left, size_left = plan.total
@@ -37,7 +37,7 @@ def take_fetched(
             records_left, size_left = records_left - len(records), size_left - size
             end = source.next_fetch_offset
             batches.append(FetchedBatch(tp, start, end, records, size, log.highwater, log.topic_id))
-            replies.changed.discard(tp)
+            replies.mark_reported(tp)
         if result.has_more() and not source.exhausted:
             fetcher._records.move_to_end(key)  # those that got nothing come first next time
         else:
@@ -47,6 +47,7 @@ def take_fetched(
 
 
 def _share(plan: FetchPlan, tp: TP, parts: int) -> Room:
+    """How much one of ``parts`` partitions may take: never less than one record."""
     request = plan.requests[tp]
     if request.pooled:
         records = max(request.room.records, plan.pool.records // parts)
@@ -59,8 +60,7 @@ def _share(plan: FetchPlan, tp: TP, parts: int) -> Room:
 def _positions(assignment: Any, replies: FetchReplies, plan: FetchPlan) -> list[FetchedBatch]:
     """Empty batches, since a log's start and end can move without a record for us to read."""
     batches = []
-    for tp in [tp for tp in replies.changed if tp in plan.requests]:
-        replies.changed.remove(tp)
+    for tp in replies.take_changed(plan.requests):
         state, log = assignment.state_value(tp), replies.logs[tp]
         if state.has_valid_position and state.position == log.offset:
             batches.append(
@@ -70,7 +70,7 @@ def _positions(assignment: Any, replies: FetchReplies, plan: FetchPlan) -> list[
 
 
 class _Decompressed:
-    """The part-read batches that are in memory, which could otherwise be one a partition."""
+    """Bounds the memory of part-read decompressed batches, of which each partition can have one."""
 
     def __init__(self, fetcher: Any) -> None:
         self._sizes: dict[FetchedRecords, int] = {}
@@ -85,8 +85,9 @@ class _Decompressed:
             self._total += source.decompressed
 
     def trim(self, size: int, *, but: FetchedRecords) -> None:
+        """Release batches until the others than ``but`` fit in ``size`` bytes."""
         self._total -= self._sizes.pop(but, 0)
         while self._sizes and self._total > size:
-            source, freed = self._sizes.popitem()  # the one whose turn is furthest off
+            source, freed = self._sizes.popitem()  # the one that will be read last
             source.release()
             self._total -= freed

@@ -7,6 +7,7 @@ from typing import Any
 
 from faust.exceptions import AlreadyConfiguredWarning
 
+from faust_ext.adapters.aiokafka.topics import NewTopic, Topics
 from faust_ext.adapters.faust.producer import Producer
 
 
@@ -52,10 +53,25 @@ def repoint(app: Any, settings: Mapping[str, Any], create: Callable[[str, int], 
     # Defining an agent makes the transport, and any of these keeps the address that it saw.
     app.transport.url = app.conf.broker_consumer
     app._producer = app._consumer = app._producer_transport = None
+    _create_topics_with(app, create)
 
-    async def create_topic(
-        owner: Any, client: Any, topic: str, partitions: int, *args: Any, **kwargs: Any
+
+def _create_topics_with(app: Any, create: Callable[[str, int], None]) -> None:
+    stock = app._new_producer
+
+    async def for_producer(topics: Topics, new: NewTopic) -> None:
+        create(new.name, new.partitions)
+        await topics.refresh()
+
+    def new_producer() -> Producer:
+        producer: Producer = stock()
+        producer.create_topics_with(for_producer)
+        return producer
+
+    async def for_consumer(
+        owner: object, client: object, topic: str, partitions: int, *args: object, **kwargs: object
     ) -> None:
         create(topic, partitions)
 
-    app.transport._create_topic = create_topic
+    app._new_producer = new_producer
+    app.transport._create_topic = for_consumer  # where app.consumer.create_topic() ends

@@ -6,7 +6,8 @@ import contextvars
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from faust.exceptions import NotReady
@@ -16,16 +17,19 @@ from mode import Seconds, want_seconds
 
 from faust_ext.adapters.aiokafka.batch_sender import BatchSender, SenderOptions
 from faust_ext.adapters.aiokafka.policies import PolicyCheck
-from faust_ext.adapters.aiokafka.topics import Topics, default_to_cluster_replication
+from faust_ext.adapters.aiokafka.topics import NewTopic, Topics
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
+from faust_ext.adapters.faust.output.send_sensors import SendSensors
 from faust_ext.adapters.faust.output.sending import (
     ProducerClient,
     ProducerFront,
     Send,
     current_send,
 )
+from faust_ext.adapters.faust.replication import default_to_cluster_replication
 from faust_ext.adapters.faust.tables.changelog import ChangelogWriter
 from faust_ext.adapters.faust.tables.guard import TableGuard
+from faust_ext.adapters.faust.tables.rollback import roll_back_tables
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.scope import current_scope, waiting_for_output
@@ -33,13 +37,15 @@ from faust_ext.worker.waits import Notices, Waits
 
 log = logging.getLogger("faust_ext.transport.producer")
 
-#: How long start-up looks for a broker, which is time enough to outlast a passing fault.
-_BOOTSTRAP_SECONDS = 10.0
 _ALL_REPLICAS = -1
 _POLL_SECONDS = 0.005
 
+TopicCreator = Callable[[Topics, NewTopic], Awaitable[None]]
+
 
 class Producer(driver.Producer):
+    """``app.producer``. It builds the writer, and ties each send to the record that made it."""
+
     app: Any
     transport: Any
     buffer: Any
@@ -65,9 +71,12 @@ class Producer(driver.Producer):
         self._notices = notices
         #: What ``send_soon`` has put in Faust's buffer, and its task has not yet passed on.
         self._buffered: dict[FutureMessage, Send] = {}
+        #: For each topic, the newest of those.
         self._last_buffered: dict[str, FutureMessage] = {}
         self._policy_check: asyncio.Task[None] | None = None
+        #: One deadline for all the flushes of a stop, of which Faust makes several.
         self._flush_by = math.inf
+        self._topic_creator: TopicCreator = Topics.create
         self.buffer._send_pending = self._send_buffered
         self.app._producer_flush = self._flush_at_stop
 
@@ -77,11 +86,14 @@ class Producer(driver.Producer):
             raise NotReady("Producer service not yet started")
         return self._producer.record_writer
 
+    def create_topics_with(self, creator: TopicCreator) -> None:
+        """For a broker that has another way to make topics than Kafka's CreateTopics request."""
+        self._topic_creator = creator
+
     def _new_producer(self, transactional_id: str | None = None) -> ProducerFront:
         front = ProducerFront(**{**self._settings_default(), **self._settings_auth()})
-        client = ProducerClient.adopt(front.client)
-        client.front, client.bootstrap_seconds = front, _BOOTSTRAP_SECONDS
-        client.session_timeout = self.app.conf.broker_session_timeout
+        conf = self.app.conf
+        client = ProducerClient.of(front, self._waits, conf.broker_session_timeout)
         if self.acks == 0:
             log.warning(
                 "producer_acks=0 would let a record be committed although Kafka refused its "
@@ -94,15 +106,22 @@ class Producer(driver.Producer):
             request_bytes=self.max_request_size,
             codec=front._message_accumulator._compression_type,
         )
-        conf = self.app.conf
-        slow = conf.ext_slow_record_timeout
-        sender = BatchSender(client, options, self._faults, self._lease, self._waits, slow)
-        policies = PolicyCheck(client, self._notices, slow)
-        front.record_writer = RecordWriter(
-            self.app, client, sender, Topics(self._waits, client), policies
+        slow, sensors = conf.ext_slow_record_timeout, SendSensors(self.app)
+        sender = BatchSender(
+            client, options, self._faults, self._lease, self._waits, slow, sensors.request_answered
         )
+        record_writer = RecordWriter(
+            self.app.producer,
+            client=client,
+            sender=sender,
+            topics=client.topics,
+            policies=PolicyCheck(client, self._notices, slow),
+            sensors=sensors,
+            on_dropped=partial(roll_back_tables, self.app),
+        )
+        front.write_through(record_writer)
         guard = TableGuard(conf.ext_table_guard, self._notices)
-        self.changelogs = ChangelogWriter(self._faults, guard, front.record_writer)
+        self.changelogs = ChangelogWriter(self._faults, guard, record_writer)
         return front
 
     async def on_start(self) -> None:
@@ -131,7 +150,7 @@ class Producer(driver.Producer):
     async def send(self, topic: str, *args: Any, **kwargs: Any) -> Any:
         send = current_send.get()
         if send is not None and not send.queued:
-            return await super().send(topic, *args, **kwargs)  # the buffer looks after it
+            return await super().send(topic, *args, **kwargs)  # called by _send_buffered
         send = Send(self.record_writer, current_scope.get())
         token = current_send.set(send)
         try:
@@ -162,7 +181,7 @@ class Producer(driver.Producer):
 
     async def _wait_until_passed_on(self, fut: FutureMessage) -> None:
         with waiting_for_output():
-            await asyncio.sleep(0)  # as a rule the buffer's task needs only this turn
+            await asyncio.sleep(0)  # as a rule one pass of the event loop is enough
             while fut in self._buffered:
                 await asyncio.sleep(_POLL_SECONDS)
 
@@ -197,13 +216,15 @@ class Producer(driver.Producer):
                 await self._producer.flush()
 
     async def _flush_at_stop(self, logger: object, *, stopping: bool = False) -> None:
-        """Faust flushes without a limit, at a rebalance too. There the drain has done it."""
+        """Flush within ``ext_surrender_timeout``, where Faust would wait for ever.
+
+        Faust calls it at a rebalance too. That is ignored, since the drain has waited for output.
+        """
         if self._producer is None or not (stopping or self.app.should_stop):
             return
         sender = self.record_writer.sender
         if self._lease.lapsed:
-            self.record_writer.drops += 1
-            sender.take_fenced()  # no commit covers their records
+            self.record_writer.take_fenced()  # their records are uncommitted, and run again
         self._flush_by = min(self._flush_by, time.monotonic() + self.app.conf.ext_surrender_timeout)
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self.flush(), self._flush_by - time.monotonic())
@@ -226,11 +247,8 @@ class Producer(driver.Producer):
         if not self.app.conf.topic_allow_declare:
             log.warning("topic_allow_declare is off, so the topic %r is not created", topic)
             return
-        if "_create_topic" in vars(self.transport):  # a stand-in, on the embedded broker
-            await super().create_topic(topic, partitions, replication)
-            return
         milliseconds = int(want_seconds(retention) * 1000) if retention else None
         settings = self.transport._topic_config(milliseconds, compacting, deleting)
         settings.update(config or {})
-        topics = self.record_writer.topics
-        await topics.create(topic, partitions, replication, settings, must_be_new=ensure_created)
+        new = NewTopic(topic, partitions, replication, settings, must_be_new=ensure_created)
+        await self._topic_creator(self.record_writer.topics, new)

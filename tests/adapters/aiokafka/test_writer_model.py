@@ -79,13 +79,14 @@ async def run(records, faults, keeps_partitions):
     failures, outcomes = [], {}
     lease, handler = Lease(), FaultHandler(failures.append, bool)
     leader = Leader(faults, lease)
-    writer = BatchSender(leader, SenderOptions(-1, 0, 100, 1000, 0), handler, lease, Waits(), 30)
+    options = SenderOptions(-1, 0, 100, 1000, 0)
+    writer = BatchSender(leader, options, handler, lease, Waits(), 30, lambda began: None)
     for value in records:
-        sender = SimpleNamespace(
+        callback = SimpleNamespace(
             written=lambda tp, offset, value=value: outcomes.update({value: offset}),
             refused=lambda error, value=value: outcomes.update({value: "refused"}),
         )
-        writer.add("topic", 0, Entry(b"key", value, (), None, len(value), sender, True))
+        writer.add("topic", 0, Entry(b"key", value, (), None, len(value), callback, True))
     while writer.waiting and not failures:
         await asyncio.sleep(0)
         if lease.lapsed:

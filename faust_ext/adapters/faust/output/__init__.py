@@ -1,1 +1,1 @@
-"""The ways by which a record's output reaches the one writer."""
+"""How a record's output reaches the one writer, and which of it only an owner may write."""

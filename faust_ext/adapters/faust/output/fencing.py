@@ -1,7 +1,7 @@
 """Which writes to Kafka belong to a partition's owner, and may be made by nobody else.
 
-Such a write can be dropped, since its record runs again. One that a timer, a web handler or a
-body's background task makes has no record to make it again, so it is always sent.
+Such a write is *fenced*. It can be dropped, since its record runs again. One that a timer, a web
+handler or a body's background task makes has no record to make it again, so it is always sent.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from faust.types import TopicT
 from faust_ext.adapters.faust.events import current_record
 from faust_ext.adapters.faust.plain_agents.acks import OutsideAgents, PlainMessage
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
+from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.engine.actor import Actor, current_batch
 from faust_ext.worker.scope import Scope
 
@@ -39,8 +40,9 @@ def is_fenced(scope: Scope | None) -> bool:
     task = asyncio.current_task()
     if type(scope) is Actor:
         owner = current_batch.get() or current_record()
-        drawn_elsewhere = owner is None and scope.loop_task is not scope.task
-        return owner is scope.completion or scope.runs_body(task) or drawn_elsewhere
+        # A body that has another task read its stream for it has no current record of its own.
+        read_elsewhere = owner is None and scope.loop_task is not scope.task
+        return owner is scope.completion or scope.runs_body(task) or read_elsewhere
     event = current_event()
     return (
         event is None or not event.message.acked or (type(scope) is PlainRun and task is scope.task)
@@ -48,7 +50,7 @@ def is_fenced(scope: Scope | None) -> bool:
 
 
 def has_lost_its_record(scope: Scope | None) -> bool:
-    """For code that a drain could not cancel, and that runs on after its partition has moved."""
+    """Whether the running code outlasted a drain, and its record's partition has moved."""
     if type(scope) is Actor:
         return scope.interrupted and any(job.origin.closed for job in scope.jobs)
     event = None if scope is None else current_event()
@@ -59,4 +61,5 @@ def has_lost_its_record(scope: Scope | None) -> bool:
     if event is None or type(message := event.message) is not PlainMessage or message.acked:
         return False
     app: Any = event.app
-    return not app.consumer.assignments.has_owned_since(message.tp, message.generation_id)
+    assignments: AssignmentManager = app.consumer.assignments
+    return not assignments.has_owned_since(message.tp, message.generation_id)

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import random
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from aiokafka import errors
 from aiokafka.partitioner import DefaultPartitioner
-from faust.types import TP
+from faust.types import TP, ProducerT, TopicT
 
 from faust_ext.adapters.aiokafka.batch_sender import BatchSender
 from faust_ext.adapters.aiokafka.connections import Client
@@ -16,7 +16,8 @@ from faust_ext.adapters.aiokafka.topics import Topics
 from faust_ext.adapters.aiokafka.write_queue import Entry
 from faust_ext.adapters.faust.output.fencing import reads_kafka
 from faust_ext.adapters.faust.output.send_sensors import SendSensors
-from faust_ext.adapters.faust.tables.rollback import roll_back_tables
+from faust_ext.adapters.faust.replication import default_to_cluster_replication
+from faust_ext.errors import ConfigurationError
 from faust_ext.worker.kafka import Headers, OutputDropped, WriteCallback
 from faust_ext.worker.scope import current_scope
 
@@ -27,38 +28,59 @@ _MAX_WAITING_BYTES = 16 * 1024 * 1024
 _MAX_CACHED_KEYS = 50_000
 _RECORD_OVERHEAD = 100
 _POLL_SECONDS = 0.002
+#: How long Kafka must go on saying that a topic of ours does not exist.
+_MISSING_SECONDS = 30.0
 
 
 class RecordWriter:
+    """Where repartitioning, changelogs, dead letters and causal progress write their records.
+
+    It prepares topics, chooses partitions and checks sizes, and queues records with ``sender``.
+    ``on_dropped`` is given the writes that ``drop_fenced`` takes back.
+    """
+
     def __init__(
-        self, app: Any, client: Client, sender: BatchSender, topics: Topics, policies: PolicyCheck
+        self,
+        producer: ProducerT,
+        *,
+        client: Client,
+        sender: BatchSender,
+        topics: Topics,
+        policies: PolicyCheck,
+        sensors: SendSensors,
+        on_dropped: Callable[[Sequence[tuple[TP, Entry]]], None],
     ) -> None:
-        self._app = app
         self._client = client
-        self._max_bytes = app.producer.max_request_size
-        self._partitioner = app.producer.partitioner
-        self._routes: dict[str, dict[bytes, int]] = {}
-        self._sensors = SendSensors(app)
+        self._max_bytes = producer.max_request_size
+        self._partitioner: Callable[..., int] = producer.partitioner or DefaultPartitioner()
+        self._sensors = sensors
+        self._on_dropped = on_dropped
         self.sender = sender
-        self.sender.on_answer = self._sensors.request_answered
         self.topics = topics
-        self.topics.on_change = lambda topic: self._routes.pop(topic, None)
         self.policies = policies
-        #: Fenced sends that have been made and are not yet with the writer.
-        self.expected = 0
-        #: Counts the times that fenced output was dropped, so that those sends can tell.
+        #: For each topic, the partitions that recent keys hash to.
+        self._key_partitions: dict[str, dict[bytes, int]] = {}
+        topics.add_listener(lambda topic: self._key_partitions.pop(topic, None))
+        #: Fenced sends that are still on their way through Faust's and aiokafka's code.
+        self._expected = 0
+        #: How often fenced output has been dropped. A send that began before a drop is part of it.
         self.drops = 0
 
-    async def partitions_of(self, topic: str) -> int:
-        """0 if there is no such topic. Asking this way does not create it."""
-        return await self.topics.count_partitions(topic)
-
-    async def prepare(self, topic: Any) -> int:
+    async def prepare(self, topic: TopicT) -> int:
         """Make a Faust topic if it is missing, and return its number of partitions."""
-        partitions = await self.topics.prepare(topic)
+        name = topic.get_topic_name()
+        default_to_cluster_replication(topic)
+        if not await self.topics.count_partitions(name):
+            await topic.maybe_declare()
+        try:
+            partitions = await self.topics.follow(name, _MISSING_SECONDS)
+        except errors.UnknownTopicOrPartitionError as error:
+            raise ConfigurationError(
+                f"The topic {name!r} does not exist. Create it, or set topic_allow_declare=True."
+            ) from error
         if topic.internal:
             self.policies.watch(topic)
-        return partitions
+        return len(partitions)
 
     def partition_for(self, topic: str, key: bytes | None) -> int:
         """Where Faust's producer would put this key. The topic must have been prepared."""
@@ -66,12 +88,12 @@ class RecordWriter:
             return self._ask_partitioner(topic, key)
         if key is None:
             return random.choice(self._with_leaders(topic))
-        routes = self._routes.get(topic)
-        if routes is None or len(routes) >= _MAX_CACHED_KEYS:
-            routes = self._routes[topic] = {}
-        partition = routes.get(key)
+        known = self._key_partitions.get(topic)
+        if known is None or len(known) >= _MAX_CACHED_KEYS:
+            known = self._key_partitions[topic] = {}
+        partition = known.get(key)
         if partition is None:
-            partition = routes[key] = self._ask_partitioner(topic, key)
+            partition = known[key] = self._ask_partitioner(topic, key)
         return partition
 
     def _ask_partitioner(self, topic: str, key: bytes | None) -> int:
@@ -103,7 +125,10 @@ class RecordWriter:
         callback: WriteCallback,
         fenced: bool | None = None,
     ) -> None:
-        """``fenced`` is by default whether the running code works on a record from Kafka."""
+        """Queue a record, even if the writer is ``full``. ``callback`` hears the outcome.
+
+        ``fenced`` is by default whether the running code works on a record from Kafka.
+        """
         size, sensors = self.measure(key, value, headers), self._sensors
         if sensors.listening:
             headers, callback = sensors.announce(
@@ -112,6 +137,7 @@ class RecordWriter:
         if fenced is None:
             fenced = reads_kafka(current_scope.get())
         self.sender.add(topic, partition, Entry(key, value, headers, None, size, callback, fenced))
+        # Hot path: the sensors' count is changed here to save a call for each record.
         sensors.sent[topic] += 1
 
     @property
@@ -123,14 +149,29 @@ class RecordWriter:
         while self.full:
             await asyncio.sleep(_POLL_SECONDS)
 
+    def expect_fenced(self) -> None:
+        """A fenced send has begun. Until ``stop_expecting`` it counts in ``has_fenced``."""
+        self._expected += 1
+
+    def stop_expecting(self) -> None:
+        self._expected -= 1
+
     @property
     def has_fenced(self) -> bool:
-        return bool(self.expected) or self.sender.has_fenced
+        return bool(self._expected) or self.sender.has_fenced
+
+    def take_fenced(self) -> list[tuple[TP, Entry]]:
+        """Remove the queued fenced writes without calling back, and refuse the expected ones."""
+        self.drops += 1
+        return self.sender.take_fenced()
 
     def drop_fenced(self) -> None:
-        """Call it once every partition has been closed, since it lets go of their records."""
-        self.drops += 1
-        if not (dropped := self.sender.take_fenced()):
+        """Give up every fenced write, and tell its callback.
+
+        Close all partitions first: the callbacks release their records, which would then be
+        committed without their output.
+        """
+        if not (dropped := self.take_fenced()):
             return
         log.warning(
             "Dropping %d writes that Kafka had not acknowledged when this worker lost hold of "
@@ -140,4 +181,4 @@ class RecordWriter:
         error = OutputDropped()
         for _, entry in dropped:
             entry.callback.refused(error)
-        roll_back_tables(self._app, dropped)
+        self._on_dropped(dropped)

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from faust.types import TP, AppT, RecordMetadata
+from faust.types import TP, AppT, RecordMetadata, SensorT
 from faust.types.tuples import PendingMessage
 
 from faust_ext.adapters.faust.observers import Watch, stock_monitor, watching
@@ -18,26 +18,30 @@ _HOOKS = ("on_send_initiated", "on_send_completed", "on_send_error")
 
 
 class _Watched:
+    """Tells the sensors how one write fared, and then the write's own callback."""
+
     def __init__(self, callback: WriteCallback, producer: object, watches: list[Watch]) -> None:
-        self.callback = callback
+        self._callback = callback
         self._producer = producer
         self._watches = watches
 
     def written(self, tp: TP, offset: int) -> None:
         for sensor, state in self._watches:
             sensor.on_send_completed(self._producer, state, RecordMetadata(*tp, tp, offset))
-        self.callback.written(tp, offset)
+        self._callback.written(tp, offset)
 
     def refused(self, error: BaseException) -> None:
         for sensor, state in self._watches:
             sensor.on_send_error(self._producer, error, state)
-        self.callback.refused(error)
+        self._callback.refused(error)
 
 
 class SendSensors:
+    """Makes the calls to sensors and ``on_produce_message`` that Faust's ``send`` would make."""
+
     def __init__(self, app: AppT) -> None:
         self._app = app
-        self._sensors: list[Any] = []
+        self._sensors: list[SensorT] = []
         #: Whether anything needs ``announce``.
         self.listening = False
         #: Records by topic that the stock monitor has yet to hear of.
@@ -57,7 +61,7 @@ class SendSensors:
         headers: Headers,
         callback: WriteCallback,
     ) -> tuple[Headers, WriteCallback]:
-        """The headers with whatever a tracer has added, and a sender that also tells sensors."""
+        """The headers with whatever a tracer has added, and a callback that tells sensors too."""
         app: Any = self._app
         headers = list(headers)
         fields: Any = (app.topic(tp.topic), key, value, tp.partition, None, headers, *[None] * 3)
@@ -73,6 +77,7 @@ class SendSensors:
         return headers, _Watched(callback, app.producer, watches)
 
     def request_answered(self, began: float) -> None:
+        """Pass the counts on, and notice sensors that were added since the last request."""
         self._look_for_listeners()
         if self.sent and (monitor := stock_monitor(self._app)) is not None:
             monitor.messages_sent += self.sent.total()

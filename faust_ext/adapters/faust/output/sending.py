@@ -14,14 +14,19 @@ from aiokafka.structs import RecordMetadata, TopicPartition
 from faust.types import TP, FutureMessage, PendingMessage, TopicT
 
 from faust_ext.adapters.aiokafka.connections import Client, Connection
+from faust_ext.adapters.aiokafka.topics import Topics
 from faust_ext.adapters.aiokafka.write_queue import Entry, WriteQueue
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record, is_fenced
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.worker.kafka import Headers, OutputDropped
 from faust_ext.worker.scope import Scope, current_scope, waiting_for_output
+from faust_ext.worker.waits import Waits
 
 _CREATE_TIME, _LOG_APPEND_TIME = 0, 1
+#: As a count of drops it matches none, so the send is refused.
 _ALREADY_DROPPED = -1
+#: How long start-up looks for a broker, which is time enough to outlast a passing fault.
+_BOOTSTRAP_SECONDS = 10.0
 
 
 def sends_are_traced() -> bool:
@@ -37,8 +42,10 @@ async def send_traced(
 
 
 class _Answer(asyncio.Future[RecordMetadata]):
+    """Kafka's answer to a send. Waiting for it does not count towards a record's time-out."""
+
     def __await__(self) -> Generator[Any, None, RecordMetadata]:
-        with waiting_for_output():  # an outage is no fault of the record in hand
+        with waiting_for_output():
             return (yield from super().__await__())
 
 
@@ -52,11 +59,12 @@ class Send:
         self._scope = scope
         self._completion = None if scope is None else scope.completion
         self._queue: WriteQueue | None = None
-        #: For a fenced send that is not yet with the writer, the outbox's drops when it was made.
+        #: For a fenced send that is not yet queued, the writer's ``drops`` when it began.
         self._drops = record_writer.drops if is_fenced(scope) else None
         if has_lost_its_record(scope):
             self._drops = _ALREADY_DROPPED
-        record_writer.expected += self._drops is not None
+        if self._drops is not None:
+            record_writer.expect_fenced()
         if self._completion is not None:
             self._completion.hold()
 
@@ -84,11 +92,12 @@ class Send:
         return self._answer
 
     def _stop_expecting(self) -> None:
-        self._writer.expected -= self._drops is not None
-        self._drops = None
+        if self._drops is not None:
+            self._writer.stop_expecting()
+            self._drops = None
 
     def abandon(self, error: BaseException | None = None) -> None:
-        """It will not be written. With an error, nobody else is going to tell its record."""
+        """Let go of the record, as this will not be written. Pass an error to fail the record."""
         self._stop_expecting()
         completion, self._completion = self._completion, None
         if completion is None or self._scope is None:
@@ -101,7 +110,7 @@ class Send:
     def written(self, tp: TP, offset: int) -> None:
         queue = self._queue
         assert queue is not None
-        if not self._answer.done():  # a caller who tires of waiting cancels only this
+        if not self._answer.done():  # a caller that stops waiting cancels it, but not the write
             stamp = self._timestamp, _CREATE_TIME
             if queue.append_time != -1:
                 stamp = queue.append_time, _LOG_APPEND_TIME
@@ -121,21 +130,38 @@ current_send: ContextVar[Send | None] = ContextVar("faust_ext_send", default=Non
 
 
 class ProducerClient(Client):
-    front: "ProducerFront"
-    session_timeout: float
+    """The producer's client, which waits out an outage when it looks a topic up."""
+
+    topics: Topics
+    _session_timeout: float
+
+    @classmethod
+    def of(cls, front: "ProducerFront", waits: Waits, session_timeout: float) -> "ProducerClient":
+        """Adopt the client of a producer that has not started."""
+        client = cls.adopt(front.client, bootstrap_seconds=_BOOTSTRAP_SECONDS)
+        client.topics = Topics(waits, client)
+        client._session_timeout = session_timeout
+        return client
 
     async def _wait_on_metadata(self, topic: str) -> list[int]:
-        return await self.front.record_writer.topics.follow(topic, self._request_timeout_ms / 1000)
+        return await self.topics.follow(topic, self._request_timeout_ms / 1000)
 
     def _connected(self, connection: Connection) -> None:
-        connection.limit_resending(self.session_timeout / 2)
+        # A write must not arrive after the session has ended and its partition has a new owner.
+        connection.limit_resending(self._session_timeout / 2)
 
 
 class ProducerFront(AIOKafkaProducer):  # type: ignore[misc]
+    """An ``AIOKafkaProducer`` whose ``send`` ends in our writer. Its own sender never starts."""
+
     record_writer: RecordWriter
 
+    def write_through(self, record_writer: RecordWriter) -> None:
+        """Call it before ``start``."""
+        self.record_writer = record_writer
+
     async def start(self) -> None:
-        self._message_accumulator = self
+        self._message_accumulator = self  # so that send() calls our add_message
         try:
             await self.client.bootstrap()
         except BaseException:

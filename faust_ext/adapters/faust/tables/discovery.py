@@ -103,7 +103,9 @@ def _values_named_in(function: Any, package: str) -> Iterator[Any]:
 async def suggest_partitions(record_writer: RecordWriter, table: Any, topic: str) -> None:
     """Have a changelog that is yet to be made match a topic that is already there."""
     changelog = table.changelog_topic
-    if changelog.partitions is None and (partitions := await record_writer.partitions_of(topic)):
+    if changelog.partitions is None and (
+        partitions := await record_writer.topics.count_partitions(topic)
+    ):
         changelog.partitions = partitions
 
 
@@ -115,7 +117,7 @@ async def align_changelog(
         changelog.partitions = partitions
     name = changelog.get_topic_name()
     # Creating a changelog that is sure to be wrong would only leave a topic to delete.
-    exists = await record_writer.partitions_of(name) > 0
+    exists = await record_writer.topics.count_partitions(name) > 0
     wanted = changelog.partitions
     actual = await record_writer.prepare(changelog) if exists or wanted == partitions else wanted
     if actual != partitions:
