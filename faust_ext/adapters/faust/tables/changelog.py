@@ -8,13 +8,14 @@ import faust
 from faust.exceptions import ProducerSendError
 from faust.serializers import codecs
 from faust.streams import _current_event
-from faust.types import TP, RecordMetadata
+from faust.types import TP, FutureMessage, RecordMetadata
 
 from faust_ext.adapters.faust.agents.channels import CHANNEL
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.tables.guard import TableGuard
 from faust_ext.adapters.faust.tables.stale_changelog import StaleChangelogFilter, is_read_back
+from faust_ext.adapters.faust.tables.windows import windows_of
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
@@ -27,20 +28,30 @@ _LONGEST_CACHED_KEY = 100
 
 
 class _Write:
-    __slots__ = ("completion", "faults", "future", "on_offset", "table")
+    """Hears Kafka's answer to one changelog write, and tells the table and the source record."""
+
+    __slots__ = ("_on_offset", "completion", "faults", "future", "table")
 
     def __init__(
-        self, faults: FaultHandler, table: Any, completion: Completion | None, future: Any
+        self,
+        faults: FaultHandler,
+        table: Any,
+        completion: Completion | None,
+        future: FutureMessage | None,
     ) -> None:
         self.faults = faults
         self.table = table
         self.completion = completion
         self.future = future
-        self.on_offset: Callable[[int], None] | None = None
+        self._on_offset: Callable[[int], None] | None = None
+
+    def report_offset_to(self, callback: Callable[[int], None]) -> None:
+        """It gets the write's offset, or -1 if the write is dropped."""
+        self._on_offset = callback
 
     def written(self, tp: TP, offset: int) -> None:
-        if self.on_offset is not None:
-            self.on_offset(offset)
+        if self._on_offset is not None:
+            self._on_offset(offset)
         future = self.future
         if future is None:
             self.table.data.set_persisted_offset(tp, offset)
@@ -61,8 +72,8 @@ class _Write:
 
     def _dropped(self) -> None:
         """No fault: the write is taken out of the store again before the next recovery."""
-        if self.on_offset is not None:
-            self.on_offset(-1)
+        if self._on_offset is not None:
+            self._on_offset(-1)
         if self.future is not None:
             self.future.cancel()
         if self.completion is not None:
@@ -70,6 +81,8 @@ class _Write:
 
 
 class ChangelogWriter:
+    """Sends tables' changelog records, and refuses those of a record that has been revoked."""
+
     def __init__(
         self, faults: FaultHandler, guard: TableGuard, record_writer: RecordWriter
     ) -> None:
@@ -85,7 +98,7 @@ class ChangelogWriter:
         key: bytes | None,
         value: bytes | None,
         headers: Headers = (),
-        future: Any = None,
+        future: FutureMessage | None = None,
         fenced: bool | None = None,
     ) -> None:
         """``place`` is the topic and partition, and ``future`` is Faust's, if it made one."""
@@ -101,7 +114,7 @@ class ChangelogWriter:
             )
         topic, partition = place
         self._guard.check(table, key, partition)
-        if table.window is not None and (windows := getattr(table, "_ext_windows", None)):
+        if table.window is not None and (windows := windows_of(table)):
             headers = windows.changelog_headers(headers)
         write = _Write(self._faults, table, completion, future)
         self._writer.send(topic, partition, key, value, headers, write, fenced)
@@ -111,10 +124,10 @@ class ChangelogWriter:
             if topic not in self._filters:
                 self._filters[topic] = StaleChangelogFilter(table)
             self._filters[topic].sent(partition, key)
-            write.on_offset = partial(self._filters[topic].written, partition, key)
+            write.report_offset_to(partial(self._filters[topic].written, partition, key))
 
     def shorten(self, table: Any) -> None:
-        """Have one plain table's commonest writes make no event, message or future."""
+        """Give a plain JSON table a fast path for writes, with no event, message or future."""
         changelog = table.changelog_topic
         plain = (
             type(table) is faust.Table
@@ -127,10 +140,12 @@ class ChangelogWriter:
             table.on_key_set = _short_write(table, changelog)
 
 
-def _short_write(table: Any, changelog: Any) -> Callable[[Any, Any], None]:
+def _short_write(table: Any, changelog: faust.Topic) -> Callable[[Any, Any], None]:
+    """An ``on_key_set`` for short text keys and a Kafka source. It leaves the rest to Faust."""
     stock, topic = table.on_key_set, changelog.get_topic_name()
     verified = table._verified_source_topics_for_partitions
-    write = table.app.producer.changelogs.write
+    changelogs: ChangelogWriter = table.app.producer.changelogs
+    write = changelogs.write
 
     @lru_cache(_CACHED_KEYS)
     def encode_key(key: str) -> Any:

@@ -11,7 +11,7 @@ from faust.types import AgentT, CollectionT
 from faust.types.tables import WindowWrapperT
 
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
-from faust_ext.adapters.faust.tables.repairs import windows_of
+from faust_ext.adapters.faust.tables.windows import windows_of
 from faust_ext.engine.stage import Stage
 from faust_ext.errors import ConfigurationError
 
@@ -55,7 +55,7 @@ def _tables_of(agent: AgentT[object]) -> list[Any]:
     return list(tables.values())
 
 
-def _values_reached_from(body: Callable[..., Any]) -> Iterator[Any]:
+def _values_reached_from(body: Callable[..., object]) -> Iterator[object]:
     """What a function mentions, itself or through others of its package."""
     body = inspect.unwrap(body)
     package = _package_of(body)
@@ -73,12 +73,13 @@ def follows_its_source(table: Any) -> bool:
     return not (table.is_global or table.use_partitioner)
 
 
-def _package_of(value: Any) -> str:
+def _package_of(value: object) -> str:
     module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
     return str(module).partition(".")[0]
 
 
-def _values_named_in(function: Any, package: str) -> Iterator[Any]:
+def _values_named_in(function: object, package: str) -> Iterator[object]:
+    """Its closure, the globals that it loads, and what it may name in modules among those."""
     if not inspect.isfunction(function):
         return
     for cell in function.__closure__ or ():
@@ -112,6 +113,7 @@ async def suggest_partitions(record_writer: RecordWriter, table: Any, topic: str
 async def align_changelog(
     record_writer: RecordWriter, table: Any, topic: str, partitions: int
 ) -> None:
+    """Make the changelog with as many partitions as ``topic``. Raises if it cannot have them."""
     changelog = table.changelog_topic
     if changelog.partitions is None:
         changelog.partitions = partitions

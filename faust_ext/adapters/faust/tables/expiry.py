@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
 
 from aiokafka.errors import KafkaError
 from faust.exceptions import ConsumerNotStarted
 from faust.types import TP
 
+from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.partition import Reader
 from faust_ext.engine.stage import Stage
 from faust_ext.worker.scope import current_scope
@@ -18,7 +19,22 @@ from faust_ext.worker.scope import current_scope
 _LOOKUP_SECONDS = 10.0
 
 
+class _Consumer(Protocol):
+    """What the clock needs of ``app.consumer``."""
+
+    assignments: AssignmentManager
+
+    async def earliest_offsets(self, *partitions: TP) -> Mapping[TP, int]: ...
+
+    async def highwaters(self, *partitions: TP) -> Mapping[TP, int]: ...
+
+
 class ExpiryClock:
+    """The wall clock, set back to the oldest unfinished record of the agents that use a table.
+
+    By the wall clock alone, a window would close while a record that belongs in it still waits.
+    """
+
     def __init__(self, app: Any) -> None:
         self._app = app
         #: The stages that are known to use the table.
@@ -26,11 +42,17 @@ class ExpiryClock:
         #: Where each source partition's log began and ended after the last rebalance.
         self._backlogs: dict[TP, tuple[int, int]] | None = None
 
+    @property
+    def _consumer(self) -> _Consumer:
+        consumer: _Consumer = self._app.consumer
+        return consumer
+
     def wait_for(self, stage: Stage) -> None:
+        """Have that stage's unfinished records hold the clock back."""
         self._stages[stage.name] = stage
 
     def note_use(self) -> None:
-        """The running code reads or writes the table."""
+        """Call it when the running code reads or writes the table, to learn of its stage."""
         if (stage := getattr(current_scope.get(), "stage", None)) is not None:
             self._stages[stage.name] = stage
 
@@ -38,13 +60,13 @@ class ExpiryClock:
         self._backlogs = None
 
     async def learn_backlogs(self) -> None:
-        """Records that waited in Kafka for a new owner may belong in the oldest windows."""
+        """Look for records not yet fetched since a rebalance, which may belong in old windows."""
         if self._backlogs is None:
             with contextlib.suppress(KafkaError, ConsumerNotStarted, asyncio.TimeoutError):
                 await asyncio.wait_for(self._ask_kafka(), _LOOKUP_SECONDS)
 
     async def _ask_kafka(self) -> None:
-        consumer = self._app.consumer
+        consumer = self._consumer
         epoch, tps = consumer.assignments.epoch, list(consumer.assignments.partitions)
         starts = await consumer.earliest_offsets(*tps) if tps else {}
         ends = await consumer.highwaters(*tps) if tps else {}
@@ -56,12 +78,15 @@ class ExpiryClock:
         return time.time() - float(self._app.conf.ext_max_record_age)
 
     def now(self, *, recovered: bool) -> float:
-        """A recovered window of a table that nobody has used yet waits for every agent."""
+        """The time for windows that this worker wrote, or for ``recovered`` ones.
+
+        Until an agent is known to use the table, the recovered ones wait for every agent.
+        """
         readers: Iterable[tuple[TP, Reader]] = ()
         if self._stages:
             readers = (item for stage in self._stages.values() for item in stage.readers.items())
         elif recovered:
-            partitions = self._app.consumer.assignments.partitions.values()
+            partitions = self._consumer.assignments.partitions.values()
             readers = ((each.tp, reader) for each in partitions for reader in each.readers.values())
         stamps = [self._oldest_unfinished(tp, reader) for tp, reader in readers]
         return max(min([time.time(), *stamps]), self.earliest())
@@ -74,6 +99,6 @@ class ExpiryClock:
     def _has_unfetched_backlog(self, tp: TP) -> bool:
         if self._backlogs is None:
             return True
-        partition = self._app.consumer.assignments.partitions.get(tp)
+        partition = self._consumer.assignments.partitions.get(tp)
         start, end = self._backlogs.get(tp, (0, 0))
         return partition is not None and max(partition.position or 0, start) < end

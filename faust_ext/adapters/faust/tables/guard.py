@@ -1,25 +1,29 @@
 """Notices one key being written from two partitions, which makes a table silently wrong."""
 
 import logging
-from typing import Any
+
+from faust.types import CollectionT
 
 from faust_ext.common.text import printable
 from faust_ext.errors import TableMisuse
+from faust_ext.worker.waits import Notices
 
 log = logging.getLogger("faust_ext.agents.table_guard")
 
-#: Keys of one table that are remembered at least, and half of the most.
+#: Between this many and twice as many recent keys are remembered for each table.
 _KEYS = 50_000
 
 
 class TableGuard:
-    def __init__(self, mode: str, notices: dict[str, str]) -> None:
+    """Remembers the partition that each recent key came from. ``mode`` is ``ext_table_guard``."""
+
+    def __init__(self, mode: str, notices: Notices) -> None:
         self._mode = mode
         self._notices = notices
         #: For each table, the partitions of its recent keys and of those before, by key hash.
         self._seen: dict[str, tuple[dict[int, int], dict[int, int]]] = {}
 
-    def check(self, table: Any, key: bytes | None, partition: int) -> None:
+    def check(self, table: CollectionT, key: bytes | None, partition: int) -> None:
         if self._mode == "off" or table.is_global or table.use_partitioner:
             return
         recent, older = self._seen.get(table.name) or self._seen.setdefault(table.name, ({}, {}))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from faust.types import CollectionT
 from mode import want_seconds
 
 from faust_ext.adapters.faust.tables.sets import mend_set_table
@@ -11,6 +12,7 @@ from faust_ext.adapters.faust.tables.stores import (
     logs_steps,
     store_by_partitioner,
 )
+from faust_ext.adapters.faust.tables.window_stores import WindowStore, window_store
 from faust_ext.adapters.faust.tables.windows import Windows
 
 #: In seconds. As milliseconds, it still fits the 64 bits of ``retention.ms``.
@@ -18,9 +20,11 @@ _LONGEST_RETENTION = 1e15
 
 
 class TableRepairs:
-    """Applies our repairs to each table of one app."""
+    """Gives each table of one app the repairs for its store, and our expiry of windows."""
 
-    def __init__(self, app: Any, make_windows: Callable[[Any], Windows]) -> None:
+    def __init__(
+        self, app: Any, make_windows: Callable[[CollectionT, WindowStore], Windows]
+    ) -> None:
         self._app = app
         self._make_windows = make_windows
 
@@ -33,12 +37,17 @@ class TableRepairs:
             if hasattr(table, "_ext_windows"):
                 continue
             expires = table.window is not None and table.window.expires
+            sets = None
             if logs_steps(table):
-                expires = mend_set_table(table) and expires
+                sets = mend_set_table(table)
+                expires = sets is not None and expires
             else:
                 apply_only_last_values(table)
                 store_by_partitioner(table)
-            table._ext_windows = self._make_windows(table) if expires else None
+            # Read by windows_of().
+            table._ext_windows = (
+                self._make_windows(table, window_store(table, sets)) if expires else None
+            )
             if expires and table.changelog_topic.retention == table.window.expires:
                 _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)
 
@@ -47,8 +56,3 @@ def _keep_held_back_windows(changelog: Any, longest_delay: float) -> None:
     """Faust has Kafka delete a window at ``expires``, when it may still be open here."""
     retention = want_seconds(changelog.retention) + longest_delay
     changelog.retention = min(retention, _LONGEST_RETENTION)
-
-
-def windows_of(table: Any) -> Windows | None:
-    """None for a table in which nothing expires."""
-    return getattr(table, "_ext_windows", None)

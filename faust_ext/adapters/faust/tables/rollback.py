@@ -39,7 +39,7 @@ def roll_back_tables(app: Any, dropped: Sequence[tuple[TP, Entry]]) -> None:
 
 
 def _opposite_steps(table: Any, tp: TP, entries: list[Entry]) -> Iterator[EventT[Any]]:
-    """Recovery then makes again any step that the changelog turns out to have."""
+    """Events that undo a set's changes. Recovery redoes any that the changelog did get."""
     offset = table.persisted_offset(tp)
     for entry in reversed(entries):
         event = _event(table, tp, _NOTHING_READ if offset is None else offset, *entry[:2])
@@ -53,6 +53,7 @@ def _opposite_steps(table: Any, tp: TP, entries: list[Entry]) -> Iterator[EventT
 
 
 def _event(table: Any, tp: TP, offset: int, key: bytes | None, value: bytes | None) -> Any:
+    """A changelog event such as recovery would make of that record."""
     app, schema = table.app, table.changelog_topic.schema
     message = Message(tp.topic, tp.partition, offset, 0.0, 0, None, key, value, None)
     decoded = None if value is None else schema.loads_value(app, message)

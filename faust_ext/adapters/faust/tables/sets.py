@@ -18,21 +18,20 @@ from faust.models import maybe_model
 from faust.stores import memory
 from faust.streams import current_event
 from faust.tables.sets import OPERATION_UPDATE
-from faust.types import TP
+from faust.types import TP, FutureMessage
 
 from faust_ext.adapters.faust.tables.stores import distrust_old_offset, is_rocksdb
 
 
-def mend_set_table(table: Any) -> bool:
-    """Whether it could. Any other store than Faust's memory and RocksDB ones is left alone."""
+def mend_set_table(table: Any) -> "SetStore | None":
+    """Take over its storage. None for any other store than Faust's memory and RocksDB ones."""
     # Faust compacts a windowed set's changelog, which would keep one addition for each set.
     if table.window is not None:
         table.changelog_topic.compacting = False
     storage = getattr(table.data, "storage", None)
     if not (isinstance(storage, memory.Store) or is_rocksdb(storage)):
-        return False
-    table._ext_sets = SetStore(table)
-    return True
+        return None
+    return SetStore(table)
 
 
 def _hashable(value: Any) -> Any:
@@ -42,6 +41,8 @@ def _hashable(value: Any) -> Any:
 
 @dataclass(eq=False)
 class _Partition:
+    """``SetStore``'s record of one changelog partition."""
+
     #: The changelog offset of the change that was made or read last.
     newest: int = -1
     #: The keys that it has a set for.
@@ -53,7 +54,7 @@ class _Partition:
 
 
 class SetStore:
-    """Takes over the methods by which one table's ``ChangeloggedSetManager`` writes and loads."""
+    """Loads, logs and saves one table's sets, in place of its ``ChangeloggedSetManager``."""
 
     def __init__(self, table: Any) -> None:
         self._table = table
@@ -72,7 +73,7 @@ class SetStore:
         return list(self._open(number).keys)
 
     def drop(self, number: int, key: Hashable) -> None:
-        """Forget a set here, without a word to the changelog."""
+        """Forget a set here, without writing to the changelog."""
         self._sets.data.pop(key, None)
         if (partition := self._partitions.get(number)) is not None:
             partition.keys.discard(key)
@@ -80,6 +81,7 @@ class SetStore:
                 self._disk._db_for_partition(number).delete(self._disk._encode_key(key))
 
     def _open(self, number: int) -> _Partition:
+        """The first call for a partition loads its saved sets from disk."""
         if (partition := self._partitions.get(number)) is not None:
             return partition
         partition = _Partition()
@@ -124,7 +126,7 @@ class SetStore:
         self._table._maybe_set_key_ttl(key, number)
 
     def _answered(
-        self, number: int, unanswered: Counter[Hashable], key: Hashable, future: Any
+        self, number: int, unanswered: Counter[Hashable], key: Hashable, future: FutureMessage
     ) -> None:
         partition = self._partitions.get(number)
         if partition is None or partition.unanswered is not unanswered:
@@ -173,7 +175,8 @@ class SetStore:
             del partition.unsaved[key]
             if disk is not None and key in self._sets.data:
                 name, members = disk._encode_key(key), disk._encode_value(self._sets[key].data)
-                # Loading joins the copies, so one that was left behind would undo a removal.
+                # Several partitions may hold this key. Loading takes the union of their sets, so a
+                # stale one would undo a removal.
                 for other, holder in self._partitions.items():
                     if key in holder.keys:
                         disk._db_for_partition(other).put(name, members)

@@ -9,6 +9,8 @@ last record of a key is always applied, so all workers still end on the same val
 from collections.abc import Iterable
 from typing import Any
 
+from faust.types import EventT
+
 from faust_ext.adapters.faust.tables.stores import logs_steps
 
 
@@ -18,13 +20,15 @@ class _Newest:
     __slots__ = ("offset", "passed_over", "unanswered")
 
     def __init__(self) -> None:
+        #: Writes to the key that Kafka has yet to answer for.
         self.unanswered = 0
         self.offset = -1
-        self.passed_over: Any = None
+        #: The last record that was skipped, in case it turns out to be the newest after all.
+        self.passed_over: EventT[Any] | None = None
 
 
 class StaleChangelogFilter:
-    """Takes over one table's ``apply_changelog_batch``."""
+    """Wraps one table's ``apply_changelog_batch``, to skip records older than our last write."""
 
     def __init__(self, table: Any) -> None:
         self._apply = table.apply_changelog_batch
@@ -42,11 +46,11 @@ class StaleChangelogFilter:
         if newest.passed_over is not None and not newest.unanswered:
             self._apply_unless_stale([newest.passed_over])
 
-    def _apply_unless_stale(self, events: Iterable[Any]) -> None:
+    def _apply_unless_stale(self, events: Iterable[EventT[Any]]) -> None:
         if fresh := list(filter(self._is_fresh, events)):
             self._apply(fresh)
 
-    def _is_fresh(self, event: Any) -> bool:
+    def _is_fresh(self, event: EventT[Any]) -> bool:
         message = event.message
         newest = self._newest.get((message.partition, message.key))
         if newest is None:
@@ -59,5 +63,6 @@ class StaleChangelogFilter:
 
 
 def is_read_back(table: Any, place: tuple[str, int]) -> bool:
+    """Whether a write to that changelog partition will come back and overwrite its key."""
     read_back = table.recovery_buffer_size == 1 or place in table.app.tables.recovery.standby_tps
     return read_back and not logs_steps(table)

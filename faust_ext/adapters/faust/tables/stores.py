@@ -7,17 +7,21 @@ from typing import Any
 from faust.tables.sets import SetTable
 from faust.types import TP
 
-#: An empty file in a database's directory. RocksDB and Faust ignore it.
+#: An empty file in a database's directory, which marks its saved offset as ours and so exact.
+#: RocksDB and Faust ignore it.
 _TRUSTED = "faust_ext-offset-is-exact"
 
 
-def logs_steps(table: Any) -> bool:
-    """A set's changelog holds additions and removals, so every record of it counts."""
+def logs_steps(table: object) -> bool:
+    """Whether its changelog holds additions and removals, as a set's does, and not values."""
     return isinstance(table, SetTable)
 
 
 def apply_only_last_values(table: Any) -> None:
-    """The memory store drops a key that one batch deletes and then sets to 0 or the like."""
+    """Have recovery apply only each key's last record of a batch.
+
+    The memory store would drop a key that one batch deletes and then sets to 0 or the like.
+    """
     stock = table.apply_changelog_batch
 
     def apply(events: Iterable[Any]) -> None:

@@ -4,13 +4,16 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from faust_ext.adapters.faust.tables.sets import SetStore, unchanged_record
-from faust_ext.adapters.faust.tables.stores import is_rocksdb, logs_steps
+from faust_ext.adapters.faust.tables.stores import is_rocksdb
 
 MISSING = object()
 
 
 class WindowStore:
-    """For a store that is one mapping. A key is ``(the user's key, (start, end))``."""
+    """Access to a table's windows, as written for a store that is one mapping.
+
+    A key is ``(the user's key, (start, end))``.
+    """
 
     def __init__(self, table: Any) -> None:
         self._table = table
@@ -40,7 +43,10 @@ class WindowStore:
 
 
 class _RocksDBWindows(WindowStore):
-    """Outside a record, Faust's own methods would take the key from any partition's database."""
+    """Windows in RocksDB, which has a database for each partition.
+
+    Outside a record, Faust's own methods would take the key from any partition's database.
+    """
 
     def name(self, key: Hashable) -> Hashable:
         name: bytes = self._table.data._encode_key(key)
@@ -62,9 +68,11 @@ class _RocksDBWindows(WindowStore):
 
 
 class _SetWindows(WindowStore):
-    def __init__(self, table: Any) -> None:
+    """The windows of a set table, each of which is a set in its ``SetStore``."""
+
+    def __init__(self, table: Any, sets: SetStore) -> None:
         super().__init__(table)
-        self._sets: SetStore = table._ext_sets
+        self._sets = sets
 
     def key_of(self, event: Any) -> Any:
         return self._table._to_key(event.key[1])
@@ -83,7 +91,8 @@ class _SetWindows(WindowStore):
         self._sets.drop(partition, name)
 
 
-def window_store(table: Any) -> WindowStore:
-    if logs_steps(table):
-        return _SetWindows(table)
+def window_store(table: Any, sets: SetStore | None) -> WindowStore:
+    """``sets`` is given for a set table."""
+    if sets is not None:
+        return _SetWindows(table, sets)
     return _RocksDBWindows(table) if is_rocksdb(table.data) else WindowStore(table)

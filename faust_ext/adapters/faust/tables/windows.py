@@ -19,10 +19,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from faust.tables.base import Collection
-from faust.types import TP
+from faust.types import TP, CollectionT
 
 from faust_ext.adapters.faust.tables.expiry import ExpiryClock
-from faust_ext.adapters.faust.tables.window_stores import MISSING, window_store
+from faust_ext.adapters.faust.tables.window_stores import MISSING, WindowStore
 from faust_ext.common.faults import Fault
 from faust_ext.errors import SinkStopped
 from faust_ext.sinks.base import SinkHost
@@ -36,7 +36,8 @@ log = logging.getLogger("faust_ext.transport.windows")
 
 _CLOSED_THROUGH = "faust-ext-closed-through"
 _CLOSINGS_REMEMBERED = 100_000
-_CLOSINGS_A_TURN = 200
+#: Windows that are closed before other tasks get to run.
+_CLOSINGS_AT_ONCE = 200
 _FLUSH_SECONDS = 10.0
 
 
@@ -53,10 +54,13 @@ class _Window:
 
 @dataclass
 class _Partition:
+    """The open windows of one changelog partition, and what it says of closed ones."""
+
     #: By their end, and then by their name in the store.
     windows: defaultdict[float, dict[Hashable, _Window]] = field(
         default_factory=lambda: defaultdict(dict)
     )
+    #: Whether the windows that are on disk have been added.
     scanned: bool = False
     #: The time of the last changelog record without our header.
     last_stock_write: float = -math.inf
@@ -74,9 +78,12 @@ def _end_of(key: Any) -> float | None:
 
 
 class Windows:
+    """Tracks one table's open windows, and closes each when the ``ExpiryClock`` has passed it."""
+
     def __init__(
         self,
         table: Any,
+        store: WindowStore,
         *,
         worker: Worker,
         faults: FaultHandler,
@@ -93,7 +100,7 @@ class Windows:
         self._notices = notices
         self._sinks = sinks
         self._table = table
-        self._store = window_store(table)
+        self._store = store
         self._partitions: defaultdict[int, _Partition] = defaultdict(_Partition)
         self._rebalances = 0
         #: Hashes of the windows that were closed last.
@@ -204,7 +211,7 @@ class Windows:
                     partition.to_mark = None
 
     def _may_close(self, rebalances: int) -> bool:
-        """Else a window may be half recovered, or another worker's by now."""
+        """Not after a rebalance or a lapse: a window may be half recovered, or another worker's."""
         return self._worker.running and rebalances == self._rebalances and not self._lease.lapsed
 
     async def _expire_partition(
@@ -219,7 +226,7 @@ class Windows:
             for name in partition.windows[end]
         ]
         for count, (end, name) in enumerate(due, 1):
-            if not count % _CLOSINGS_A_TURN:
+            if not count % _CLOSINGS_AT_ONCE:
                 await asyncio.sleep(0)
             if not self._may_close(rebalances):
                 return
@@ -270,7 +277,11 @@ class Windows:
             self._closed.popitem(last=False)
 
     def _closed_by_faust(self, partition: _Partition, end: float, window: _Window) -> bool:
-        """Faust leaves no header, but its worker was still writing a round after this expired."""
+        """Whether a stock Faust worker has called back for this window already.
+
+        Faust leaves no mark. But if its worker was still writing one ``table_cleanup_interval``
+        after the window expired, it has closed the window.
+        """
         then = partition.last_stock_write - self._app.conf.table_cleanup_interval
         unmarked = window.written_at < then and not partition.marked
         return unmarked and bool(self._table.window.stale(end, then))
@@ -285,6 +296,7 @@ class Windows:
         return True
 
     def _mark_closed(self, number: int, end: float, key: Any, value: object) -> None:
+        """Write the changelog record that tells the next owner how far windows are closed."""
         table, windows = self._table, self._partitions[number].windows
         if self._store.name(key) in windows.get(end, ()):
             return  # a late record has written it since
@@ -310,6 +322,11 @@ class Windows:
             "its windows are kept, and it is called again every table_cleanup_interval"
         )
         log.error("%s", reason, exc_info=error)
+
+
+def windows_of(table: CollectionT) -> Windows | None:
+    """None for a table in which nothing expires, or that ``TableRepairs`` has yet to see."""
+    return getattr(table, "_ext_windows", None)
 
 
 def _take_recovered(partition: _Partition, through: float) -> list[Hashable]:

@@ -11,11 +11,11 @@ from faust_ext.worker.scope import current_scope
 pool, undelivered = ThreadPoolExecutor(1), []
 
 async def send(style):
-    receipt = current_scope.get() and current_scope.get().completion
-    note("sent", style=style, held=receipt is not None)
-    if receipt is not None:
-        receipt.hold()  # as a sink does
-        undelivered.append(receipt)
+    completion = current_scope.get() and current_scope.get().completion
+    note("sent", style=style, held=completion is not None)
+    if completion is not None:
+        completion.hold()  # as a sink does
+        undelivered.append(completion)
 
 async def send_from_thread(executor, style):
     loop = asyncio.get_running_loop()
@@ -43,8 +43,8 @@ async def batches():
 async def deliver():
     await until_flag("deliver")
     await send("no record")
-    for receipt in undelivered:
-        receipt.release()
+    for completion in undelivered:
+        completion.release()
 """
 )
 

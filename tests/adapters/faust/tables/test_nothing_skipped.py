@@ -68,11 +68,11 @@ def test_a_changelog_that_was_trimmed_is_recovered_under_latest(kafka, workers):
 
 def test_records_forwarded_before_the_first_commit_run_under_latest(kafka, workers):
     topic = kafka.create_topic()
-    hop = kafka.create_topic(name=repartition(topic, "text", "regroup"), partitions=4)
+    regrouped = kafka.create_topic(name=repartition(topic, "text", "regroup"), partitions=4)
     kafka.produce(topic, [("old", 0)])
-    kafka.produce(hop, [("1", 1), ("2", 2)])
+    kafka.produce(regrouped, [("1", 1), ("2", 2)])
     workers.start(REGROUP, topic=topic, settings=LATEST)
-    wait_through(workers, topic, hop)
+    wait_through(workers, topic, regrouped)
     assert sorted(event["value"] for event in workers.events("got")) == [1, 2]
 
 
@@ -103,36 +103,36 @@ def test_no_record_runs_in_a_generation_that_lacks_a_changelog(proxy, workers):
 @pytest.mark.parametrize("partitioner", ["default", "own"])
 def test_a_repartition_topic_with_no_metadata_fails_no_record(proxy, workers, partitioner):
     kafka, topic = proxy.client, proxy.client.create_topic()
-    hop = repartition(topic, "text", "regroup")
+    regrouped = repartition(topic, "text", "regroup")
     own = "make_app(producer_partitioner=lambda key, every, live: every[int(key) % len(every)], "
     app = REGROUP.replace("make_app(", own) if partitioner == "own" else REGROUP
     kafka.produce(topic, [("key", 0)])
     worker = workers.start(app, topic=topic, settings={"producer_metadata_max_age_ms": 200})
     workers.wait_events("got")
 
-    proxy.topic_errors = {hop: LEADER_NOT_AVAILABLE}
-    worker.wait_log(f"{hop} is not available")
+    proxy.topic_errors = {regrouped: LEADER_NOT_AVAILABLE}
+    worker.wait_log(f"{regrouped} is not available")
     kafka.produce(topic, [("key", n) for n in range(1, 9)])
     given = proxy.errors_given
     workers.wait_until(lambda: proxy.errors_given >= given + 15)
     proxy.topic_errors = {}
     kafka.produce(topic, [("key", n) for n in range(1, 9)])
-    wait_through(workers, topic, hop)
+    wait_through(workers, topic, regrouped)
     assert len(workers.events("got")) == 17
-    assert len({(record.key, record.partition) for record in kafka.read(hop)}) == 9
+    assert len({(record.key, record.partition) for record in kafka.read(regrouped)}) == 9
 
 
 def test_keys_seen_before_reach_the_new_partitions_of_a_repartition_topic(kafka, workers):
     topic, records = kafka.create_topic(), [("key", n) for n in range(40)]
-    hop = repartition(topic, "text", "regroup")
+    regrouped = repartition(topic, "text", "regroup")
     kafka.produce(topic, records)
     workers.start(REGROUP, topic=topic, settings={"producer_metadata_max_age_ms": 200})
     workers.wait_committed(topic)
-    kafka.admin.create_partitions([NewPartitions(hop, 8)])[hop].result()
+    kafka.admin.create_partitions([NewPartitions(regrouped, 8)])[regrouped].result()
 
     def a_new_partition_is_written():
         kafka.produce(topic, records)
         workers.wait_committed(topic)
-        return any(end for partition, end in kafka.end_offsets(hop).items() if partition >= 4)
+        return any(end for partition, end in kafka.end_offsets(regrouped).items() if partition >= 4)
 
     workers.wait_until(a_new_partition_is_written)

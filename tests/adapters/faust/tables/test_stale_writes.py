@@ -55,25 +55,25 @@ def test_any_interleaving_keeps_our_write_until_a_later_one_and_ends_on_the_last
             held.value = event.value
 
     table = SimpleNamespace(apply_changelog_batch=apply)
-    echoes = StaleChangelogFilter(table)
+    stale_filter = StaleChangelogFilter(table)
     for number, step in enumerate([*steps, *["store", "fetch", "answer"] * len(steps)]):
         if step == "write":
             held.value = held.ours = number
             unsent.append(number)
-            echoes.sent(0, b"key")
+            stale_filter.sent(0, b"key")
         elif step == "foreign":
             log.append(number)
         elif step == "store" and unsent:
             unanswered.append(len(log))
             log.append(unsent.pop(0))
         elif step == "answer" and unanswered:
-            echoes.written(0, b"key", unanswered.pop(0))
+            stale_filter.written(0, b"key", unanswered.pop(0))
         elif step == "fetch" and held.fetched < len(log):
             message = SimpleNamespace(partition=0, key=b"key", offset=held.fetched)
             table.apply_changelog_batch([SimpleNamespace(message=message, value=log[held.fetched])])
             held.fetched += 1
     assert held.value == (log[-1] if log else None)
-    assert not echoes._newest
+    assert not stale_filter._newest
 
 
 def test_a_worker_frozen_between_read_and_write_does_not_write(kafka, workers):
