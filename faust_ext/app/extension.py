@@ -1,8 +1,6 @@
-"""The ``Extension`` that ``install()`` returns, which wires one app's parts together."""
+"""The ``Extension`` that ``install()`` returns: what users call, in front of the app's parts."""
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property, partial
-from types import SimpleNamespace
 from typing import Any, Literal
 
 import faust
@@ -11,39 +9,18 @@ from faust.types.tables import WindowWrapperT
 
 from faust_ext.adapters.compat import check_libraries
 from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
-from faust_ext.adapters.faust.app_stop import AppStopper
-from faust_ext.adapters.faust.conf import add_settings, settings_of
-from faust_ext.adapters.faust.consumer import Consumer
-from faust_ext.adapters.faust.output.producer import Producer
-from faust_ext.adapters.faust.plain_agents.acks import AckTracker
-from faust_ext.adapters.faust.service_gate import ServiceGate
-from faust_ext.adapters.faust.tables.repairs import TableRepairs
-from faust_ext.adapters.faust.tables.windows import Windows
-from faust_ext.adapters.faust.transport import (
-    Conductor,
-    Transport,
-    before_stop,
-    check_untouched,
-    use_transport,
-)
-from faust_ext.app.lifecycle import Lifecycle
-from faust_ext.app.operations import Operations
-from faust_ext.common.faults import Fault
-from faust_ext.consumer.gates import StartGates
+from faust_ext.adapters.faust.conf import add_settings
+from faust_ext.adapters.faust.transport import check_untouched
+from faust_ext.app.parts import Parts, parts_of
+from faust_ext.common.checks import check_instance
 from faust_ext.core.scheduling.retry import Retry
-from faust_ext.engine.causal_topic import ProgressTopic
-from faust_ext.engine.engine import Engine
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring import metrics
+from faust_ext.monitoring.status import Status
 from faust_ext.options import AgentOptions, Causal, DeadLetter, check_tables, refuse_unknown
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.health import Health
-from faust_ext.supervision.surrender import SurrenderTarget
-from faust_ext.worker.fault_handler import FaultHandler
-from faust_ext.worker.lease import Lease
-from faust_ext.worker.state import Worker
-from faust_ext.worker.waits import Notices, Waits
 
 #: What ``app.agent`` passes on to the topic that it makes from a name.
 _TOPIC_OPTIONS = (
@@ -58,77 +35,9 @@ class Extension:
     def __init__(self, app: faust.App, crash_sensor: CrashSensor) -> None:
         self.app = app
         self.crash_sensor = crash_sensor
-
-        # What the layers share. Each part below is given only those that it uses.
-        self._worker = worker = Worker()
-        self._faults = faults = FaultHandler(
-            lambda fault: crash_sensor.surrender(target, fault), crash_sensor.is_fatal
-        )
-        self._waits = waits = Waits()
-        self._gates = gates = StartGates()
-        self._sinks = sinks = SinkHost(lambda cause, error: faults.fail(Fault(cause, error)))
-        lease, notices = Lease(), Notices()
-        self._engine = engine = Engine(lambda: settings_of(app), worker, faults, lease)
-        target = SurrenderTarget(app, worker, lease, engine)
-
-        self._runtime = SimpleNamespace(sinks=sinks)
-        ack_tracker = AckTracker(app, worker, faults)
-        self._services = ServiceGate(app, faults, waits, gates)
-        windows = partial(
-            Windows,
-            worker=worker,
-            faults=faults,
-            lease=lease,
-            waits=waits,
-            notices=notices,
-            sinks=sinks,
-        )
-        self._tables = TableRepairs(app, windows)
-        consumer = partial(
-            Consumer,
-            worker=worker,
-            faults=faults,
-            lease=lease,
-            waits=waits,
-            notices=notices,
-            engine=engine,
-            sinks=sinks,
-            gates=gates,
-            ack_tracker=ack_tracker,
-        )
-        producer = partial(Producer, faults=faults, lease=lease, waits=waits, notices=notices)
-        conductor = partial(Conductor, worker=worker, engine=engine)
-        use_transport(app, lambda: Transport(app, consumer, producer, conductor))
-
-        self._lifecycle = Lifecycle(
-            target,
-            faults=faults,
-            waits=waits,
-            notices=notices,
-            sinks=sinks,
-            gates=gates,
-            ack_tracker=ack_tracker,
-            tables=self._tables,
-            sensor=crash_sensor,
-            services=self._services,
-        )
-        self._operations = Operations(
-            app,
-            faults=faults,
-            waits=waits,
-            engine=engine,
-            sinks=sinks,
-            gates=gates,
-            health=self.health,
-        )
-        AppStopper(app, worker).install()
-        # The later of these runs first.
-        before_stop(app, self._operations.wind_down)
-        before_stop(app, self._lifecycle.wind_down)
-        app.add_dependency(self._lifecycle)
-        app.add_dependency(self._operations)
-        app.sensors.add(ack_tracker)
-        app.sensors.add(crash_sensor)
+        self._parts = Parts(app, crash_sensor)
+        self._parts.install()
+        self._runtime, self._engine = self._parts, self._parts.engine
 
     def agent(
         self,
@@ -148,7 +57,7 @@ class Extension:
         use_reply_headers: bool = True,
         **topic_options: Any,
     ) -> Callable[[Callable[..., Any]], KeyParallelAgent]:
-        """Like ``app.agent``, but ``concurrency`` copies run, each on a key that is free.
+        """Like ``app.agent``, but ``concurrency`` actors run, each on a key that is free.
 
         ``key`` or ``keys`` take a record's lanes from its value instead of its Kafka key.
         ``timeout`` is seconds for one attempt; None sets no limit.
@@ -177,18 +86,19 @@ class Extension:
             tables=check_tables(tables),
         )
         sinks = [sink] if callable(sink) or isinstance(sink, str | faust.ChannelT) else sink
+        parts = self._parts
 
         def define(fun: Callable[..., Any]) -> KeyParallelAgent:
             agent = KeyParallelAgent(
                 fun,
-                engine=self._engine,
-                worker=self._worker,
-                faults=self._faults,
-                sink_host=self._sinks,
-                tables=self._tables,
+                engine=parts.engine,
+                worker=parts.worker,
+                faults=parts.faults,
+                sink_host=parts.sinks,
+                tables=parts.tables,
                 options=options,
-                progress=lambda: self._progress,
-                services=self._services,
+                progress=lambda: parts.progress_topic,
+                services=parts.services,
                 app=self.app,
                 name=name,
                 channel=channel,
@@ -203,22 +113,16 @@ class Extension:
 
         return define
 
-    @cached_property
-    def _progress(self) -> ProgressTopic:
-        topic = ProgressTopic(self.app, self._faults, self._waits)
-        self._gates.follow(topic.log)
-        return topic
-
     def health(self) -> Health:
         """A snapshot, which any thread may ask for."""
-        return self._lifecycle.health()
+        return self._parts.health.current()
 
-    def status(self) -> dict[str, Any] | None:
+    def status(self) -> Status | None:
         """What ``/ext/status`` gives, keys and errors included, or None before the app starts.
 
         Any thread may ask. It is shared, so do not change it.
         """
-        return self._operations.status()
+        return self._parts.status.current()
 
     def register_metrics(self, registry: Any = None) -> None:
         """Add the metrics to a Prometheus registry; None means the default one."""
@@ -233,15 +137,15 @@ def extension_of(app: Any) -> Extension:
 
 
 def sink_host_of(app: faust.App) -> SinkHost:
-    return extension_of(app)._sinks
+    return parts_of(app).sinks
 
 
 def extend(app: faust.App, crash_sensor: CrashSensor | None) -> Extension:
     """Check that the app can be taken over, and do so."""
     if not isinstance(app, faust.App):
         raise ConfigurationError(f"install() was given {app!r}. Give it a faust.App.")
-    if not isinstance(crash_sensor, CrashSensor | None):
-        raise ConfigurationError(f"crash_sensor is {crash_sensor!r}. Give a CrashSensor(...).")
+    if crash_sensor is not None:
+        check_instance("crash_sensor", crash_sensor, CrashSensor)
     if any(isinstance(sensor, CrashSensor) for sensor in app.sensors):
         raise ConfigurationError(
             "faust_ext is already installed on this app. Use the Extension that the first "

@@ -7,7 +7,7 @@ from faust.exceptions import DecodeError, PartitionsMismatch
 
 from faust_ext.errors import ConfigurationError
 
-# The last two would fail every record in the same way.
+# No retry helps with these. The last two are mistakes in the app, and would fail every record.
 _FATAL = (MemoryError, ImportError, SystemError, ConfigurationError, PartitionsMismatch)
 
 
@@ -41,7 +41,7 @@ def members_of(error: BaseException) -> list[BaseException]:
 def causes_of(error: BaseException) -> list[BaseException]:
     """The error and all that it only wraps: a group's members, and what a codec raised.
 
-    Any other ``raise ... from`` is its author's verdict on the error, and is left alone.
+    Any other ``raise ... from`` is not followed: its author chose which error callers should see.
     """
     found = {id(member): member for member in members_of(error)}
     queue = list(found.values())
@@ -60,7 +60,7 @@ def root_causes(error: BaseException) -> list[BaseException]:
 
 
 def _codec_failure(error: BaseException) -> BaseException | None:
-    """Malformed text is the record's own fault, which the ``DecodeError`` already says."""
+    """What a codec raised inside a ``DecodeError``, unless it only says that the text is bad."""
     cause = error.__cause__ if isinstance(error, DecodeError) else None
     return None if isinstance(cause, JSONDecodeError | UnicodeDecodeError) else cause
 

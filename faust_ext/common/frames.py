@@ -4,8 +4,9 @@ import asyncio
 import gc
 from collections.abc import Iterator
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+#: Where each kind of object keeps its frame, and what it is waiting for.
 _ATTRIBUTES: dict[type, tuple[str, str]] = {
     CoroutineType: ("cr_frame", "cr_await"),
     AsyncGeneratorType: ("ag_frame", "ag_await"),
@@ -14,15 +15,17 @@ _ATTRIBUTES: dict[type, tuple[str, str]] = {
 _MAX_DEPTH = 200
 
 
-class Wait(NamedTuple):
+class SuspendedFrame(NamedTuple):
+    """One coroutine or generator in the chain that a task is waiting in."""
+
     frame: FrameType
     #: Whether the frame is an async generator's that was asked for its next value.
     for_value: bool
 
 
-def waits_of(task: "asyncio.Task[Any]") -> Iterator[Wait]:
-    """Outermost first."""
-    link: Any = task.get_coro()
+def waits_of(task: asyncio.Task[object]) -> Iterator[SuspendedFrame]:
+    """The task's chain of awaits, outermost first."""
+    link: object = task.get_coro()
     for_value = False
     for _ in range(_MAX_DEPTH):
         if link is None or isinstance(link, asyncio.Future):
@@ -35,5 +38,5 @@ def waits_of(task: "asyncio.Task[Any]") -> Iterator[Wait]:
             )
             continue
         if (frame := getattr(link, names[0])) is not None:
-            yield Wait(frame, for_value)
+            yield SuspendedFrame(frame, for_value)
         link, for_value = getattr(link, names[1]), False

@@ -7,7 +7,6 @@ import traceback
 from collections import Counter
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any
 
 from faust_ext.common.frames import waits_of
 from faust_ext.common.text import printable
@@ -17,7 +16,7 @@ _MAX_FRAMES = 25
 
 
 def thread_stacks(first: int | None = None) -> str:
-    """Of every other thread, starting with the one whose identifier is ``first``."""
+    """The stacks of every other thread, starting with the one whose identifier is ``first``."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     frames = sys._current_frames()
     frames.pop(threading.get_ident(), None)
@@ -27,8 +26,8 @@ def thread_stacks(first: int | None = None) -> str:
     )
 
 
-def task_stacks(tasks: Iterable[tuple[str, "asyncio.Task[Any]"]]) -> str:
-    """Of named tasks. Call it on their loop's thread."""
+def task_stacks(tasks: Iterable[tuple[str, asyncio.Task[object]]]) -> str:
+    """The stacks of named tasks. Call it on their loop's thread."""
     return _describe((name, [wait.frame for wait in waits_of(task)]) for name, task in tasks)
 
 

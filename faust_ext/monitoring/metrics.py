@@ -3,18 +3,26 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from faust_ext.engine.stage import RUNTIME_BOUNDS
 from faust_ext.errors import ConfigurationError
+from faust_ext.monitoring.status import Status
 from faust_ext.sinks.stats import COUNTERS, GAUGES
+
+# prometheus_client is an optional extra, so it is imported only where it is used.
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+    from prometheus_client.core import Metric as MetricFamily
 
 PREFIX = "faust_ext_"
 
-Source = Callable[[], dict[str, Any] | None]
+Source = Callable[[], Status | None]
 
 
 class Metric(NamedTuple):
+    """What Prometheus is told about one metric."""
+
     kind: str
     #: Every metric has the label ``app`` too.
     labels: tuple[str, ...]
@@ -59,18 +67,9 @@ METRICS = {
     **{f"sink_{n}": Metric("gauge", ("sink",), text) for n, text in GAUGES.items()},
 }
 
-_STAGE_GAUGES = {
-    "running_records": "running",
-    "unfinished_records": "unfinished",
-    "parked_keys": "parked",
-    "retrying_keys": "retrying",
-    "paused_keys": "paused",
-    "causal_waiting_records": "causal",
-    "broken_chains": "broken_chains",
-}
 
-
-def _samples(status: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], Any]]:
+def _samples(status: Status) -> Iterator[tuple[str, tuple[str, ...], float]]:
+    """The name, labels and value of every counter and gauge."""
     health = status["health"]
     yield "live", (), health["live"]
     yield "ready", (), health["ready"]
@@ -82,11 +81,18 @@ def _samples(status: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], Any
     for agent in status["agents"]:
         for stage in agent["stages"]:
             labels = agent["name"], stage["name"]
-            yield "handler_seconds", labels, stage
-            for outcome, count in stage["outcomes"].items():
-                yield "records_total", (*labels, outcome), count
-            for name, field in _STAGE_GAUGES.items():
-                yield name, labels, stage[field]
+            outcomes = stage["outcomes"]
+            yield "records_total", (*labels, "succeeded"), outcomes["succeeded"]
+            yield "records_total", (*labels, "failed"), outcomes["failed"]
+            yield "records_total", (*labels, "skipped"), outcomes["skipped"]
+            yield "records_total", (*labels, "dead_lettered"), outcomes["dead_lettered"]
+            yield "running_records", labels, stage["running"]
+            yield "unfinished_records", labels, stage["unfinished"]
+            yield "parked_keys", labels, stage["parked"]
+            yield "retrying_keys", labels, stage["retrying"]
+            yield "paused_keys", labels, stage["paused"]
+            yield "causal_waiting_records", labels, stage["causal"]
+            yield "broken_chains", labels, stage["broken_chains"]
     for partition in status["partitions"]:
         labels = partition["topic"], str(partition["partition"])
         held = [r["running"] + r["delivering"] + r["waiting"] for r in partition["readers"]]
@@ -96,7 +102,7 @@ def _samples(status: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], Any
         yield "fetching_paused", labels, not partition["fetching"]
     for loss in status["deleted"]:
         yield "deleted_records_total", (loss["topic"], str(loss["partition"])), loss["records"]
-    # Two sinks may feed one stream, and Prometheus refuses a series that comes twice.
+    # Two sinks may write to one stream, and Prometheus refuses a series that comes twice.
     sinks: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for sink in status["sinks"]:
         sinks[sink["name"]].update(sink["stats"])
@@ -105,50 +111,70 @@ def _samples(status: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], Any
         yield from ((f"sink_{name}", (sink_name,), stats[name]) for name in GAUGES)
 
 
-def _prometheus() -> Any:
+def _handler_times(
+    status: Status,
+) -> Iterator[tuple[tuple[str, ...], list[tuple[str, int]], float]]:
+    """The labels, cumulative buckets and sum of each stage's ``handler_seconds``."""
+    bounds = [*map(str, RUNTIME_BOUNDS), "+Inf"]
+    for agent in status["agents"]:
+        for stage in agent["stages"]:
+            buckets = list(zip(bounds, accumulate(stage["runtimes"]), strict=True))
+            yield (agent["name"], stage["name"]), buckets, stage["runtime_total"]
+
+
+def _require_prometheus() -> None:
     try:
-        import prometheus_client.core
+        import prometheus_client.core  # noqa: F401
     except ImportError as error:
         raise ConfigurationError(
             "Metrics need prometheus_client. Install faust_ext with its 'prometheus' extra."
         ) from error
-    return prometheus_client
 
 
 class Collector:
-    """Any thread may collect."""
+    """Turns the latest status into Prometheus's metric families. Any thread may collect."""
 
     def __init__(self, source: Source) -> None:
+        _require_prometheus()
         self._source = source
-        self._core = _prometheus().core
 
-    def collect(self) -> list[Any]:
+    def collect(self) -> list["MetricFamily"]:
+        from prometheus_client import core
+
         if (status := self._source()) is None:
             return []
-        kinds = {
-            "counter": self._core.CounterMetricFamily,
-            "gauge": self._core.GaugeMetricFamily,
-            "histogram": self._core.HistogramMetricFamily,
-        }
-        families = {
-            name: kinds[metric.kind](PREFIX + name, metric.help, labels=("app", *metric.labels))
-            for name, metric in METRICS.items()
-        }
-        bounds = [*map(str, RUNTIME_BOUNDS), "+Inf"]
+        families: list[MetricFamily] = []
+        samples = defaultdict(list)
         for name, labels, value in _samples(status):
-            if METRICS[name].kind == "histogram":
-                buckets = list(zip(bounds, accumulate(value["runtimes"]), strict=True))
-                families[name].add_metric((status["app"], *labels), buckets, value["runtime_total"])
+            samples[name].append(((status["app"], *labels), float(value)))
+        for name, metric in METRICS.items():
+            label_names = ("app", *metric.labels)
+            if metric.kind == "histogram":
+                times = core.HistogramMetricFamily(PREFIX + name, metric.help, labels=label_names)
+                for labels, buckets, total in _handler_times(status):
+                    times.add_metric((status["app"], *labels), buckets, total)
+                families.append(times)
             else:
-                families[name].add_metric((status["app"], *labels), float(value))
-        return list(families.values())
+                kind = (
+                    core.GaugeMetricFamily if metric.kind == "gauge" else core.CounterMetricFamily
+                )
+                family = kind(PREFIX + name, metric.help, labels=label_names)
+                for labels, value in samples[name]:
+                    family.add_metric(labels, value)
+                families.append(family)
+        return families
 
 
-def register(source: Source, registry: Any = None) -> None:
-    (_prometheus().REGISTRY if registry is None else registry).register(Collector(source))
+def register(source: Source, registry: "CollectorRegistry | None" = None) -> None:
+    collector = Collector(source)
+    from prometheus_client import REGISTRY
+
+    (REGISTRY if registry is None else registry).register(collector)
 
 
 def exposition(source: Source) -> tuple[bytes, str]:
     """The body and content type of a scrape."""
-    body: bytes = _prometheus().generate_latest(Collector(source))
-    return body, "text/plain; version=0.0.4; charset=utf-8"
+    collector = Collector(source)
+    from prometheus_client import generate_latest
+
+    return generate_latest(collector), "text/plain; version=0.0.4; charset=utf-8"

@@ -7,13 +7,15 @@ import json
 import re
 from collections.abc import Callable
 from importlib import resources
-from typing import Any
 
-from faust.web import View
+from faust.types import AppT
+from faust.web import Request, Response, View
 
+from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring.metrics import exposition
-from faust_ext.monitoring.snapshot import Snapshot, without_details
+from faust_ext.monitoring.snapshot import without_details
+from faust_ext.monitoring.status import Status
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -31,23 +33,25 @@ def _content_policy(page: str) -> str:
     )
 
 
-def _json(view: View, body: object, status: int = 200) -> Any:
+def _json(view: View, body: object, status: int = 200) -> Response:
     text = json.dumps(body)
     return view.text(text, content_type="application/json", status=status, headers=_HEADERS)
 
 
-def add_pages(app: Any, status: Callable[[], Snapshot | None]) -> None:
+def add_pages(app: AppT, status: Callable[[], Status | None]) -> None:
+    """Call it before Faust's web server starts."""
     html = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     page_headers = {**_HEADERS, "Content-Security-Policy": _content_policy(html)}
-    token, for_everyone = app.conf.ext_status_token, app.conf.ext_status_details
+    settings = settings_of(app)
+    token, for_everyone = settings.ext_status_token, settings.ext_status_details
 
-    async def page(view: View, request: Any) -> Any:
+    async def page(view: View, request: Request) -> Response:
         return view.html(html, headers=page_headers)
 
-    async def to_page(view: View, request: Any) -> Any:
+    async def to_page(view: View, request: Request) -> Response:
         return view.text("", status=302, headers={"Location": "ext/"})
 
-    async def status_json(view: View, request: Any) -> Any:
+    async def status_json(view: View, request: Request) -> Response:
         scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
         details = for_everyone
         if token and scheme.lower() == "bearer" and not details:
@@ -58,7 +62,7 @@ def add_pages(app: Any, status: Callable[[], Snapshot | None]) -> None:
             return _json(view, {"error": "The worker has not started."}, 503)
         return _json(view, snapshot if details else without_details(snapshot))
 
-    async def metrics(view: View, request: Any) -> Any:
+    async def metrics(view: View, request: Request) -> Response:
         try:
             body, content_type = exposition(status)
         except ConfigurationError as error:

@@ -1,6 +1,6 @@
 """A worker's state as plain data, which any thread may read once it is made.
 
-Its size and cost follow the agents, their copies and the partitions, never the records waiting.
+Its size and cost follow the agents, their actors and the partitions, never the records waiting.
 """
 
 import os
@@ -8,27 +8,33 @@ import socket
 import time
 from collections import Counter
 from itertools import islice
-from typing import Any
 
-from faust.types import AgentT, ChannelT, TopicT
+from faust.types import AgentT, AppT, ChannelT, TopicT
 
 from faust_ext.adapters.faust.app_parts import sinks_of
+from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.core.offsets.checkpoint import reader_id
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.stage import Stage
-from faust_ext.monitoring.stuck_keys import DETAILS, MAX_ROWS, describe_key, stuck_keys
+from faust_ext.monitoring.status import (
+    VERSION,
+    AgentStatus,
+    Node,
+    PartitionStatus,
+    ReaderCounts,
+    Snapshot,
+    StageStatus,
+    Status,
+)
+from faust_ext.monitoring.stuck_keys import MAX_ROWS, describe_key, hide_details, stuck_keys
 from faust_ext.options import DeadLetter
 from faust_ext.sinks.base import BufferedSink, SinkHost
 
-VERSION = 1
 
-Snapshot = dict[str, Any]
-
-
-def take_snapshot(app: Any, engine: Engine, sinks: SinkHost) -> Snapshot:
+def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
     """Call it on the event loop's thread."""
     controls = engine.controls
     consumer = started_consumer(app)
@@ -47,12 +53,12 @@ def take_snapshot(app: Any, engine: Engine, sinks: SinkHost) -> Snapshot:
         "time": time.time(),
         "details": True,
         "flowing": bool(consumer and consumer.worker.running),
-        "agents": [_agent(engine, name, agent) for name, agent in app.agents.items()],
+        "agents": [_agent(engine.stages, name, agent) for name, agent in app.agents.items()],
         "partitions": [
             _partition(partitions[tp], agents, running, fetching=tp not in full)
             for tp in sorted(partitions)
         ],
-        # These outlast the partition's ownership, since they feed a counter.
+        # These outlast the partition's ownership, since a metric counts them.
         "deleted": [
             {"topic": tp.topic, "partition": tp.partition, "records": deleted[tp]}
             for tp in sorted({*partitions, *deleted})
@@ -67,37 +73,36 @@ def take_snapshot(app: Any, engine: Engine, sinks: SinkHost) -> Snapshot:
             {"name": sink.name, "trouble": sink.trouble(), "stats": dict(sink.stats())}
             for sink in sinks.sinks
         ],
-        "spill": {"bytes": engine.spill.size, "limit": app.conf.ext_max_spill_bytes},
+        "spill": {"bytes": engine.spill.size, "limit": settings_of(app).ext_max_spill_bytes},
     }
 
 
-def without_details(snapshot: Snapshot) -> Snapshot:
-    """For a reader who may not see keys and error texts."""
+def without_details(status: Status) -> Status:
+    """For someone who may not see keys and error texts."""
     return {
-        **snapshot,
+        **status,
         "details": False,
-        "keys": [row | dict.fromkeys(DETAILS) for row in snapshot["keys"]],
-        "controls": {**snapshot["controls"], "paused": []},
+        "keys": [hide_details(row) for row in status["keys"]],
+        "controls": {**status["controls"], "paused": []},
     }
 
 
-def _agent(engine: Engine, name: str, agent: Any) -> dict[str, Any]:
-    stages = [stage for stage in engine.stages if stage.agent == name]
+def _agent(all_stages: list[Stage], name: str, agent: AgentT[object]) -> AgentStatus:
+    stages = [stage for stage in all_stages if stage.agent == name]
     sources = [stage.source for stage in stages] or [agent.channel]
     flow = [_node(source) for source in sources]
-    flow[1:] = [node | {"kind": "repartition"} for node in flow[1:]]
+    flow[1:] = [Node(kind="repartition", name=node["name"]) for node in flow[1:]]
     policy = stages[-1].options.on_failure if stages else None
     return {
         "name": name,
         "sources": flow,
         "sinks": [_node(sink) for sink in sinks_of(agent)],
         "dead_letters": policy.topic_name if isinstance(policy, DeadLetter) else None,
-        # Empty for a plain agent. The last runs the body; the others repartition.
         "stages": [_stage(stage) for stage in stages],
     }
 
 
-def _node(part: Any) -> dict[str, str]:
+def _node(part: object) -> Node:
     if isinstance(part, BufferedSink):
         return {"kind": "firehose", "name": part.name}
     if isinstance(part, AgentT):
@@ -109,13 +114,13 @@ def _node(part: Any) -> dict[str, str]:
     return {"kind": "function", "name": getattr(part, "__name__", type(part).__name__)}
 
 
-def _stage(stage: Stage) -> dict[str, Any]:
+def _stage(stage: Stage) -> StageStatus:
     failures = stage.failures
     return {
         "name": stage.name,
         "concurrency": stage.options.concurrency,
         "running": sum(len(actor.jobs) for actor in stage.running()),
-        "unfinished": sum(feed.tracker.unfinished for feed in stage.readers.values()),
+        "unfinished": sum(reader.tracker.unfinished for reader in stage.readers.values()),
         "parked": len(failures.parked),
         "retrying": len(failures.failing) - len(failures.parked),
         "paused": len(stage.paused),
@@ -123,7 +128,9 @@ def _stage(stage: Stage) -> dict[str, Any]:
         "broken_chains": len(stage.causality.broken) if stage.causality else 0,
         "outcomes": {
             "succeeded": stage.successes,
-            **{name: failures.counts[name] for name in ("failed", "skipped", "dead_lettered")},
+            "failed": failures.counts["failed"],
+            "skipped": failures.counts["skipped"],
+            "dead_lettered": failures.counts["dead_lettered"],
         },
         "runtimes": list(stage.runtimes),
         "runtime_total": stage.runtime_total,
@@ -132,7 +139,7 @@ def _stage(stage: Stage) -> dict[str, Any]:
 
 def _partition(
     partition: Partition, agents: dict[bytes, str], running: Counter[object], *, fetching: bool
-) -> dict[str, Any]:
+) -> PartitionStatus:
     committed, end, oldest = partition.committed, partition.highwater, partition.oldest_timestamp
     return {
         "topic": partition.tp.topic,
@@ -151,9 +158,9 @@ def _partition(
     }
 
 
-def _counts(reader: Reader | None, running: Counter[object]) -> dict[str, int]:
+def _counts(reader: Reader | None, running: Counter[object]) -> ReaderCounts:
     if reader is None:  # a new group has none until its first fetch
-        return dict.fromkeys(("done", "running", "delivering", "waiting"), 0)
+        return {"done": 0, "running": 0, "delivering": 0, "waiting": 0}
     delivering = reader.ran - reader.finished if isinstance(reader, PartitionReader) else 0
     return {
         "done": reader.finished,

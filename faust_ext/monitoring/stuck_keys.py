@@ -2,25 +2,24 @@
 
 import heapq
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
 
 from faust_ext.common.text import printable
 from faust_ext.core.scheduling.controls import lane_names
+from faust_ext.core.scheduling.graph import GraphJob
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.stage import Stage
+from faust_ext.monitoring.status import KeyState, KeyText, StuckKey
 
-#: Of each state, for each stage.
+#: The most rows of each state, for each stage.
 MAX_ROWS = 10
-#: The fields that may hold personal data.
-DETAILS = ("key", "key_hex", "error", "waits_for")
 _MAX_KEY_BYTES = 200
 _SLOW_SECONDS = 1.0
 _RETRIES_SEARCHED = 20 * MAX_ROWS
 
 
-def describe_key(key: bytes | None) -> dict[str, str | None]:
+def describe_key(key: bytes | None) -> KeyText:
     """``key_hex`` is there for a key that cannot be typed as it is shown."""
     if key is None:
         return {"key": None, "key_hex": None}
@@ -29,7 +28,12 @@ def describe_key(key: bytes | None) -> dict[str, str | None]:
     return {"key": text, "key_hex": key.hex() if needs_hex else None}
 
 
-def stuck_keys(stage: Stage) -> Iterator[dict[str, Any]]:
+def hide_details(row: StuckKey) -> StuckKey:
+    """Without the fields that may hold personal data."""
+    return {**row, "key": None, "key_hex": None, "error": None, "waits_for": None}
+
+
+def stuck_keys(stage: Stage) -> Iterator[StuckKey]:
     """Each record once, under the state that says most about it."""
     seen = set()
     for state, job, since in _candidates(stage):
@@ -38,12 +42,13 @@ def stuck_keys(stage: Stage) -> Iterator[dict[str, Any]]:
             yield _row(stage, state, job, since)
 
 
-def _candidates(stage: Stage) -> Iterator[tuple[str, Job, float | None]]:
+def _candidates(stage: Stage) -> Iterator[tuple[KeyState, Job, float | None]]:
     failures, controls = stage.failures, stage.controls
     for job in stage.paused[:MAX_ROWS]:
         yield "paused", job, None
     retrying = (j for j in islice(failures.failing, _RETRIES_SEARCHED) if j not in failures.parked)
-    for state, jobs in (("parked", failures.parked), ("retrying", retrying)):
+    failing: dict[KeyState, Iterable[Job]] = {"parked": failures.parked, "retrying": retrying}
+    for state, jobs in failing.items():
         for job in islice(jobs, MAX_ROWS):
             since = job.failure.since if job.failure else None
             yield "paused" if controls.pauses(job) else state, job, since
@@ -58,7 +63,7 @@ def _candidates(stage: Stage) -> Iterator[tuple[str, Job, float | None]]:
             yield "causal", job, since
 
 
-def _row(stage: Stage, state: str, job: Any, since: float | None) -> dict[str, Any]:
+def _row(stage: Stage, state: KeyState, job: Job, since: float | None) -> StuckKey:
     own_keys = lane_names(job) if stage.options.key or stage.options.keys else []
     paused = [key for key in (*own_keys, job.key) if key in stage.controls.paused]
     failure, timestamp = job.failure, job.record.timestamp
@@ -66,7 +71,7 @@ def _row(stage: Stage, state: str, job: Any, since: float | None) -> dict[str, A
     if since is None and failure and failure.attempts:
         since = failure.since
     waits_for = None
-    if state == "causal" and job.after:
+    if state == "causal" and isinstance(job, GraphJob) and job.after:
         chain, number = job.after[-1]
         waits_for = f"position {number} of {printable(repr(chain), _MAX_KEY_BYTES)}"
     return {

@@ -9,9 +9,9 @@ from faust_ext.engine.stage import Stage
 from faust_ext.supervision.stall import Busy
 
 
-def agent_troubles(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) -> Iterator[str]:
+def agent_reasons(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) -> Iterator[str]:
     for stage in stages:
-        yield from _stage_troubles(stage, slow)
+        yield from _stage_reasons(stage, slow)
     for work in busy:
         if work.seconds >= slow:
             at = work.where
@@ -22,7 +22,7 @@ def agent_troubles(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) -
                 yield f"{at.agent} has been running {place} for {work.seconds:.0f} s"
 
 
-def _stage_troubles(stage: Stage, slow: float) -> Iterator[str]:
+def _stage_reasons(stage: Stage, slow: float) -> Iterator[str]:
     agent, causality = stage.agent, stage.causality
     for kind, jobs in (("parked key", stage.failures.parked), ("paused key", stage.paused)):
         if jobs:

@@ -16,7 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 
 _POLL_SECONDS = 0.005
-#: Kept, so that their input stays open for as long as this process lives.
+#: Shells that kill our children once their input closes. Kept, so that only our exit closes it.
 _reapers: list["subprocess.Popen[bytes]"] = []
 
 
@@ -46,7 +46,7 @@ def end_children_with_process() -> None:
 
 
 def _children() -> list[int]:
-    """Those still running, and their own children."""
+    """The ids of this process's descendants that are still running."""
     if not os.path.exists("/proc/self/stat"):
         return [child.pid for child in multiprocessing.active_children() if child.pid]
     by_parent = defaultdict(list)
@@ -62,7 +62,7 @@ def _children() -> list[int]:
 
 
 def _is_spared(pid: int) -> bool:
-    """Other programs that are meant to outlast the worker. A fork of it never is."""
+    """Whether it is a program that is meant to outlast the worker. A fork of it never is."""
     if any(pid == reaper.pid for reaper in _reapers):
         return True
     with contextlib.suppress(OSError):

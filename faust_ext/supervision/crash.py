@@ -5,13 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from faust import Sensor
 
-from faust_ext.common.checks import check_exception_types
+from faust_ext.adapters.faust.conf import settings_of
+from faust_ext.common.checks import check_callable, check_exception_types, check_flag
 from faust_ext.common.faults import Fault, is_always_fatal, members_of
-from faust_ext.errors import ConfigurationError
 from faust_ext.supervision.surrender import ShutdownMode, Surrender, SurrenderTarget
 from faust_ext.worker.state import WorkerEvent
 
@@ -21,7 +20,9 @@ Fatal = type[BaseException] | Iterable[type[BaseException]] | Callable[[BaseExce
 
 
 class CrashSensor(Sensor):
-    """``fatal`` adds exception types, or a predicate, to those that end the worker.
+    """Decides which errors end the worker, and begins the surrender at the first such fault.
+
+    ``fatal`` adds exception types, or a predicate, to those that end the worker.
 
     ``on_surrender``, plain or async, is called with the ``Fault`` after the worker has left its
     group. With ``exit_process=False`` a surrender stops the app and leaves the process running.
@@ -33,7 +34,7 @@ class CrashSensor(Sensor):
         self,
         *,
         fatal: Fatal = (),
-        on_surrender: Callable[[Fault], Any] | None = None,
+        on_surrender: Callable[[Fault], object] | None = None,
         exit_process: bool = True,
     ) -> None:
         super().__init__()
@@ -43,17 +44,11 @@ class CrashSensor(Sensor):
         else:
             types = check_exception_types("CrashSensor(fatal=)", fatal)
             self._also_fatal = lambda error: isinstance(error, types)
-        if on_surrender is not None and not callable(on_surrender):
-            raise ConfigurationError(
-                f"CrashSensor(on_surrender=) is {on_surrender!r}. Give a function of the Fault."
-            )
-        if not isinstance(exit_process, bool):
-            raise ConfigurationError(
-                f"CrashSensor(exit_process=) is {exit_process!r}. Give True or False."
-            )
+        if on_surrender is not None:
+            check_callable("CrashSensor(on_surrender=)", on_surrender, "a function of the Fault")
         self._on_surrender = on_surrender
         self._once = threading.Lock()
-        self.exit_process = exit_process
+        self.exit_process = check_flag("CrashSensor(exit_process=)", exit_process)
         #: The first fatal fault, and what is being done about it.
         self.fault: Fault | None = None
         self.under_way: Surrender | None = None
@@ -67,6 +62,10 @@ class CrashSensor(Sensor):
             log.exception("The predicate in CrashSensor(fatal=) raised, so the error is fatal")
             return True
 
+    def set_latest_exit(self, deadline: float) -> None:
+        """A surrender that begins during a stop gets only the time that the stop has left."""
+        self.latest_exit = deadline
+
     def surrender(
         self, target: SurrenderTarget, fault: Fault, mode: ShutdownMode = ShutdownMode.DRAIN
     ) -> None:
@@ -75,7 +74,8 @@ class CrashSensor(Sensor):
         if not self._once.acquire(blocking=False):
             return
         self.fault = fault
-        budget = min(target.app.conf.ext_surrender_timeout, self.latest_exit - time.monotonic())
+        timeout = settings_of(target.app).ext_surrender_timeout
+        budget = min(timeout, self.latest_exit - time.monotonic())
         self.under_way = Surrender(
             target, fault, mode, max(0.0, budget), self._on_surrender, self.exit_process
         )

@@ -26,7 +26,10 @@ def note_stop_signal() -> None:
 
 
 def _end_unless_worker_drains(number: int, frame: object) -> None:
-    """systemd sends SIGTERM to every process of a unit, and a drain needs the worker's children."""
+    """A child's SIGTERM handler, which ignores a signal that the worker got too.
+
+    systemd sends SIGTERM to every process of a unit, and a drain needs the worker's children.
+    """
     signal.signal(number, signal.SIG_DFL)
     arrived = time.monotonic()
     time.sleep(_TOGETHER_SECONDS)
@@ -35,7 +38,10 @@ def _end_unless_worker_drains(number: int, frame: object) -> None:
 
 
 class _ForkHooks(threading.local):
-    """Signals are blocked across the fork, since one may come before the child has run at all."""
+    """Gives each fork signal handling of its own.
+
+    Signals are blocked across the fork, since one may come before the child has run at all.
+    """
 
     def __init__(self, worker_pid: int) -> None:
         self._worker_pid = worker_pid
@@ -49,7 +55,7 @@ class _ForkHooks(threading.local):
     def in_child(self) -> None:
         if self._mask is not None:
             signal.set_wakeup_fd(-1)
-            # SIGINT keeps the loop's handler, which now does nothing. Ctrl-C goes to the whole
+            # SIGINT keeps the loop's handler, which does nothing here. Ctrl-C goes to the whole
             # process group, and the worker needs its children while it drains.
             signal.signal(signal.SIGTERM, _end_unless_worker_drains)
         self.unblock()

@@ -6,29 +6,38 @@ and committed, so each of those steps has a clock. The cause only chooses the wo
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 
-from faust.types import TP
+from faust.types import TP, AgentT
 
-from faust_ext.adapters.aiokafka.fetch_replies import LogState
+from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies, LogState
 from faust_ext.adapters.faust.consumer import Consumer
+from faust_ext.adapters.faust.relay import Relay
+from faust_ext.adapters.faust.relayed import RelayedTopics
 from faust_ext.common.text import counted
+from faust_ext.consumer.committer import Committer
+from faust_ext.consumer.fetch_loop import FetchLoop
 from faust_ext.consumer.partition import Partition
 from faust_ext.engine.engine import Engine
+from faust_ext.settings import Settings
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.stuck_readers import ReaderClocks, ReaderViews, Standstill
+from faust_ext.worker.state import Worker
 
-#: Looking at every partition may take one part of the time in this many, or be done this often.
+#: After a look at every partition, wait this many times as long as it took, up to these seconds.
 _PACING, _LOOK_SECONDS = 200, 1.0
-#: A loss stays a reason for this many times ``ext_slow_record_timeout``. The metric keeps it.
+#: Records that Kafka deleted are reported for this many times ``ext_slow_record_timeout``.
 _LOSS_TIMEOUTS = 10
 _MAX_STANDSTILLS = 8
+_PAUSED = "it is not fetched because the app has paused it"
 
 
 class PartitionCheck:
     """Keeps the clocks of one consumer's partitions from one look to the next."""
 
-    def __init__(self, engine: Engine, sinks: SinkHost) -> None:
+    def __init__(self, settings: Settings, worker: Worker, engine: Engine, sinks: SinkHost) -> None:
+        self._settings = settings
+        self._worker = worker
         self._engine = engine
         self._sinks = sinks
         self._readers = ReaderClocks()
@@ -41,75 +50,90 @@ class PartitionCheck:
         self._reasons: list[str] = []
 
     def reasons(self, consumer: Consumer, slow: float) -> list[str]:
+        """``slow`` is how many seconds a partition may stand still without being reported."""
         now, assignments = time.monotonic(), consumer.assignments
         if assignments.epoch != self._epoch:
             self._epoch, self._fetching_since = assignments.epoch, {}
             self._flowing_since = now
-        if not consumer.worker.running:
+        if not self._worker.running:
             self._readers, self._flowing_since = ReaderClocks(), now
         if now >= self._next_look:
-            standstills = [
-                *self._not_fetched(consumer, now, slow),
-                *_not_taken(consumer, now, slow),
-            ]
-            views = ReaderViews(self._engine.stages, consumer.ack_tracker)
-            if consumer.worker.running:
-                linger = max((sink.linger for sink in self._sinks.sinks), default=0)
-                standstills += self._readers.standstills(views, consumer, now, slow, linger)
-                standstills += self._not_committed(consumer, now, slow)
-                standstills += self._not_read(consumer, now, slow)
-            self._reasons = [
-                *_describe(standstills, now),
-                *_deleted(consumer, now, slow),
-                *_deleted_but_held(consumer),
-                *self._near_retention(views, consumer, now, slow),
-            ]
+            self._reasons = self._look(consumer, now, slow)
             self._next_look = now + min(_LOOK_SECONDS, _PACING * (time.monotonic() - now))
         return self._reasons
 
-    def _not_fetched(self, consumer: Consumer, now: float, slow: float) -> Iterator[Standstill]:
+    def _look(self, consumer: Consumer, now: float, slow: float) -> list[str]:
+        partitions, fetching = consumer.assignments.partitions, consumer.fetching
+        standstills = [
+            *self._not_fetched(partitions.keys(), fetching, consumer.replies, now, slow),
+            *_not_taken(fetching.full, consumer.relayed, now, slow),
+        ]
+        views = ReaderViews(self._engine.stages, consumer.ack_tracker, consumer.relay)
+        if self._worker.running:
+            linger = max((sink.linger for sink in self._sinks.sinks), default=0)
+            standstills += self._readers.standstills(
+                views, partitions, fetching.full, now=now, slow=slow, linger=linger
+            )
+            standstills += self._not_committed(
+                partitions, consumer.committer, now, slow + consumer.commit_interval
+            )
+            if now - self._flowing_since >= slow:
+                unopened = consumer.assignments.assigned - partitions.keys()
+                standstills += self._not_read(
+                    unopened, consumer.app.agents.values(), consumer.relay
+                )
+        return [
+            *_describe(standstills, now),
+            *_deleted(fetching, now, slow),
+            *_deleted_but_held(partitions, consumer.replies),
+            *self._near_retention(views, partitions, now, slow),
+        ]
+
+    def _not_fetched(
+        self, opened: Set[TP], fetching: FetchLoop, replies: FetchReplies, now: float, slow: float
+    ) -> Iterator[Standstill]:
         """A partition that waits for room in the buffer is held up by a reader, not by fetching."""
-        fetching, assignments = consumer.fetching, consumer.assignments
-        owned = assignments.partitions.keys() - fetching.full if consumer.worker.running else set()
+        owned = opened - fetching.full if self._worker.running else set()
         before, self._fetching_since = self._fetching_since, {}
         for tp in owned | fetching.wanted:
-            wanted, log = tp in fetching.wanted, consumer.replies.logs.get(tp)
+            wanted, log = tp in fetching.wanted, replies.logs.get(tp)
             since = self._fetching_since[tp, wanted] = before.get((tp, wanted), now)
             if log is not None and log.offset >= log.highwater:
                 since = max(since, log.answered_at)  # then it had nothing to fetch
             since = max(since, fetching.moved_at.get(tp, since))
             if now - since >= slow:
-                cause = _why_not_fetched(consumer, tp, log, now - slow / 2) if wanted else _PAUSED
+                cause = _why_not_fetched(replies, tp, log, now - slow / 2) if wanted else _PAUSED
                 yield Standstill(tp, since, cause)
 
-    def _not_committed(self, consumer: Consumer, now: float, slow: float) -> Iterator[Standstill]:
-        committer = consumer.committer
+    def _not_committed(
+        self, partitions: Mapping[TP, Partition], committer: Committer, now: float, limit: float
+    ) -> Iterator[Standstill]:
         since = max(committer.saved_at, self._flowing_since)
-        if now - since >= slow + consumer.commit_interval:
-            for tp, partition in consumer.assignments.partitions.items():
+        if now - since >= limit:
+            for tp, partition in partitions.items():
                 if not committer.has_saved(partition):
                     yield Standstill(tp, since, "its records are done but not committed")
 
-    def _not_read(self, consumer: Consumer, now: float, slow: float) -> Iterator[Standstill]:
+    def _not_read(
+        self, unopened: Set[TP], agents: Iterable[AgentT[object]], relay: Relay
+    ) -> Iterator[Standstill]:
         """The other clocks belong to a partition's readers, so they miss one that has none."""
-        assignments = consumer.assignments
-        if now - self._flowing_since >= slow:
-            topics = {t for agent in consumer.app.agents.values() for t in agent.get_topic_names()}
-            for tp in assignments.assigned - assignments.partitions.keys():
-                if tp.topic in topics and not consumer.relay.channels(tp):
-                    yield Standstill(tp, self._flowing_since, "no agent is reading it")
+        topics = {topic for agent in agents for topic in agent.get_topic_names()}
+        for tp in unopened:
+            if tp.topic in topics and not relay.channels(tp):
+                yield Standstill(tp, self._flowing_since, "no agent is reading it")
 
     def _near_retention(
-        self, views: ReaderViews, consumer: Consumer, now: float, slow: float
+        self, views: ReaderViews, partitions: Mapping[TP, Partition], now: float, slow: float
     ) -> list[str]:
-        """Old records that are moving along, as in a replay, are no trouble."""
-        limit, clock = consumer.app.conf.ext_max_record_age, time.time()
+        """Names the oldest record that holds up a commit. Those that move, as in a replay, pass."""
+        limit, clock = self._settings.ext_max_record_age, time.time()
         before, self._old_since = self._old_since, {}
         ages = {}
-        for tp, partition in consumer.assignments.partitions.items():
+        for tp, partition in partitions.items():
             if (offset := partition.oldest_offset) is None:
                 continue
-            # Its timestamp may be missing or in the future, but it is as old as we have held it.
+            # Its timestamp may be missing or in the future, so count our own wait too.
             age = max(now - partition.oldest_since, clock - (partition.oldest_timestamp or clock))
             was_old = (tp, offset) in before  # it may be back in the queue for a retry
             if age > limit and (was_old or views.holds_up(partition, offset)):
@@ -125,20 +149,19 @@ class PartitionCheck:
         ]
 
 
-_PAUSED = "it is not fetched because the app has paused it"
-
-
-def _not_taken(consumer: Consumer, now: float, slow: float) -> Iterator[Standstill]:
+def _not_taken(
+    full: Set[TP], relayed: RelayedTopics, now: float, slow: float
+) -> Iterator[Standstill]:
     """Changelogs, and the topics of streams that never acknowledge, have no reader of ours."""
-    for tp in consumer.fetching.full:
-        since = consumer.relayed.untaken_since(tp.topic)
+    for tp in full:
+        since = relayed.untaken_since(tp.topic)
         if since is not None and now - since >= slow:
             cause = "fetching has stopped because a stream or table is not taking its records"
             yield Standstill(tp, since, cause)
 
 
-def _why_not_fetched(consumer: Consumer, tp: TP, log: LogState | None, lately: float) -> str:
-    if not consumer.replies.has_leader(tp):
+def _why_not_fetched(replies: FetchReplies, tp: TP, log: LogState | None, lately: float) -> str:
+    if not replies.has_leader(tp):
         return "it is not fetched because it has no leader, or no longer exists"
     if log is not None and log.error:
         return f"it is not fetched because Kafka answers {log.error}"
@@ -164,8 +187,7 @@ def _place(tp: TP, others: int = 0) -> str:
     return f"{tp.topic}[{tp.partition}]{more}"
 
 
-def _deleted(consumer: Consumer, now: float, slow: float) -> Iterator[str]:
-    fetching = consumer.fetching
+def _deleted(fetching: FetchLoop, now: float, slow: float) -> Iterator[str]:
     if recent := [tp for tp, at in fetching.deleted_at.items() if now - at < _LOSS_TIMEOUTS * slow]:
         records = counted(sum(fetching.deleted[tp] for tp in recent), "record")
         yield (
@@ -178,9 +200,9 @@ def _is_pending(partition: Partition, offset: int) -> bool:
     return any(offset in reader.tracker.pending for reader in partition.readers.values())
 
 
-def _deleted_but_held(consumer: Consumer) -> Iterator[str]:
-    for tp, partition in consumer.assignments.partitions.items():
-        log, oldest = consumer.replies.logs.get(tp), partition.oldest_offset
+def _deleted_but_held(partitions: Mapping[TP, Partition], replies: FetchReplies) -> Iterator[str]:
+    for tp, partition in partitions.items():
+        log, oldest = replies.logs.get(tp), partition.oldest_offset
         if log is None or oldest is None or oldest >= log.start:
             continue
         if _is_pending(partition, oldest):

@@ -14,10 +14,13 @@ STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
 class SignalTap:
+    """Reads signals' numbers from Python's wake-up descriptor, and forwards them to the loop."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
+        #: The descriptor that ours replaced, or -1 if there was none.
         self._onward = -1
 
     def attach(self) -> None:
@@ -35,7 +38,7 @@ class SignalTap:
         self._writer.close()
 
     def wait(self, seconds: float) -> bool:
-        """Whether the process was told to stop."""
+        """Wait that long at most for a signal, and say whether it told the process to stop."""
         self._reader.settimeout(seconds)
         try:
             numbers = self._reader.recv(4096)

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import Container
 from dataclasses import dataclass, replace
-from typing import Any
 
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.crashes import fault_of
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import task_stacks, thread_stacks
+from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.executors import owns_running_call
 from faust_ext.engine.lingering import LingeringAttempt
@@ -34,7 +35,12 @@ class Busy:
 
 
 class StallCheck:
-    """Runs on the event loop's thread, a few times a second."""
+    """Finds the fault, if any, in a worker where nothing succeeds for ``ext_stall_timeout``.
+
+    That is a stall if an agent has been stuck all that time, or if ``ext_stall_keys`` keys have
+    begun to fail, which points at the host and not at the records. Time spent waiting for a sink
+    or for Kafka does not count. It runs on the event loop's thread, a few times a second.
+    """
 
     def __init__(
         self,
@@ -51,22 +57,27 @@ class StallCheck:
         self._ack_tracker = ack_tracker
         self._awake = 0.0
         self._successes = 0
-        #: Counts as success, since a plain agent's ack may be waiting for another agent's.
+        #: How often a plain agent was seen to move on to another record. That counts as success,
+        #: since a record is acked only once every agent on its topic is done with it.
         self._plain_steps = 0
+        #: When each run last moved or had nothing to do, and its ``taken`` at that time.
+        self._plain_clocks: dict[PlainRun, tuple[float, int]] = {}
         #: Each stage's successes and freshly failing keys at the last check.
         self._seen: dict[Stage, tuple[int, int]] = {}
         #: How many of those keys were failing before the last success anywhere in the worker.
         self._failing_before: dict[Stage, int] = {}
-        #: For a stage with records that no copy asks for: its attempts so far, and since when.
+        #: For a stage with records that no actor asks for: its attempts so far, and since when.
         self._unasked: dict[Stage, tuple[int, float]] = {}
         #: When each lingering attempt was first seen, by the awake clock.
         self._lingering: dict[LingeringAttempt, float] = {}
+        #: Seconds since the last success for which work has been running, or many keys failing.
         self._running_for = self._failing_for = 0.0
+        #: What the last check found, which health reports once it is slow.
         self.busy: list[Busy] = []
 
     def check(self, awake: float, *, flowing: bool) -> Fault | None:
         """``awake`` is a clock that stands still while the process is suspended."""
-        conf = self._settings
+        settings = self._settings
         elapsed, self._awake = awake - self._awake, awake
         now = time.monotonic()
         self.busy = [*self._busy_stages(now), *self._busy_plain_agents(now, flowing)]
@@ -78,9 +89,11 @@ class StallCheck:
         if not flowing or sink_waits or self._waits.held_writes or self._waits.any_shared:
             return None
         self._running_for = self._running_for + elapsed if untimed else 0.0
-        self._failing_for = self._failing_for + elapsed if failing >= conf.ext_stall_keys else 0.0
+        self._failing_for = (
+            self._failing_for + elapsed if failing >= settings.ext_stall_keys else 0.0
+        )
 
-        limit = conf.ext_stall_timeout
+        limit = settings.ext_stall_timeout
         lead = f"nothing has succeeded for {limit:g} s (ext_stall_timeout)"
         longest = max(untimed, key=lambda busy: busy.seconds, default=None)
         if longest is not None and min(self._running_for, longest.seconds) >= limit:
@@ -91,7 +104,10 @@ class StallCheck:
         return None
 
     def _endless_call(self, awake: float) -> Fault | None:
-        """Other keys' successes do not excuse it, since only the process's end frees its key."""
+        """A call that runs on in an executor after its attempt has ended.
+
+        Other keys' successes do not excuse it, since only the process's end frees its key.
+        """
         limit = self._settings.ext_stall_timeout
         before, self._lingering = self._lingering, {}
         for stage in self._engine.stages:
@@ -107,7 +123,7 @@ class StallCheck:
         return None
 
     def _count_failing(self) -> int:
-        """Keys that began to fail after the last success, which also restarts both clocks."""
+        """How many keys began to fail after the last success. A success restarts both clocks."""
         stages, before = self._engine.stages, self._seen
         self._seen = {stage: (stage.body_successes, stage.failures.fresh) for stage in stages}
         # Forwarding across a group_by() says nothing of the body behind it.
@@ -130,9 +146,9 @@ class StallCheck:
         found = []
         before, self._unasked = self._unasked, {}
         for stage in self._engine.stages:
-            working = (c for c in stage.running() if not (c.output_waits or c.filling))
+            working = (each for each in stage.running() if not (each.output_waits or each.filling))
             if (actor := min(working, key=lambda each: each.started, default=None)) is not None:
-                # A body that shrugs off its time-out's cancellation is as stuck as any.
+                # A body that ignores its time-out's cancellation is as stuck as any.
                 timeout = stage.options.timeout
                 timed = timeout is not None and now - actor.started < 2 * timeout
                 found.append(Busy(now - actor.started, _where(stage, actor.jobs[0]), timed))
@@ -146,33 +162,36 @@ class StallCheck:
 
     def _busy_plain_agents(self, now: float, flowing: bool) -> list[Busy]:
         ack_tracker = self._ack_tracker
-        quiet = []
+        before, self._plain_clocks = self._plain_clocks, {}
+        quiet: dict[PlainRun, float] = {}
         for run in ack_tracker.runs.values():
+            moved_at, taken_then = before.get(run, (run.began, 0))
             taken = run.taken
-            if taken != run.taken_then or run.output_waits or not flowing:
-                if taken > max(1, run.taken_then) and not (run.batching or run.task.done()):
+            if taken != taken_then or run.output_waits or not flowing:
+                if taken > max(1, taken_then) and not (run.batching or run.task.done()):
                     self._plain_steps += 1
-                run.moved_at, run.taken_then = now, taken
-            elif now - run.moved_at >= _QUIET_SECONDS:
-                quiet.append(run)
+                moved_at = now
+            elif now - moved_at >= _QUIET_SECONDS:
+                quiet[run] = moved_at
+            self._plain_clocks[run] = moved_at, taken
         if not quiet:
             return []
         holders = {stream for streams in ack_tracker.in_hand.values() for stream in streams}
         found: dict[str, Busy] = {}
-        for run in sorted(quiet, key=lambda each: each.moved_at):
+        for run in sorted(quiet, key=quiet.__getitem__):
             if run.agent in found:
                 continue
             if self._is_working(run, holders):
-                found[run.agent] = Busy(now - run.moved_at, fault_of(ack_tracker, run, "", None))
+                found[run.agent] = Busy(now - quiet[run], fault_of(ack_tracker, run, "", None))
             else:
-                run.moved_at = now
+                self._plain_clocks[run] = now, run.taken
         return list(found.values())
 
-    def _is_working(self, run: PlainRun, holders: set[Any]) -> bool:
+    def _is_working(self, run: PlainRun, holders: Container[object]) -> bool:
         has_work = run.stream in holders or run.has_backlog or self._ack_tracker.doubts(run)
         return has_work and not run.asking
 
-    def _busy_tasks(self) -> list[tuple[str, "asyncio.Task[Any]"]]:
+    def _busy_tasks(self) -> list[tuple[str, asyncio.Task[object]]]:
         actors = (actor for stage in self._engine.stages for actor in stage.running())
         return [
             *(
@@ -184,6 +203,7 @@ class StallCheck:
         ]
 
     def _broken_host(self, cause: str) -> Fault:
+        """Put the failures down to this host, and name the latest in the worst-hit stage."""
         for stage in self._seen:
             stage.failures.blame_host()
         stage = max(self._seen, key=lambda each: self._seen[each][1])
@@ -198,5 +218,5 @@ def _has_work_to_ask_for(stage: Stage) -> bool:
     return ready and not any(actor.output_waits for actor in stage.actors)
 
 
-def _where(stage: Stage, job: Any) -> Fault:
+def _where(stage: Stage, job: Job) -> Fault:
     return Fault("", None, stage.agent, job.origin.topic, job.origin.partition, job.record.offset)

@@ -1,13 +1,13 @@
 """Finds the partitions on which an agent has unfinished records and finishes none."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
 from faust.types import TP
 
-from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
+from faust_ext.adapters.faust.relay import Relay
 from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.engine.stage import Stage
 
@@ -16,6 +16,8 @@ _BLOCKED_SECONDS = 3.0
 
 
 class Standstill(NamedTuple):
+    """A partition on which nothing has moved: since when, and why."""
+
     tp: TP
     since: float
     #: Names no partition, so that those with one cause make one reason.
@@ -71,7 +73,7 @@ class _StageView:
 
 
 class _PlainView:
-    """The same for the plain agents."""
+    """Where the plain agents' records are just now."""
 
     name = "a plain agent"
 
@@ -107,23 +109,32 @@ class _PlainView:
 
 
 class ReaderViews:
-    """Good for one look."""
+    """Says where each reader's records are. It caches, so make a new one for each look."""
 
-    def __init__(self, stages: Sequence[Stage], ack_tracker: AckTracker) -> None:
-        self.stages: dict[Reader, Stage] = {
+    def __init__(self, stages: Sequence[Stage], ack_tracker: AckTracker, relay: Relay) -> None:
+        self._stages: dict[Reader, Stage] = {
             reader: stage for stage in stages for reader in stage.readers.values()
         }
-        self._views = {stage: _StageView(stage) for stage in stages}
-        self._ack_tracker = _PlainView(ack_tracker)
+        self._stage_views = {stage: _StageView(stage) for stage in stages}
+        self._plain_view = _PlainView(ack_tracker)
+        self._relay = relay
 
     def of(self, reader: Reader) -> _StageView | _PlainView:
-        return self._views[self.stages[reader]] if reader in self.stages else self._ack_tracker
+        stage = self._stages.get(reader)
+        return self._plain_view if stage is None else self._stage_views[stage]
+
+    def agent_of(self, tp: TP, reader: Reader) -> Hashable:
+        """Equal for readers whose records compete: those of one stage, or of the same queues."""
+        return self._stages.get(reader) or frozenset(
+            channel.queue for channel in self._relay.channels(tp)
+        )
 
     def holds_up(self, partition: Partition, offset: int) -> bool:
         """Whether that record is unfinished, and not merely waiting for its turn."""
         return any(self.of(each).holds_up(each, offset) for each in partition.readers.values())
 
 
+#: For each state that a view can report. The blank is for the agent's name.
 _CAUSES = {
     "output": "{} is waiting for its output to be delivered",
     "settling": "{} is waiting for its output to be delivered",
@@ -139,6 +150,8 @@ _CAUSES = {
 
 
 class ReaderClocks:
+    """Remembers, from one look to the next, how long each reader has finished nothing."""
+
     def __init__(self) -> None:
         #: Each reader's finished records at the last look, and since when it has stood still.
         self._clocks: dict[Reader, tuple[int, float]] = {}
@@ -146,18 +159,24 @@ class ReaderClocks:
         self._moved_at: dict[Hashable, float] = {}
 
     def standstills(
-        self, views: ReaderViews, consumer: Consumer, now: float, slow: float, linger: float
+        self,
+        views: ReaderViews,
+        partitions: Mapping[TP, Partition],
+        full: Set[TP],
+        *,
+        now: float,
+        slow: float,
+        linger: float,
     ) -> Iterator[Standstill]:
-        for tp, reader, agent, since in self._unmoved(views, consumer, now):
+        """``full`` are paused at the buffer limits. Output may take ``linger`` seconds longer."""
+        for tp, reader, agent, since in self._unmoved(views, partitions, now):
             view = views.of(reader)
             state = view.state(tp, reader)
-            stopped, limit = tp in consumer.fetching.full, slow
+            stopped, limit = tp in full, slow
             if state == "filling" and not stopped:  # take() waits as long as it was told to
                 since = self._moved_at[agent] = now
-            elif state in (
-                "queued",
-                "settling",
-            ):  # to wait one's turn at a working agent is no fault
+            elif state in ("queued", "settling"):
+                # Waiting behind other partitions is no fault while the agent finishes theirs.
                 since = max(since, self._moved_at.get(agent, since))
             self._clocks[reader] = reader.finished, since
             if state in ("output", "settling"):
@@ -171,14 +190,14 @@ class ReaderClocks:
                 yield Standstill(tp, since, cause)
 
     def _unmoved(
-        self, views: ReaderViews, consumer: Consumer, now: float
+        self, views: ReaderViews, partitions: Mapping[TP, Partition], now: float
     ) -> list[tuple[TP, Reader, Hashable, float]]:
         """The readers that had records to do at the last look, and have finished none since."""
         before, self._clocks = self._clocks, {}
         unmoved = []
-        for tp, partition in consumer.assignments.partitions.items():
+        for tp, partition in partitions.items():
             for reader in partition.readers.values():
-                agent: Hashable = views.stages.get(reader) or _plain_agents(consumer, tp)
+                agent = views.agent_of(tp, reader)
                 finished, since = before.get(reader, (0, now))
                 if finished != reader.finished:
                     since = self._moved_at[agent] = now
@@ -188,8 +207,3 @@ class ReaderClocks:
                     unmoved.append((tp, reader, agent, since))
                 self._clocks[reader] = reader.finished, since
         return unmoved
-
-
-def _plain_agents(consumer: Consumer, tp: TP) -> Hashable:
-    """The same for every partition whose records wait in the same queues."""
-    return frozenset(channel.queue for channel in consumer.relay.channels(tp))

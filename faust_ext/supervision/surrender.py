@@ -17,9 +17,12 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
-from faust_ext.adapters.aiokafka.group import leave_by_new_connection
+from faust.types import AppT
+
+from faust_ext.adapters.faust.clients import leave_by_new_connection
+from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.plain_agents.crashes import cancel_busy_agents
 from faust_ext.adapters.faust.services import consumer_loop, starve_streams
@@ -33,46 +36,50 @@ from faust_ext.worker.state import Worker, WorkerEvent
 
 log = logging.getLogger("faust_ext.sensors.surrender")
 
-#: EX_SOFTWARE
+#: EX_SOFTWARE, from sysexits.h.
 EXIT_CODE = 70
 
-# The parts of the time limit by which each step must be over.
+# Each step must be over when this share of the time limit has passed.
 _RECORDS_END, _COMMIT_END, _LEAVE_END, _LOG_END, _CALLBACK_END = 1 / 3, 0.5, 0.7, 0.8, 0.9
 _FLUSH_END = 0.95
-#: A worker that leaves last does all else within this part of those.
+#: A worker that leaves its group last scales those shares by this, to keep time for leaving.
 _BEFORE_LEAVING = 0.8
 #: How long a thread or loop that works takes to respond, at the very most.
 _RESPONSE_SECONDS = 2.0
-#: Twice this is less than the second by which the last-resort timer is late.
+#: For killing child processes. Twice this must fit in the extra second of faulthandler's timer.
 _CHILDREN_SECONDS = 0.4
 
 
 class ShutdownMode(enum.Enum):
+    """How much of its work a surrendering worker tries to save."""
+
     #: Wait for running records, then commit what is done.
     DRAIN = enum.auto()
-    #: The running records are the trouble. Cancel them and commit what is done.
-    COMMIT = enum.auto()
+    #: The running records are stuck. Cancel them at once, and commit what is done.
+    COMMIT_ONLY = enum.auto()
     #: The event loop does not work. Should it wake up, it commits nothing.
-    NONE = enum.auto()
+    NO_COMMIT = enum.auto()
 
 
 class SurrenderTarget(NamedTuple):
     """The parts of an app that a surrender stops."""
 
-    app: Any
+    app: AppT
     worker: Worker
     lease: Lease
     engine: Engine
 
 
 class Surrender:
+    """One surrender: drain, fence, leave the group, log, call the user back, and exit or stop."""
+
     def __init__(
         self,
         target: SurrenderTarget,
         fault: Fault,
         mode: ShutdownMode,
         seconds: float,
-        callback: Callable[[Fault], Any] | None,
+        callback: Callable[[Fault], object] | None,
         exit_process: bool,
     ) -> None:
         self._app, self._worker, self._lease, self._engine = target
@@ -84,18 +91,21 @@ class Surrender:
         self._exit_process = exit_process
         self._loop: asyncio.AbstractEventLoop = self._app.loop
         self._consumer = started_consumer(self._app)
-        self._taken = threading.Lock()
+        #: Both its own thread and the watchdog call ``run``. The first to take this does the work.
+        self._run_once = threading.Lock()
         self._left = False
-        #: A thread cannot be stopped, and must not write once the next owner has begun.
+        #: Set if a record's thread still runs in an executor. It cannot be stopped, and must not
+        #: overlap with the partition's next owner, so the worker leaves only as the process exits.
         self._leaves_last = False
         #: Never set if the process exits.
         self.over = threading.Event()
 
     def begin(self) -> None:
+        """Stop new records from starting, and leave the rest to a thread. It does not block."""
         for stage in list(self._engine.stages):
             stage.stop_starting()
         if self._consumer is not None:
-            if self._mode is ShutdownMode.NONE:
+            if self._mode is ShutdownMode.NO_COMMIT:
                 self._fence()
             starve_streams(self._app)
         if self._exit_process:
@@ -105,14 +115,16 @@ class Surrender:
             threading.Thread(target=self.run, name="faust_ext surrender", daemon=True).start()
 
     def run(self) -> None:
-        if not self._taken.acquire(blocking=False):
+        """Take every step in turn. The calling thread is the one that keeps the time."""
+        if not self._run_once.acquire(blocking=False):
             return
         try:
             if self._exit_process:
-                # The only timer that needs no GIL. It cannot choose the exit code.
+                # The last resort: this timer needs no GIL, but cannot choose the exit code.
                 with contextlib.suppress(Exception):
                     faulthandler.dump_traceback_later(self._seconds + 1, exit=True, file=2)
-                _within(0, end_children_with_process)  # that timer runs no code of ours
+                # It runs no Python either, so another process has to kill our children.
+                _within(0, end_children_with_process)
             if (consumer := self._consumer) is not None:
                 with contextlib.suppress(Exception):
                     self._drain(consumer)
@@ -120,7 +132,7 @@ class Surrender:
                 self._leaves_last = self._exit_process and consumer.drain.executors_busy
                 if not self._leaves_last:
                     self._leave(consumer, _LEAVE_END)
-            say(logging.CRITICAL, self._account, self._time_for(_LOG_END))
+            log_within(logging.CRITICAL, self._log_message, self._time_for(_LOG_END))
             if self._callback is not None:
                 _within(self._time_for(_CALLBACK_END), self._call_back)
         finally:
@@ -135,17 +147,17 @@ class Surrender:
         self._worker.handle(WorkerEvent.FENCE)
         self._lease.end()
 
-    def _time_left(self, part: float) -> float:
-        return max(0.0, self._began + part * self._seconds - time.monotonic())
+    def _time_left(self, share: float) -> float:
+        return max(0.0, self._began + share * self._seconds - time.monotonic())
 
-    def _time_for(self, part: float) -> float:
-        """For the steps that may come before the leaving or after it."""
-        return self._time_left(part * _BEFORE_LEAVING if self._leaves_last else part)
+    def _time_for(self, share: float) -> float:
+        """``_time_left`` for a step that must end earlier if the worker has yet to leave."""
+        return self._time_left(share * _BEFORE_LEAVING if self._leaves_last else share)
 
     def _drain(self, consumer: Consumer) -> None:
-        if self._mode is ShutdownMode.NONE or consumer_loop(consumer) is None:
+        if self._mode is ShutdownMode.NO_COMMIT or consumer_loop(consumer) is None:
             return
-        seconds = min(self._app.conf.ext_drain_timeout, self._time_left(_RECORDS_END))
+        seconds = min(settings_of(self._app).ext_drain_timeout, self._time_left(_RECORDS_END))
         drain = consumer.drain.finish_and_commit(
             consumer.assignments.assigned, seconds if self._mode is ShutdownMode.DRAIN else 0
         )
@@ -156,6 +168,7 @@ class Surrender:
             self._leave(self._consumer, 1.0)
 
     def _leave(self, consumer: Consumer, by: float) -> None:
+        """Through the consumer thread if it works, and otherwise on a new connection."""
         group, app = consumer.group, self._app
         with contextlib.suppress(Exception, concurrent.futures.CancelledError):
             if consumer_loop(consumer) is not None:
@@ -163,13 +176,13 @@ class Surrender:
                 self._left = group.leave(even_if_static=True).result(seconds)
 
         def leave_afresh() -> None:
-            with contextlib.suppress(Exception):  # the account says that it failed
+            with contextlib.suppress(Exception):  # the log message says that it failed
                 self._left = asyncio.run(leave_by_new_connection(app, group.member))
 
         if not self._left:
             _within(self._time_left(by), leave_afresh)
 
-    def _account(self) -> str:
+    def _log_message(self) -> str:
         fault = self._fault
         sentences = [f"Surrendering: {printable(fault.cause).rstrip('.')}."]
         if fault.agent is not None:
@@ -199,7 +212,7 @@ class Surrender:
             if not inspect.isawaitable(result):
                 return
             # The app's own loop is the better place, as the user's clients are bound to it.
-            if self._mode is not ShutdownMode.NONE and self._loop_responds():
+            if self._mode is not ShutdownMode.NO_COMMIT and self._loop_responds():
                 asyncio.run_coroutine_threadsafe(_awaited(result), self._loop).result()
             else:
                 asyncio.run(_awaited(result))
@@ -219,7 +232,7 @@ class Surrender:
         self._stopping = self._loop.create_task(self._app.stop())
 
 
-def say(level: int, compose: Callable[[], str], seconds: float) -> None:
+def log_within(level: int, compose: Callable[[], str], seconds: float) -> None:
     """Log a message, or put it on standard error if logging hangs."""
     if not _within(min(seconds / 2, _RESPONSE_SECONDS), lambda: log.log(level, "%s", compose())):
         _within(seconds / 2, lambda: os.write(2, f"{compose()}\n".encode(errors="replace")))
@@ -228,7 +241,7 @@ def say(level: int, compose: Callable[[], str], seconds: float) -> None:
 def end_process(
     code: int, seconds: float, last_step: Callable[[], None] = lambda: None
 ) -> NoReturn:
-    """``sys.exit`` would wait for threads and executors. Its children end with it."""
+    """Flush the logs, kill the children and exit. ``sys.exit`` would wait for stuck threads."""
     try:
         _within(min(seconds, _RESPONSE_SECONDS), _flush)
         _within(2 * _CHILDREN_SECONDS, lambda: end_children(_CHILDREN_SECONDS))
@@ -255,5 +268,5 @@ def _within(seconds: float, work: Callable[[], object]) -> bool:
     return not thread.is_alive()
 
 
-async def _awaited(result: Awaitable[Any]) -> None:
+async def _awaited(result: Awaitable[object]) -> None:
     await result

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 
+from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.services import consumer_loop
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.common.faults import Fault
@@ -19,18 +20,18 @@ from faust_ext.supervision.surrender import (
     ShutdownMode,
     SurrenderTarget,
     end_process,
-    say,
+    log_within,
 )
 
 _TICK_SECONDS = 0.1
 #: A longer gap between ticks means that this thread did not run either: a suspended process.
 _LONGEST_TICK_SECONDS = 0.5
-#: Faust's worker runs its loop again at once after an exception has ended it.
+#: Faust's worker runs its loop again after an exception has ended it, so allow for a short gap.
 _STOPPED_LOOP_SECONDS = 2.0
 
 
 class _Pulse:
-    """How long a loop has left a call unanswered."""
+    """Measures how long a loop leaves a call from another thread unanswered."""
 
     def __init__(self) -> None:
         self._asked_at: float | None = None
@@ -48,26 +49,29 @@ class _Pulse:
 
 
 class Watchdog:
-    """Make it on the event loop's thread."""
+    """A thread that surrenders if an event loop is blocked, and ends a stop that takes too long.
+
+    Make it on the event loop's thread.
+    """
 
     def __init__(self, target: SurrenderTarget, sensor: CrashSensor) -> None:
         self._target = target
         self._app = target.app
         self._sensor = sensor
-        self._conf = self._app.conf
+        self._settings = settings_of(self._app)
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._pulse, self._consumer_pulse = _Pulse(), _Pulse()
         self._stop_began: float | None = None
+        #: None until the worker has drained. Then the code with which to force a late exit.
         self._exit_code: int | None = None
-        self._wound_down = False
         self._cancelled = threading.Event()
         self._thread = threading.Thread(target=self._run, name="faust_ext watchdog", daemon=True)
         #: Whether the process is a Faust worker's, and ours to end.
         self.owns_process = bool(sensor.exit_process and self._app.in_worker)
         on_main_thread = threading.current_thread() is threading.main_thread()
         self._tap = SignalTap(self._loop) if self.owns_process and on_main_thread else None
-        #: Seconds for which the process has really been running.
+        #: A clock, in seconds, that stands still while the process is suspended.
         self.awake = 0.0
 
     def start(self) -> None:
@@ -77,23 +81,24 @@ class Watchdog:
         self._thread.start()
 
     def keep_listening(self) -> None:
+        """Call it often on the loop's thread: each new signal handler cuts off the tap."""
         if self._tap is not None:
             self._tap.attach()
 
     def expect_exit(self) -> None:
         """Start the time limit on the end of the process."""
         if self._stop_began is None:
-            now, conf = time.monotonic(), self._conf
-            self._sensor.latest_exit = now + conf.ext_drain_timeout + conf.ext_surrender_timeout
+            now, settings = time.monotonic(), self._settings
+            drained_by = now + settings.ext_drain_timeout
+            self._sensor.set_latest_exit(drained_by + settings.ext_surrender_timeout)
             self._stop_began = now
 
-    def wound_down(self, *, blameless: bool) -> None:
-        """The worker holds no partitions, so its loops may now stop."""
-        self._exit_code = 0 if blameless else EXIT_CODE
-        self._wound_down = True
+    def note_drained(self, *, clean: bool) -> None:
+        """The worker holds no partitions, so a loop that stops is no fault any more."""
+        self._exit_code = 0 if clean else EXIT_CODE
 
     def stop(self) -> None:
-        """It stays if it still has to see the process out."""
+        """End the thread, unless the process is exiting and it must enforce the time limit."""
         if self._stop_began is None and not (self._sensor.fault and self._sensor.exit_process):
             self._cancelled.set()
             if self._tap is not None:
@@ -119,15 +124,15 @@ class Watchdog:
 
     def _check(self, now: float) -> None:
         if (surrender := self._sensor.under_way) is not None:
-            surrender.run()
+            surrender.run()  # does nothing unless its own thread has failed to start
             return
-        if not self._wound_down:
+        if self._exit_code is None:
             self._check_loops()
         if self._stop_began is not None:
             self._check_stop(now - self._stop_began)
 
     def _check_loops(self) -> None:
-        limit = self._conf.ext_loop_block_timeout
+        limit = self._settings.ext_loop_block_timeout
         consumer = started_consumer(self._app)
         if self._loop.is_closed() and consumer is None and not self.owns_process:
             self._cancelled.set()  # the host program has moved on, and no partition is held
@@ -143,8 +148,8 @@ class Watchdog:
             self._give_up(f"the consumer thread {blocked}")
 
     def _check_stop(self, elapsed: float) -> None:
-        spare = self._conf.ext_surrender_timeout
-        overdue = elapsed - self._conf.ext_drain_timeout
+        spare = self._settings.ext_surrender_timeout
+        overdue = elapsed - self._settings.ext_drain_timeout
         code = self._exit_code
         if code is None and overdue >= spare * 0.5:
             self._give_up(f"the worker was told to stop {elapsed:.0f} s ago and has not drained")
@@ -153,9 +158,9 @@ class Watchdog:
                 f"The worker has drained, but its process is still running {elapsed:.0f} s after "
                 f"it began to stop. Exiting with code {code}.\n{thread_stacks(self._loop_thread)}"
             )
-            say(logging.WARNING, lambda: message, spare * 0.1)
+            log_within(logging.WARNING, lambda: message, spare * 0.1)
             end_process(code, spare * 0.05)
 
     def _give_up(self, cause: str) -> None:
         fault = Fault(cause, stacks=thread_stacks(self._loop_thread))
-        self._sensor.surrender(self._target, fault, ShutdownMode.NONE)
+        self._sensor.surrender(self._target, fault, ShutdownMode.NO_COMMIT)

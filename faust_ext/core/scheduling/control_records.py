@@ -1,0 +1,32 @@
+"""How pauses and skips are stored in the control topic. See docs/formats.md."""
+
+import json
+
+VERSION = 1
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+#: A record's topic, partition and offset.
+Place = tuple[str, int, int]
+#: A key to pause, or a record to skip.
+Control = bytes | Place
+
+
+def encode_control(control: Control, *, on: bool) -> tuple[bytes, bytes | None]:
+    """A Kafka key and value. A tombstone turns the control off, so compaction removes it."""
+    key = ["pause", control.hex()] if isinstance(control, bytes) else ["skip", *control]
+    return _encode(key).encode(), _encode({"version": VERSION}).encode() if on else None
+
+
+def decode_control(key: bytes, value: bytes | None) -> tuple[Control, bool]:
+    """The control, and whether it is on. Raises ``ValueError`` for another program's record."""
+    try:
+        if value is not None and json.loads(value)["version"] != VERSION:
+            raise ValueError("it has another version")
+        match json.loads(key):
+            case ["pause", str(digits)]:
+                return bytes.fromhex(digits), value is not None
+            case ["skip", str(topic), int(partition), int(offset)]:
+                return (topic, partition, offset), value is not None
+    except (TypeError, KeyError, RecursionError) as error:
+        raise ValueError("it has another shape") from error
+    raise ValueError("it is neither a pause nor a skip")
