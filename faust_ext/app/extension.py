@@ -13,11 +13,10 @@ from faust_ext.adapters.faust.conf import add_settings
 from faust_ext.adapters.faust.transport import check_untouched
 from faust_ext.app.parts import Parts, parts_of
 from faust_ext.common.checks import check_instance
-from faust_ext.core.scheduling.retry import Retry
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring import metrics
 from faust_ext.monitoring.status import Status
-from faust_ext.options import AgentOptions, Causal, DeadLetter, check_tables, refuse_unknown
+from faust_ext.options import AgentOptions, Causal, DeadLetter, Retry, check_tables, refuse_unknown
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.health import Health
@@ -97,7 +96,7 @@ class Extension:
                 sink_host=parts.sinks,
                 tables=parts.tables,
                 options=options,
-                progress=lambda: parts.progress_topic,
+                causal_topic=lambda: parts.causal_topic,
                 services=parts.services,
                 app=self.app,
                 name=name,

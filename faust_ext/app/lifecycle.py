@@ -11,6 +11,7 @@ from mode import Service
 from faust_ext.adapters.compat import check_configuration
 from faust_ext.adapters.faust.agents.agent_base import AgentBase
 from faust_ext.adapters.faust.conf import settings_of
+from faust_ext.adapters.faust.events import follow_executors
 from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_settings
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker, OutsideAgents
 from faust_ext.adapters.faust.plain_agents.crashes import watch_plain_agents
@@ -19,9 +20,7 @@ from faust_ext.adapters.faust.shutdown import drain_and_leave
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.consumer.gates import StartGates
-from faust_ext.engine.actor import Actor
 from faust_ext.engine.engine import Engine
-from faust_ext.engine.executors import watch_executors
 from faust_ext.monitoring.probes import ProbeServer, add_probe_pages
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.health import HealthReporter
@@ -65,7 +64,7 @@ class Lifecycle(Service):
         self._health = health
         self._supervisor = supervisor
         self._probe_server: ProbeServer | None = None
-        self._unwatch_executors: Callable[[], None] | None = None
+        self._unfollow_executors: Callable[[], None] | None = None
 
     async def on_start(self) -> None:
         app = self._app
@@ -82,7 +81,7 @@ class Lifecycle(Service):
         self._engine.spill.remove_leftovers()
         # Every task that the app starts from here on inherits this scope.
         current_scope.set(OutsideAgents(self._ack_tracker))
-        self._unwatch_executors = watch_executors(asyncio.get_running_loop(), Actor)
+        self._unfollow_executors = follow_executors()
         watch_plain_agents(app, self._worker, self._faults, self._sinks, self._ack_tracker)
         self._tables.apply()
         if not (app.client_only or app.producer_only):
@@ -119,9 +118,9 @@ class Lifecycle(Service):
     async def on_stop(self) -> None:
         self._worker.handle(WorkerEvent.FINISH)
         self._services.open()
-        if self._unwatch_executors is not None:
-            self._unwatch_executors()
-            self._unwatch_executors = None
+        if self._unfollow_executors is not None:
+            self._unfollow_executors()
+            self._unfollow_executors = None
         self._supervisor.stop_checks()
         if self._probe_server is not None:
             self._probe_server.close()

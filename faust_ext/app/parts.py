@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 import faust
 
 from faust_ext.adapters.faust.app_stop import AppStopper
+from faust_ext.adapters.faust.compacted import CompactedLog
 from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
@@ -18,7 +19,7 @@ from faust_ext.app.lifecycle import Lifecycle
 from faust_ext.app.operations import Operations
 from faust_ext.common.faults import Fault
 from faust_ext.consumer.gates import StartGates
-from faust_ext.engine.causal_topic import ProgressTopic
+from faust_ext.engine.causal_topic import CausalTopic, causal_topic_name
 from faust_ext.engine.engine import Engine
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring.publisher import StatusPublisher
@@ -75,10 +76,12 @@ class Parts:
         _installed[id(app)] = self
 
     @cached_property
-    def progress_topic(self) -> ProgressTopic:
+    def causal_topic(self) -> CausalTopic:
         """Made on first use, since only an app with a causal agent needs the topic."""
-        topic = ProgressTopic(self._app, self.faults, self._waits)
-        self._gates.follow(topic.log)
+        name = causal_topic_name(self._app.conf.id)
+        open_log = partial(CompactedLog, self._app, self.faults, self._waits, name)
+        topic = CausalTopic(open_log, self.faults)
+        self._gates.follow(topic)
         return topic
 
     def _surrender(self, fault: Fault) -> None:

@@ -11,6 +11,7 @@ from itertools import islice
 
 from faust.types import AgentT, AppT, ChannelT, TopicT
 
+from faust_ext.adapters.faust.agents.ports import channel_of
 from faust_ext.adapters.faust.app_parts import sinks_of
 from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.transport import started_consumer
@@ -89,7 +90,7 @@ def without_details(status: Status) -> Status:
 
 def _agent(all_stages: list[Stage], name: str, agent: AgentT[object]) -> AgentStatus:
     stages = [stage for stage in all_stages if stage.agent == name]
-    sources = [stage.source for stage in stages] or [agent.channel]
+    sources = [channel_of(stage) for stage in stages] or [agent.channel]
     flow = [_node(source) for source in sources]
     flow[1:] = [Node(kind="repartition", name=node["name"]) for node in flow[1:]]
     policy = stages[-1].options.on_failure if stages else None

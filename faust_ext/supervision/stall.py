@@ -11,8 +11,8 @@ from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import task_stacks, thread_stacks
 from faust_ext.core.scheduling.job import Job
+from faust_ext.engine.calls import owns_running_call
 from faust_ext.engine.engine import Engine
-from faust_ext.engine.executors import owns_running_call
 from faust_ext.engine.lingering import LingeringAttempt
 from faust_ext.engine.stage import Stage
 from faust_ext.settings import Settings
