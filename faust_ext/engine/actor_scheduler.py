@@ -1,27 +1,32 @@
-"""Puts a stage's copies to sleep, wakes them, and shares the event loop with everything else.
+"""Puts a stage's actors to sleep, wakes them, and shares the event loop with everything else.
 
-While jobs are ready and may start, some copy is always running, waking or about to be woken.
+While jobs are ready and may start, some actor is always running, waking or about to be woken.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import Sized
 
-#: How long copies whose bodies never wait may keep the event loop.
+#: How long actors whose bodies never wait may keep the event loop.
 _TURN_SECONDS = 0.005
 _WAKES_A_TURN = 256
 
 
 class ActorScheduler:
+    """Runs actors in turns: stretches of a few milliseconds within one pass of the event loop."""
+
     def __init__(self, ready: Sized) -> None:
         self._ready = ready
         self._loop = asyncio.get_running_loop()
+        #: Actors that have been woken and have not run yet.
         self._waking = 0
-        #: A copy has used up the turn without waiting, so more copies would add nothing.
+        #: An actor has used up the turn without waiting, so more actors would add nothing.
         self._giving_way = False
         self.idlers: deque[asyncio.Future[None]] = deque()
         #: When the present turn of the event loop should end. None between turns.
         self.ends: float | None = None
+        #: Held by the one actor that is filling a batch.
+        self.batch_lock = asyncio.Lock()
 
     def begin(self, now: float) -> float:
         self.ends = now + _TURN_SECONDS
@@ -60,9 +65,14 @@ class ActorScheduler:
                 timer.cancel()
 
     def wake_one(self) -> None:
-        """One copy is enough while bodies do not wait. The end of its turn wakes the rest."""
+        """One actor is enough while bodies do not wait. The end of its turn wakes the rest."""
         if self._ready and not self._waking and not self._giving_way:
             self._wake(1)
+
+    def wake_batch_filler(self) -> None:
+        """It sleeps among the idlers, so if there is one they are all woken."""
+        if self.batch_lock.locked():
+            self.wake_all()
 
     def wake_all(self) -> None:
         self._wake(len(self.idlers))

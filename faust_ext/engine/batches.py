@@ -1,51 +1,18 @@
-"""``take()``: several records in one turn of the body."""
+"""``take()``: several records in one attempt of the body."""
 
 import asyncio
 import math
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from time import monotonic
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import UNDECODED, Job
-from faust_ext.engine.actor import Actor, current_batch
+from faust_ext.engine.actor import Actor
+from faust_ext.engine.batch import Batch
 
 T = TypeVar("T")
-
-
-class Batch:
-    """It holds the first few jobs of each of its lanes, in order."""
-
-    def __init__(self) -> None:
-        self.jobs: list[Job] = []
-        self.lane_firsts: list[Job] = []
-        self.lane_ends: dict[Job, None] = {}
-        self.filling = True
-        #: Fetching has stopped, and will not go on until this batch has run.
-        self.out_of_room = False
-        #: Its turn ended without success, so each of its jobs runs again.
-        self.given_back = False
-        self._holds = 0
-
-    def add(self, job: Job) -> None:
-        self.jobs.append(job)
-        self.lane_ends[job] = None
-        # The jobs share one hold for all output, which may have begun before this one joined.
-        if self._holds:
-            job.hold()
-
-    def hold(self) -> None:
-        if not self._holds:
-            for job in self.jobs:
-                job.hold()
-        self._holds += 1
-
-    def release(self) -> None:
-        self._holds -= 1
-        if not self._holds:
-            for job in self.jobs:
-                job.release()
 
 
 class Batches(AsyncIterator[list[T]]):
@@ -75,16 +42,14 @@ class Batches(AsyncIterator[list[T]]):
             try:
                 self._batch = batch = await self._next_batch()
             except Exception as error:
-                actor.broke(error)
+                actor.scheduling_failed(error)
                 raise
-            if actor.stage.stopping:
+            if actor.dispatcher.stopping:
                 raise StopAsyncIteration
-            if actor.stage.lease.lapsed:
-                actor.conclude(monotonic())  # gives it back, since it is still filling
+            if actor.dispatcher.lease.lapsed:
+                actor.end_attempt(monotonic())  # gives it back, since it is still filling
                 continue
-            batch.filling = False
-            current_batch.set(batch)
-            actor.started = monotonic()
+            actor.start_batch(batch)
             left.extend(await self._present(batch.jobs))
         return [left.popleft() for _ in range(min(self._size, len(left)))]
 
@@ -92,66 +57,73 @@ class Batches(AsyncIterator[list[T]]):
         actor = self._actor
         if actor.batch and actor.filling and not actor.interrupted and actor.error is None:
             return actor.batch  # the body's last wait for it was cancelled, as by a time-out
-        if actor.completion is not None and actor.conclude(monotonic()):
-            await actor.stage.lingering.wait_for_room()
+        if actor.completion is not None and actor.end_attempt(monotonic()):
+            await actor.wait_for_room()
         await asyncio.sleep(0)
-        # One copy fills at a time, or a trickle would be spread over many small batches.
-        async with actor.stage.gathering:
+        # One actor fills at a time, or a trickle would be spread over many small batches.
+        async with actor.dispatcher.scheduler.batch_lock:
             return await _fill(actor, self._size, self._within)
 
 
 async def _fill(actor: Actor, size: int, within: float) -> Batch:
-    stage = actor.stage
-    ready = stage.lanes.ready
+    dispatcher = actor.dispatcher
+    ready = dispatcher.lanes.ready
     batch = Batch()
     deadline = math.inf
-    while len(batch.jobs) < size and not stage.stopping:
+    while len(batch.jobs) < size and not dispatcher.stopping:
         actor.check_after_wait(batch if batch.jobs else None)
-        if ready and stage.may_start:
+        if ready and dispatcher.may_start:
+            # A job that has failed runs alone, so that an error can be pinned on one record.
             alone = ready[0].failure is not None
             if alone and batch.jobs:
                 break
+            # Hot path: the job is taken straight from the lanes' queue.
             job = ready.popleft()
             if actor.prepare(job):
                 if not batch.jobs:
-                    actor.completion = actor.batch = batch
+                    actor.hold_batch(batch)
                     deadline = monotonic() + within
                 batch.add(job)
-                batch.lane_firsts.append(job)
                 if alone:
                     break
-                # Few lanes to a batch leave the most for other copies.
+                # Few lanes to a batch leave the most for other actors.
                 _extend_lanes(actor, batch, size, [job])
-        elif not (stage.may_start and _extend_lanes(actor, batch, size, list(batch.lane_ends))):
+        elif not (
+            dispatcher.may_start and _extend_lanes(actor, batch, size, list(batch.lane_ends))
+        ):
             left = deadline - monotonic()
-            if batch.jobs and (left <= 0 or not stage.open or stage.worker.ending):
+            if batch.jobs and (left <= 0 or dispatcher.draining):
                 break
-            if batch.out_of_room or stage.has_halted(batch.jobs):
+            if batch.out_of_room or dispatcher.has_halted(batch.jobs):
                 break
             # With keys= or causal=, what waits behind a job cannot join its batch.
-            if isinstance(stage.lanes, Graph) and any(map(stage.lanes.holds_up, batch.jobs)):
+            if isinstance(dispatcher.lanes, Graph) and any(
+                map(dispatcher.lanes.holds_up, batch.jobs)
+            ):
                 break
-            if stage.key_extractor.keys_from_values and any(map(_holds_up_a_tombstone, batch.jobs)):
+            if dispatcher.key_extractor.keys_from_values and any(
+                map(_holds_up_a_tombstone, batch.jobs)
+            ):
                 break
-            await stage.scheduler.idle(None if left == math.inf else left)
+            await dispatcher.scheduler.idle(None if left == math.inf else left)
     return batch
 
 
-def _holds_up_a_tombstone(job: Any) -> bool:
+def _holds_up_a_tombstone(job: Job) -> bool:
     """Or is a tombstone that holds up others. Neither kind can share a batch with the other."""
     return job.origin.tombstones is not None and job.origin.tombstones.holds_up(job)
 
 
 def _extend_lanes(actor: Actor, batch: Batch, size: int, ends: list[Job]) -> bool:
-    """Add what waits behind these jobs of the batch. Anything unusual is left for its turn."""
-    stage, before = actor.stage, len(batch.jobs)
-    controls = stage.controls
+    """Add what waits behind these jobs of the batch. Anything unusual is left for ``admit``."""
+    dispatcher, before = actor.dispatcher, len(batch.jobs)
+    controls = dispatcher.controls
     for end in ends:
         while len(batch.jobs) < size:
-            job: Any = stage.lanes.follower(end)
+            job = dispatcher.lanes.follower(end)
             if job is None or job.failure or job.origin.closed:
                 break
-            if stage.has_halted((job,)):
+            if dispatcher.has_halted((job,)):
                 break
             if controls and (controls.pauses(job) or controls.skips(job)):
                 break
@@ -163,6 +135,6 @@ def _extend_lanes(actor: Actor, batch: Batch, size: int, ends: list[Job]) -> boo
                 except Exception:
                     break
             actor.prepare(job)
-            del batch.lane_ends[end]
-            batch.add(end := job)
+            batch.add(job, end)
+            end = job
     return len(batch.jobs) > before

@@ -9,6 +9,7 @@ from typing import Any
 
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.chains import ChainState
+from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.causality import Causality
 from faust_ext.engine.key_extractor import as_chain
 from faust_ext.engine.ports import CompactedTopic, OnRecord
@@ -79,8 +80,8 @@ class CausalTopic:
         self._stale: set[_Name] = set()
         self._caught_up = False
         self._changed: set[_Name] = set()
-        self._next_jobs: list[Any] = []
-        self._jobs_in_flight: list[Any] = []
+        self._next_jobs: list[Job] = []
+        self._jobs_in_flight: list[Job] = []
         self._unanswered = 0
         self._writing = False
         self._warned = False
@@ -106,7 +107,7 @@ class CausalTopic:
         while self._caught_up and self._stale:
             self._publish(*self._stale.pop())
 
-    def _publish(self, agent: str, chain: Hashable, job: Any = None) -> None:
+    def _publish(self, agent: str, chain: Hashable, job: Job | None = None) -> None:
         """Write the chain's state, and then finish the job."""
         self._changed.add((agent, chain))
         if job is not None:

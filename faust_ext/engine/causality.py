@@ -5,21 +5,15 @@ the chain before it. Its record is done only after that has reached the progress
 otherwise a commit could pass it and leave other workers waiting for ever.
 """
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
 
 from faust_ext.core.scheduling.chains import BrokenChain, ChainState
 from faust_ext.core.scheduling.graph import Graph, GraphJob
-from faust_ext.core.scheduling.job import FailureState
+from faust_ext.core.scheduling.job import FailureState, Job
 from faust_ext.errors import CausalError
 from faust_ext.options import Causal
-
-if TYPE_CHECKING:
-    from faust_ext.engine.stage import Stage
 
 log = logging.getLogger("faust_ext.agents.causality")
 
@@ -30,15 +24,24 @@ Publish = Callable[[Hashable, GraphJob], None]
 
 
 class Causality:
-    def __init__(self, stage: Stage, graph: Graph, options: Causal) -> None:
-        self._stage = stage
+    """Keeps the state of each chain. Every job that it is given comes from ``graph``.
+
+    ``wake`` is called when jobs may have become ready. ``parks`` is for ``on_failure="park"``.
+    """
+
+    def __init__(
+        self, agent: str, graph: Graph, options: Causal, wake: Callable[[], None], *, parks: bool
+    ) -> None:
+        self._agent = agent
+        self._wake = wake
+        self._parks = parks
         self._graph = graph
         self._options = options
         self._repartitioned = False
         self._warned = False
         self.index = graph.index
-        if not options.release_failed and stage.options.on_failure != "park":
-            graph.will_not_run = self._fail_if_broken
+        if not options.release_failed and not parks:
+            graph.check_before_waiting(self._fail_if_broken)
         self.states: dict[Hashable, ChainState] = {}
         #: Chains that wait for a skipped or dead-lettered record to be sent again.
         self.broken: dict[Hashable, None] = {}
@@ -60,7 +63,7 @@ class Causality:
         return state.merged(queue[-1][2]) if queue else state
 
     def _fail_if_broken(self, job: GraphJob) -> bool:
-        """Were it to wait, the records that mend its chain would queue behind it."""
+        """Fail a job of a broken chain. Were it to wait, the records that mend it would too."""
         try:
             if job.position is not None:
                 self._latest(job.position[0]).check_unbroken(job.position[1])
@@ -69,8 +72,9 @@ class Causality:
             return True
         return False
 
-    def check(self, job: Any) -> None:
+    def check(self, job: Job) -> None:
         """Raise ``CausalError`` if the job must not run."""
+        assert isinstance(job, GraphJob)
         if job.position is None:
             return
         chain, number = job.position
@@ -89,13 +93,14 @@ class Causality:
             log.warning(
                 "%s: %s belongs to a causal chain that was last on %s[%d]. A chain keeps its "
                 "order only within a partition, unless each record names the one before in after=.",
-                self._stage.agent,
+                self._agent,
                 job.place,
                 state.topic,
                 state.partition,
             )
 
-    def ran(self, job: Any, *, succeeded: bool) -> None:
+    def ran(self, job: Job, *, succeeded: bool) -> None:
+        assert isinstance(job, GraphJob)
         if job.position is None or job.origin.closed:
             return
         chain, number = job.position
@@ -120,8 +125,9 @@ class Causality:
                 if kept:
                     self._settle(chain)
 
-    def takes_over(self, job: Any) -> bool:
+    def takes_over(self, job: Job) -> bool:
         """The job's output is safe. Says whether finishing it is now this object's task."""
+        assert isinstance(job, GraphJob)
         if job.position is None or job.origin.closed:
             return False
         self._settle(job.position[0])
@@ -130,7 +136,6 @@ class Causality:
     def _settle(self, chain: Hashable) -> None:
         queue = self._unsettled[chain]
         while queue and not queue[0][0].holds:
-            settled: Any
             settled, _, state = queue.popleft()
             self.learn(chain, state)
             if self._publish is None:
@@ -152,15 +157,16 @@ class Causality:
             self.broken[chain] = None
         if reached is not None:
             self._graph.reach(chain, reached)
-            self._stage.wake()
+            self._wake()
 
     def forget(self, chain: Hashable) -> None:
         self.states.pop(chain, None)
         self.broken.pop(chain, None)
-        self.index.reached.pop(chain, None)
+        self.index.forget(chain)
 
-    def stop_waiting(self, job: Any) -> None:
+    def stop_waiting(self, job: Job) -> None:
         """Let a job that will not run reach the front without the positions that it needs."""
+        assert isinstance(job, GraphJob)
         if job.after and not job.origin.closed:
             # It must still not run if the operator takes the skip back.
             self._give_up(job, "was to be skipped, and stopped waiting")
@@ -183,14 +189,14 @@ class Causality:
     def expire(self, now: float) -> None:
         timeout, waiting = self._options.timeout, self.index.waiting
         # Parking means waiting and trying again, which a waiting record already does.
-        if timeout is None or self._stage.options.on_failure == "park":
+        if timeout is None or self._parks:
             return
         while waiting:
             job, since = next(iter(waiting.items()))
             if now - since < timeout:
                 break
             self._give_up(job, f"waited {timeout:g} seconds")
-        self._stage.wake()
+        self._wake()
 
 
 def _place(job: GraphJob) -> tuple[str, int, int]:

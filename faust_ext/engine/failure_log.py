@@ -15,6 +15,8 @@ _MAX_KINDS = 20
 
 
 class FailureLog:
+    """Logs the first few failures of each ten seconds, and only a count of the rest."""
+
     def __init__(self, agent: str) -> None:
         self._agent = agent
         self._window_ends = 0.0

@@ -6,36 +6,72 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from faust_ext.common.faults import Fault
 from faust_ext.common.text import describe_error
 from faust_ext.core.scheduling.backoffs import Backoffs
 from faust_ext.core.scheduling.chains import BrokenChain
 from faust_ext.core.scheduling.job import FailureState, Job
+from faust_ext.engine.counters import StageCounters
 from faust_ext.engine.dead_letters import dead_letter_headers
 from faust_ext.engine.failure_log import FailureLog
-from faust_ext.options import DeadLetter
+from faust_ext.engine.ports import DeadLetterWriter
+from faust_ext.options import AgentOptions, DeadLetter
+from faust_ext.settings import Settings
+from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import TP, OutputDropped
-
-if TYPE_CHECKING:
-    from faust_ext.engine.partition_reader import PartitionReader
-    from faust_ext.engine.stage import Stage
+from faust_ext.worker.state import Worker
 
 log = logging.getLogger("faust_ext.agents.failures")
 
 
+class JobOwner(Protocol):
+    """Where a failed job goes when the policy lets go of it: the stage's dispatcher."""
+
+    def requeue(self, jobs: Sequence[Job]) -> None:
+        """Their next attempt is due."""
+
+    def dispose(self, job: Job) -> None:
+        """It is done, although it never succeeded."""
+
+    def drop(self, job: Job) -> None:
+        """It is the next owner's to run."""
+
+
 class FailurePolicy:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    """Keeps one stage's failed jobs, each holding its lanes, until it retries or disposes of it."""
+
+    def __init__(
+        self,
+        agent: str,
+        options: AgentOptions,
+        owner: JobOwner,
+        *,
+        settings: Settings,
+        worker: Worker,
+        faults: FaultHandler,
+        counters: StageCounters,
+        dead_letters: DeadLetterWriter,
+    ) -> None:
+        self._agent = agent
+        self._options = options
+        self._owner = owner
+        self._settings = settings
+        self._worker = worker
+        self._faults = faults
+        self._counters = counters
+        self._dead_letters = dead_letters
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
         self._successes_seen = 0
         self._fresh: set[Job] = set()
+        #: Records skipped or dead-lettered since the last success.
         self._disposals = 0
         self.backoffs = Backoffs()
-        self.log = FailureLog(stage.agent)
+        self.log = FailureLog(self._agent)
         #: Jobs that have failed and not yet finished, oldest first, and those out of attempts.
         self.failing: dict[Job, None] = {}
         self.parked: dict[Job, None] = {}
@@ -44,39 +80,39 @@ class FailurePolicy:
         self.counts: Counter[str] = Counter()
 
     def __len__(self) -> int:
+        """The jobs that it is keeping."""
         return len(self.backoffs) + self.dead_letters_in_flight
 
     @property
     def fresh(self) -> int:
-        """Records, each holding up a lane, that first failed anywhere after the last success."""
+        """Records that began to fail after the last success. Many suggest a broken host."""
         self._notice_successes()
         return len(self._fresh)
 
     def _notice_successes(self) -> None:
-        if self._successes_seen != self._stage.body_successes:
-            self._successes_seen = self._stage.body_successes
+        if self._successes_seen != self._counters.body_successes:
+            self._successes_seen = self._counters.body_successes
             self._fresh.clear()
             self._disposals = 0
 
     def failed(self, job: Job, error: BaseException, *, hopeless: bool = False) -> None:
         """``hopeless`` means that another attempt would end the same way."""
-        stage, retry = self._stage, self._stage.options.retry
-        if stage.faults.is_fatal(error):
+        retry = self._options.retry
+        if self._faults.is_fatal(error):
             self.surrender(f"an agent raised {type(error).__name__}", job, error)
             return
         if job.origin.closed:
-            stage.drop(job)
+            self._owner.drop(job)
             return
         self._notice_successes()
         failure = job.failure = job.failure or FailureState()
         if not failure.attempts:
             failure.since = time.monotonic()
             self.failing[job] = None
-            reader = cast("PartitionReader", job.origin)
-            if not reader.failed_before(job):
+            if not self._failed_before(job):
                 self._fresh.add(job)
-            if not stage.worker.ending:
-                reader.failure_mark.failing.add(job.record.offset)
+            if not self._worker.ending:
+                job.origin.failure_mark.add(job.record.offset)
         failure.attempts += 1
         failure.error = describe_error(error)
         self.counts["failed"] += 1
@@ -84,21 +120,30 @@ class FailurePolicy:
             if failure.attempts == 1:
                 self.log.note(f"{job.place} failed and will be retried", error)
             self._back_off(job, retry.delay(failure.attempts))
-        elif failure.done_before and stage.options.on_failure not in ("park", "crash"):
-            stage.dispose(job)  # or each restart would dispose of a bad record again
+        elif failure.done_before and self._options.on_failure not in ("park", "crash"):
+            self._owner.dispose(job)  # or each restart would dispose of a bad record again
         else:
             self._apply_policy(job, error)
 
+    def _failed_before(self, job: Job) -> bool:
+        """Whether an earlier owner left it failing. That it fails here says nothing of the host."""
+        if job.record.offset < job.origin.failure_mark.inherited:
+            return True
+        if self._settings.ext_max_checkpoint_chars or not self._counters.body_successes:
+            return False
+        # With checkpoints off, the best sign is an old record that later ones have passed.
+        return job.origin.was_overtaken(job)
+
     def _apply_policy(self, job: Job, error: BaseException) -> None:
-        stage, policy = self._stage, self._stage.options.on_failure
-        limit = stage.settings.ext_max_consecutive_disposals
-        if policy == "park" or stage.worker.ending:
+        policy = self._options.on_failure
+        limit = self._settings.ext_max_consecutive_disposals
+        if policy == "park" or self._worker.ending:
             self._park(job, error)
         elif policy == "crash":
             self.surrender('a record ran out of attempts and on_failure is "crash"', job, error)
         elif isinstance(policy, DeadLetter) and isinstance(error, BrokenChain):
             # It only follows a dead letter that has been counted.
-            _DeadLetterWrite(self, stage, job, error).send(policy.topic_name)
+            self._send_dead_letter(job, policy.topic_name, error)
         elif limit and self._disposals >= limit:
             cause = (
                 f"{limit} records in a row were skipped or dead-lettered, which looks like a bad "
@@ -107,42 +152,63 @@ class FailurePolicy:
             self.surrender(cause, job, error)
         elif isinstance(policy, DeadLetter):
             self._disposals += 1
-            _DeadLetterWrite(self, stage, job, error).send(policy.topic_name)
+            self._send_dead_letter(job, policy.topic_name, error)
         else:
             self._disposals += 1
             self.counts["skipped"] += 1
             self.log.note(f"{job.place} was skipped", error)
-            stage.dispose(job)
+            self._owner.dispose(job)
+
+    def _send_dead_letter(self, job: Job, topic: str, error: BaseException) -> None:
+        """The record keeps its lanes until Kafka answers, and is parked if the answer is no."""
+        record, headers = job.record, dead_letter_headers(job, self._agent)
+        self.dead_letters_in_flight += 1
+        callback = _DeadLetterWrite(self, job, error)
+        self._dead_letters.write_dead_letter(topic, record.key, record.value, headers, callback)
+
+    def dead_letter_written(self, job: Job, topic: str, error: BaseException) -> None:
+        self.dead_letters_in_flight -= 1
+        self.counts["dead_lettered"] += 1
+        self.log.note(f"{job.place} went to {topic}", error)
+        self._owner.dispose(job)
+
+    def dead_letter_refused(self, job: Job, refusal: BaseException) -> None:
+        assert job.failure is not None
+        self.dead_letters_in_flight -= 1
+        self._disposals = max(0, self._disposals - 1)
+        if isinstance(refusal, OutputDropped):
+            self._owner.drop(job)
+            return
+        job.failure.error = f"its dead letter was refused: {describe_error(refusal)}"
+        self._park(job, refusal)
 
     def _park(self, job: Job, error: BaseException) -> None:
         if job not in self.parked:
             self.parked[job] = None
             self.log.note(f"{job.place} is parked, and its key waits", error)
-        self._back_off(job, self._stage.options.retry.longest_delay())
+        self._back_off(job, self._options.retry.longest_delay())
 
     def skip_for_operator(self, job: Job) -> None:
         self.counts["skipped"] += 1
-        log.warning("%s: %s was skipped at an operator's request", self._stage.agent, job.place)
-        self._stage.dispose(job)
+        log.warning("%s: %s was skipped at an operator's request", self._agent, job.place)
+        self._owner.dispose(job)
 
     def surrender(self, cause: str, job: Job, error: BaseException | None) -> None:
         origin = job.origin
-        fault = Fault(
-            cause, error, self._stage.agent, origin.topic, origin.partition, job.record.offset
-        )
-        self._stage.faults.fail(fault)
+        fault = Fault(cause, error, self._agent, origin.topic, origin.partition, job.record.offset)
+        self._faults.fail(fault)
 
     def forget(self, job: Job) -> None:
         self.failing.pop(job, None)
         self.parked.pop(job, None)
         self._fresh.discard(job)
-        cast("PartitionReader", job.origin).failure_mark.failing.discard(job.record.offset)
+        job.origin.failure_mark.discard(job.record.offset)
 
     def blame_host(self) -> None:
         """Leave the fresh failures out of the checkpoints, so that they count again next time."""
         self._notice_successes()
         for job in self._fresh:
-            cast("PartitionReader", job.origin).failure_mark.failing.discard(job.record.offset)
+            job.origin.failure_mark.discard(job.record.offset)
 
     def recall(self, wanted: Callable[[Job], bool]) -> list[Job]:
         """Take jobs out of their backoff early."""
@@ -158,13 +224,12 @@ class FailurePolicy:
             return
         self.stop()
         self._timer_due = due
-        callback = self._stage.faults.guarded("the retry timer", self._release_due)
+        callback = self._faults.guarded("the retry timer", self._release_due)
         self._timer = asyncio.get_running_loop().call_later(due - time.monotonic(), callback)
 
     def _release_due(self) -> None:
         self._timer = None
-        self._stage.lanes.ready.extend(self.backoffs.pop_due(time.monotonic()))
-        self._stage.wake()
+        self._owner.requeue(list(self.backoffs.pop_due(time.monotonic())))
         self._set_timer()
 
     def stop(self) -> None:
@@ -173,36 +238,17 @@ class FailurePolicy:
             self._timer = None
 
 
+@dataclass
 class _DeadLetterWrite:
-    """The record keeps its lane until Kafka answers, and is parked if the answer is no."""
+    """Takes Kafka's answer for one dead letter back to the policy."""
 
-    def __init__(
-        self, failures: FailurePolicy, stage: Stage, job: Job, error: BaseException
-    ) -> None:
-        self._failures = failures
-        self._stage = stage
-        self._job = job
-        self._error = error
-
-    def send(self, topic: str) -> None:
-        record = self._job.record
-        headers = dead_letter_headers(self._job, self._stage.agent)
-        self._failures.dead_letters_in_flight += 1
-        self._stage.host.write_dead_letter(topic, record.key, record.value, headers, self)
+    policy: FailurePolicy
+    job: Job
+    #: What the record failed with.
+    error: BaseException
 
     def written(self, tp: TP, offset: int) -> None:
-        self._failures.dead_letters_in_flight -= 1
-        self._failures.counts["dead_lettered"] += 1
-        self._failures.log.note(f"{self._job.place} went to {tp.topic}", self._error)
-        self._stage.dispose(self._job)
+        self.policy.dead_letter_written(self.job, tp.topic, self.error)
 
     def refused(self, error: BaseException) -> None:
-        failures, failure = self._failures, self._job.failure
-        assert failure is not None
-        failures.dead_letters_in_flight -= 1
-        failures._disposals = max(0, failures._disposals - 1)
-        if isinstance(error, OutputDropped):
-            self._stage.drop(self._job)
-            return
-        failure.error = f"its dead letter was refused: {describe_error(error)}"
-        failures._park(self._job, error)
+        self.policy.dead_letter_refused(self.job, error)

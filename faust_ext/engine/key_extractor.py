@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import TypeVar
 
 from faust_ext.core.scheduling.causal import Position
 from faust_ext.core.scheduling.graph import GraphJob
@@ -17,10 +17,13 @@ _CHAIN_LANE = object()
 #: Not a number or text, which an operator could name as a key to pause.
 _WHOLE_PARTITION = object()
 
-Decode = Callable[[Record], Any]
+T = TypeVar("T")
+Decode = Callable[[Record], object]
 
 
 class KeyExtractor:
+    """Applies one agent's ``ordering``, ``key``, ``keys`` and ``causal`` to its records."""
+
     def __init__(self, options: AgentOptions) -> None:
         self._options = options
         self._arrived = 0
@@ -36,9 +39,11 @@ class KeyExtractor:
         self._arrived += len(records)
         size = record_size if sized else lambda record: 0
         if self.needs_graph or options.key:
-            kind: Any = GraphJob if self.needs_graph else Job
-            no_lane = () if self.needs_graph else None
-            jobs = [kind(origin, record, no_lane, n, size(record)) for n, record in numbered]
+            jobs: list[Job] = (
+                [GraphJob(origin, record, (), n, size(record)) for n, record in numbered]
+                if self.needs_graph
+                else [Job(origin, record, None, n, size(record)) for n, record in numbered]
+            )
             for job in jobs:
                 self._place(job, decode)
             return jobs
@@ -47,26 +52,25 @@ class KeyExtractor:
         lane = _WHOLE_PARTITION if options.ordering == "partition" else None
         return [Job(origin, record, lane, n, size(record)) for n, record in numbered]
 
-    def lanes_of(self, job: Any) -> Iterable[Hashable]:
-        if self.needs_graph:
-            lanes: tuple[Hashable, ...] = job.lane
-            return lanes
+    def lanes_of(self, job: Job) -> Iterable[Hashable]:
+        if isinstance(job, GraphJob):
+            return job.lane
         return () if job.lane is None else (job.lane,)
 
     def shares_tombstones_lane(self, job: Job) -> bool:
         """Whether it is in the lane that a tombstone with its Kafka key would be in."""
-        key, lane = job.record.key, job.lane
-        shared = key in cast("tuple[Hashable, ...]", lane) if self.needs_graph else key == lane
+        key = job.record.key
+        shared = key in job.lane if type(job) is GraphJob else key == job.lane
         return shared and self._tombstones_keep_their_key
 
     @cached_property
     def _tombstones_keep_their_key(self) -> bool:
         return not self._keys_of_value(None)
 
-    def _place(self, job: Any, decode: Decode) -> None:
+    def _place(self, job: Job, decode: Decode) -> None:
         try:
             job.value = decode(job.record)
-            if self.needs_graph:
+            if type(job) is GraphJob:
                 self._place_in_graph(job)
                 plain = all(map(_is_plain, job.lane))
             else:
@@ -102,7 +106,7 @@ class KeyExtractor:
                 return keys
         return dict.fromkeys(_own_key(job) if self._options.ordering == "key" else ())
 
-    def _keys_of_value(self, value: Any) -> dict[Hashable, None]:
+    def _keys_of_value(self, value: object) -> dict[Hashable, None]:
         options = self._options
         keys: Iterable[Hashable] = []
         try:
@@ -121,9 +125,11 @@ class KeyExtractor:
         }
 
 
-def _is_plain(lane: Any) -> bool:
-    kind = type(lane)
-    return kind in (bytes, int, str, object) or (kind is tuple and all(map(_is_plain, lane)))
+def _is_plain(lane: object) -> bool:
+    """Whether nothing that the body does to the value can change it."""
+    return type(lane) in (bytes, int, str, object) or (
+        type(lane) is tuple and all(map(_is_plain, lane))
+    )
 
 
 def _own_key(job: Job) -> tuple[Hashable, ...]:
@@ -148,7 +154,7 @@ def _place_in_chain(job: GraphJob, causal: Causal) -> None:
     job.after = after or None
 
 
-def _several(option: str, result: Any, error: type[Exception]) -> list[Any]:
+def _several(option: str, result: Iterable[T], error: type[Exception]) -> list[T]:
     if isinstance(result, str | bytes) or not isinstance(result, Iterable):
         raise error(f"{option} returned a {type(result).__name__}. Return a list.")
     items = [item for _, item in zip(range(MAX_NAMES + 1), result, strict=False)]
@@ -157,7 +163,7 @@ def _several(option: str, result: Any, error: type[Exception]) -> list[Any]:
     return items
 
 
-def _position(option: str, pair: Any) -> Position:
+def _position(option: str, pair: object) -> Position:
     if isinstance(pair, tuple | list) and len(pair) == 2 and type(pair[1]) is int:
         chain = as_chain(pair[0])
         if chain is not None and abs(pair[1]) < 2**63:
@@ -168,7 +174,7 @@ def _position(option: str, pair: Any) -> Position:
     )
 
 
-def as_chain(name: Any) -> Hashable | None:
+def as_chain(name: object) -> Hashable | None:
     """Only what JSON carries unchanged can name a chain, since other workers must agree."""
     if type(name) is str and len(name) <= _MAX_CHAIN_CHARACTERS:
         return name

@@ -4,62 +4,84 @@ from __future__ import annotations
 
 import time
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.scheduling.job import UNDECODED, Decoder, Job, Record
 from faust_ext.core.scheduling.tombstones import TombstoneOrder
+from faust_ext.engine.causality import Causality
+from faust_ext.engine.key_extractor import KeyExtractor
+from faust_ext.engine.ports import Observers
 from faust_ext.worker.kafka import TP
 
-if TYPE_CHECKING:
-    from faust_ext.engine.stage import Stage
+
+class ReaderOwner(Protocol):
+    """The stage that a reader makes jobs for."""
+
+    def jobs_arrived(self, reader: PartitionReader, jobs: Sequence[Job]) -> None: ...
+
+    def reader_closed(self, reader: PartitionReader) -> None: ...
 
 
 class PartitionReader:
+    """The consumer's ``Reader``, and the ``Origin`` of the jobs that it makes of the records.
+
+    Only a partition's first reader has ``observers``, so that each record's arrival counts once.
+    ``sized`` is false for an in-memory channel, whose items are not bytes.
+    """
+
     def __init__(
         self,
-        stage: Stage,
+        owner: ReaderOwner,
         tp: TP,
-        decoder: Decoder,
         start: Progress,
         *,
-        first_reader: bool,
+        decoder: Decoder,
+        key_extractor: KeyExtractor,
+        causality: Causality | None,
+        observers: Observers | None,
+        sized: bool,
+        max_buffered: int,
     ) -> None:
-        self._stage = stage
+        self._owner = owner
+        self._key_extractor = key_extractor
+        self._causality = causality
+        self._observers = observers
+        self._sized = sized
         self.tp = tp
         self.topic, self.partition = tp
         self.decoder = decoder
         self.decode = decoder.value
-        #: Of a partition's readers, the first one reports its messages to Faust's sensors.
-        self.first_reader = first_reader
-        self.tracker: OffsetTracker[Job] = OffsetTracker(start)
-        self.failure_mark = self.tracker.failure_mark = FailureMark(start)
+        self.first_reader = observers is not None
+        self.failure_mark = FailureMark(start)
+        self.tracker: OffsetTracker[Job] = OffsetTracker(start, self.failure_mark)
         self.tombstones: TombstoneOrder | None = None
-        if stage.key_extractor.keys_from_values:
-            most_keys = 2 * stage.settings.ext_max_buffered_records
-            self.tombstones = TombstoneOrder(most_keys, stage.key_extractor.shares_tombstones_lane)
+        if key_extractor.keys_from_values:
+            self.tombstones = TombstoneOrder(2 * max_buffered, key_extractor.shares_tombstones_lane)
         self._opened_at = time.time()
         self._last_finished = -1
         self.closed = False
         self.size = 0
-        self.shelved = 0
-        #: Records whose body has ended for good, and of those the ones that are done.
+        #: Jobs in ``tracker.pending`` whose payload is on disk.
+        self._pending_on_disk = 0
         self.ran = 0
+        #: Of the records that ``ran``, those whose output is safe too.
         self.finished = 0
 
     @property
     def buffered(self) -> int:
-        return len(self.tracker.pending) - self.shelved
+        return len(self.tracker.pending) - self._pending_on_disk
 
     def accept(self, records: Sequence[Record]) -> None:
-        stage, tracker = self._stage, self.tracker
-        if self.first_reader:
-            stage.observers.records_arrived(self.tp, len(records), records[-1].offset)
-        jobs = stage.key_extractor.jobs(self, records, self.decode, sized=bool(stage.topics))
+        tracker = self.tracker
+        if self._observers is not None:
+            self._observers.records_arrived(self.tp, len(records), records[-1].offset)
+        jobs = self._key_extractor.jobs(self, records, self.decode, sized=self._sized)
         if tracker.inherited is not None:
             jobs = [job for job in jobs if not self._stays_done(job)]
+        # Hot path: ``pending`` is changed here and in ``finish`` to save two calls.
         pending = tracker.pending
         size = 0
         for job in jobs:
@@ -68,13 +90,12 @@ class PartitionReader:
         self.size += size
         if self.tombstones is not None:
             self.tombstones.add(jobs)
-            if self.tombstones.in_force:
-                stage.tombstone_arrived()
-        stage.add(self.partition, jobs)
+        self._owner.jobs_arrived(self, jobs)
 
     def _stays_done(self, job: Job) -> bool:
+        """Whether the checkpoint of an earlier owner spares it from running here."""
         tracker, failure = self.tracker, job.failure
-        lanes = self._stage.key_extractor.lanes_of(job)
+        lanes = self._key_extractor.lanes_of(job)
         follows: list[Hashable] = []
         leads: list[Hashable] = []
         if self.tombstones is not None and job.key is not None:
@@ -89,28 +110,32 @@ class PartitionReader:
         return True
 
     def done(self, job: Job) -> None:
-        causality = self._stage.causality
+        causality = self._causality
         if causality is None or not causality.takes_over(job):
             self.finish(job)
 
     def finish(self, job: Job) -> None:
         self._last_finished = offset = job.record.offset
+        # Hot path: see ``accept``.
         del self.tracker.pending[offset]
         self.size -= job.size
         self.finished += 1
 
-    def failed_before(self, job: Job) -> bool:
-        """Whether an earlier owner left it failing. That it fails here says nothing of the host."""
-        stage, record = self._stage, job.record
-        if record.offset < self.failure_mark.inherited:
-            return True
-        if stage.settings.ext_max_checkpoint_chars or not stage.body_successes:
-            return False
-        # With checkpoints off, the best sign is an old record that later ones have passed.
+    def note_ran(self) -> None:
+        self.ran += 1
+
+    def add_size(self, change: int) -> None:
+        self.size += change
+
+    def add_pending_on_disk(self, change: int) -> None:
+        self._pending_on_disk += change
+
+    def was_overtaken(self, job: Job) -> bool:
+        record = job.record
         is_old = (record.timestamp or 0) / 1000 < self._opened_at
         return is_old and record.offset < self._last_finished
 
-    def event_for(self, job: Job) -> Any:
+    def event_for(self, job: Job) -> object:
         value = self.decode(job.record) if job.value is UNDECODED else job.value
         return self.decoder.event(job.record, value)
 
@@ -120,4 +145,5 @@ class PartitionReader:
 
     def close(self) -> None:
         self.closed = True
-        self._stage.reader_closed(self)
+        self._owner.reader_closed(self)
+        self.tombstones = None

@@ -1,34 +1,27 @@
-"""One source, its lanes, and the copies of a body that draw from them.
+"""One source's readers, the actors that run a body on their records, and what drains ask of them.
 
-An agent is one stage, or one more for each ``group_by`` and ``through``. Every unfinished job
-that is first in its lanes is in exactly one place: ``lanes.ready``, a copy, ``lingering``,
-``paused``, ``_held``, its reader's ``tombstones``, the causal index, or ``failures``.
+An agent is one stage, and one more for each ``group_by`` and ``through``. A record goes from a
+``PartitionReader`` into the ``Dispatcher``'s lanes, and from there to an ``Actor``.
 """
 
 import asyncio
 import time
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from faust_ext.core.offsets.progress import Progress
-from faust_ext.core.scheduling.causal import CausalIndex
 from faust_ext.core.scheduling.controls import Controls
-from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import Job
-from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.actor import Actor
-from faust_ext.engine.actor_scheduler import ActorScheduler
+from faust_ext.engine.body_runner import Body, BodyRunner, Emit
 from faust_ext.engine.calls import owns_running_call
-from faust_ext.engine.causality import Causality
-from faust_ext.engine.failure_policy import FailurePolicy
-from faust_ext.engine.key_extractor import KeyExtractor
+from faust_ext.engine.counters import RUNTIME_BOUNDS as RUNTIME_BOUNDS
+from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts
 from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.ports import Host, Source
 from faust_ext.engine.spill_policy import SpillPolicy
-from faust_ext.errors import CausalError, RecordTimeout
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
@@ -36,55 +29,12 @@ from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker
 
-#: Upper bounds, in seconds, of the buckets of ``Stage.runtimes``. The last bucket has none.
-RUNTIME_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
 _TICK_SECONDS = 0.1
 _STOP_SECONDS = 1.0
 
 
 class Stage:
-    # With over 30 attributes in a dict, CPython reads each one more slowly, for every record.
-    __slots__ = (
-        "__weakref__",
-        "_halted",
-        "_has_had_tombstones",
-        "_held",
-        "_loop",
-        "_ticker",
-        "_unwatch_executors",
-        "actors",
-        "agent",
-        "causality",
-        "controls",
-        "failures",
-        "faults",
-        "gathering",
-        "host",
-        "input",
-        "key_extractor",
-        "lanes",
-        "last_runtime",
-        "lease",
-        "lingering",
-        "name",
-        "observers",
-        "open",
-        "options",
-        "paused",
-        "readers",
-        "reads_kafka",
-        "runtime_total",
-        "runtimes",
-        "scheduler",
-        "settings",
-        "simple",
-        "spill_policy",
-        "started",
-        "stopping",
-        "successes",
-        "unseen",
-        "worker",
-    )
+    """Makes and joins those parts, and is what the consumer and the health checks talk to."""
 
     def __init__(
         self,
@@ -101,8 +51,8 @@ class Stage:
         controls: Controls,
         spill: SpillStore,
     ) -> None:
-        self.host = host
-        self.settings = settings
+        self._host = host
+        self._settings = settings
         self.worker = worker
         self.faults = faults
         self.controls = controls
@@ -111,45 +61,48 @@ class Stage:
         self.name = name
         self.input = source
         self.options = options
-        self.key_extractor = KeyExtractor(options)
-        self.lanes = Lanes(spill)
-        self.causality: Causality | None = None
-        if self.key_extractor.needs_graph:
-            self.lanes = graph = Graph(spill, CausalIndex(time.monotonic))
-            if options.causal:
-                self.causality = Causality(self, graph, options.causal)
-        self.failures = FailurePolicy(self)
-        self.spill_policy = SpillPolicy(self)
-        self.observers = host.observers(name)
+        self.dispatcher = dispatcher = Dispatcher(
+            agent,
+            options,
+            reads_kafka=bool(source.topics),
+            settings=settings,
+            worker=worker,
+            faults=faults,
+            lease=lease,
+            controls=controls,
+            spill=spill,
+            dead_letters=host,
+            reread=lambda tp: host.reread(tp, name),
+        )
+        # The dispatcher's, which status and health read.
+        self.lanes = dispatcher.lanes
+        self.paused = dispatcher.paused
+        self.failures = dispatcher.failures
+        self.causality = dispatcher.causality
+        self.counters = dispatcher.counters
+
         self.readers: dict[TP, PartitionReader] = {}
         self.actors: list[Actor] = []
         self.lingering = LingeringAttempts(options.concurrency)
-        self.paused: list[Job] = []
-        #: Partitions that start no records although the stage is open, and their ready jobs.
-        self._halted: set[TP] = set()
-        self._held: list[Job] = []
-        #: Whether records may start.
-        self.open = False
-        self.reads_kafka = bool(self.topics)
-        #: An in-memory channel's items are this worker's whatever becomes of its session.
-        self.lease = lease if self.reads_kafka else Lease()
-        self.stopping = False
-        #: Whether a job without trouble can start with no further checks.
-        self.simple = False
-        self._has_had_tombstones = False
-        #: Held by the one copy that is filling a batch.
-        self.gathering = asyncio.Lock()
-        self.scheduler = ActorScheduler(self.lanes.ready)
-        self.started = 0
-        self.successes = 0
-        #: Those of them that a filter or ``flat_map`` kept from the body.
-        self.unseen = 0
-        self.runtimes = [0] * (len(RUNTIME_BOUNDS) + 1)
-        self.runtime_total = 0.0
-        self.last_runtime = 0.0
+        self.spill_policy = SpillPolicy(dispatcher, self.readers.values(), self._lane_ends_in_hand)
+        self._observers = host.observers(name)
         self._ticker: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
         self._unwatch_executors: Callable[[], None] | None = None
+
+    # SHIMS
+    @property
+    def source(self) -> Any:
+        return vars(self.input)["channel"]
+
+    @property
+    def app(self) -> Any:
+        return vars(self._host)["_app"]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dispatcher if name in ("admit", "succeed") else self.counters, name)
+
+    # END
 
     @property
     def topics(self) -> Sequence[str]:
@@ -157,12 +110,8 @@ class Stage:
         return self.input.topics
 
     @property
-    def source(self) -> Any:
-        return vars(self.input)["channel"]
-
-    @property
-    def app(self) -> Any:
-        return vars(self.host)["_app"]
+    def may_start(self) -> bool:
+        return self.dispatcher.may_start
 
     def read_repartitioned(self, source: Source) -> None:
         """Read the topic that the agent's last ``group_by`` or ``through`` writes to instead."""
@@ -170,212 +119,91 @@ class Stage:
         if self.causality is not None:
             self.causality.expect_repartitioned_records()
 
-    @property
-    def body_successes(self) -> int:
-        """Only these show that the agent works."""
-        return self.successes - self.unseen
-
-    def start(self, body: Callable[[Actor], Any], emit: Any = None) -> None:
-        self._unwatch_executors = self.host.watch_executors()
+    def start(self, body: Body, emit: Emit | None = None) -> None:
+        self._unwatch_executors = self._host.watch_executors()
         self.controls_changed()
-        self.actors = [Actor(self, body, emit) for _ in range(self.options.concurrency)]
+        runner = BodyRunner(body, emit, self.worker, self.faults)
+        self.actors = [
+            Actor(
+                self.name,
+                index,
+                runner.run,
+                dispatcher=self.dispatcher,
+                lingering=self.lingering,
+                observers=self._observers,
+                current_event=self._host.current_event,
+                faults=self.faults,
+            )
+            for index in range(self.options.concurrency)
+        ]
         self._tick()
 
     async def stop(self) -> None:
-        self.stopping, self.open = True, False
-        self.failures.stop()
+        self.dispatcher.stop()
         if self._ticker is not None:
             self._ticker.cancel()
         if self._unwatch_executors is not None:
             self._unwatch_executors()
             self._unwatch_executors = None
-        self.scheduler.wake_all()
         tasks = [actor.task for actor in self.actors]
         if tasks:
             await asyncio.wait(tasks, timeout=_STOP_SECONDS)
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_STOP_SECONDS)
-        self._update_monitor()
+        self._update_observers()
 
     def open_reader(self, tp: TP, first_reader: bool, start: Progress) -> PartitionReader:
-        decoder = self.input.decoder(tp)
-        self.readers[tp] = PartitionReader(self, tp, decoder, start, first_reader=first_reader)
+        self.readers[tp] = PartitionReader(
+            self,
+            tp,
+            start,
+            decoder=self.input.decoder(tp),
+            key_extractor=self.dispatcher.key_extractor,
+            causality=self.causality,
+            observers=self._observers if first_reader else None,
+            sized=self.dispatcher.reads_kafka,
+            max_buffered=self._settings.ext_max_buffered_records,
+        )
         return self.readers[tp]
 
-    def reader_closed(self, reader: PartitionReader) -> None:
-        """Send its waiting jobs to ``ready``, where they are dropped in their lanes' order."""
-        if self.readers.get(reader.tp) is reader:
-            del self.readers[reader.tp]
-        self.lanes.ready.extend(self.failures.recall(lambda job: job.origin is reader))
-        if reader.tombstones is not None:
-            self.lanes.ready.extend(reader.tombstones.detained())
-            reader.tombstones = None
-        if self.causality is not None:
-            self.causality.forget_closed_readers()
-            for job in reader.tracker.pending.values():
-                self.causality.stop_waiting(job)
-        self._release_held()
-        self._unpause()
-
-    def add(self, partition: int, jobs: Sequence[Job]) -> None:
-        self.lanes.add(partition, jobs)
+    def jobs_arrived(self, reader: PartitionReader, jobs: Sequence[Job]) -> None:
+        if reader.tombstones is not None and reader.tombstones.in_force:
+            self.dispatcher.tombstone_arrived()
+        self.lanes.add(reader.partition, jobs)
         if self.causality is not None and self.controls.skipped:
             self._hasten_skips()
-        if self.gathering.locked():
-            self.scheduler.wake_all()  # its lanes may have grown
-        self.wake()
+        self.dispatcher.scheduler.wake_batch_filler()  # its lanes may have grown
+        self.dispatcher.wake()
 
-    def tombstone_arrived(self) -> None:
-        self._has_had_tombstones, self.simple = True, False
-
-    def wake(self) -> None:
-        if self.open:
-            self.scheduler.wake_one()
-
-    @property
-    def may_start(self) -> bool:
-        return self.open and not self.lease.lapsed
-
-    def admit(self, job: Any) -> bool:
-        """Whether a job from ``ready`` may run. If not, it has been put where it belongs."""
-        controls = self.controls
-        if job.origin.closed:
-            self.drop(job)
-            return False
-        if self._halted and job.origin.tp in self._halted:
-            self._held.append(job)
-            return False
-        if controls.pauses(job) and not controls.skips(job):
-            self.paused.append(job)
-            return False
-        self.lanes.prepare(job)
-        if (tombstones := job.origin.tombstones) is not None and tombstones.detain(job):
-            return False
-        if controls.skips(job):
-            self.failures.skip_for_operator(job)
-            return False
-        error = job.failure.unplaced if job.failure else None
-        if error is not None and not isinstance(error, CausalError):
-            return self._place_again(job, error)
-        if error is None and self.causality is not None:
-            try:
-                self.causality.check(job)
-            except CausalError as refusal:
-                error = refusal
-        if error is not None:
-            self.failures.failed(job, error, hopeless=True)
-        return error is None
-
-    def _place_again(self, job: Any, error: Exception) -> bool:
-        """An attempt at a record whose lanes could not be worked out when it arrived."""
-        undecoded = job.failure.undecoded
-        if job.failure.attempts:
-            (trial,) = self.key_extractor.jobs(
-                job.origin, [job.record], job.origin.decode, sized=False
-            )
-            if trial.failure is None:
-                if not self.topics:
-                    return True
-                # Later records of its lanes have gone ahead, so they must run again after it.
-                self.host.reread(job.origin.tp, self.name)
-                self.drop(job)
-                return False
-            error, undecoded = trial.failure.unplaced or error, trial.failure.undecoded
-        # A codec may call a schema registry, but key functions are pure.
-        self.failures.failed(job, error, hopeless=not undecoded)
-        return False
-
-    def succeed(self, job: Any, runtime: float, *, follower_taken: bool = False) -> None:
-        self.successes += 1
-        self.runtimes[bisect_left(RUNTIME_BOUNDS, runtime)] += 1
-        self.runtime_total += runtime
-        self.last_runtime = runtime
-        if job.failure is not None:
-            self.failures.forget(job)
-            job.failure = None
-        if self.causality is not None:
-            self.causality.ran(job, succeeded=True)
-        if follower_taken:
-            self.lanes.pass_on(job)
-        else:
-            self.lanes.finish(job)
-        origin = job.origin
-        if origin.tombstones is not None:
-            self._free_detained(job)
-        origin.ran += 1
-        job.holds -= 1
-        if job.holds:
-            return
-        if self.causality is None:
-            origin.finish(job)  # all that ``done`` would do, and this runs for every record
-        else:
-            origin.done(job)
-
-    def dispose(self, job: Any) -> None:
-        """The user's policy or an operator has dealt with it, so it is done."""
-        self.failures.forget(job)
-        if self.causality is not None:
-            self.causality.ran(job, succeeded=False)
-        self.lanes.finish(job)
-        if job.origin.tombstones is not None:
-            self._free_detained(job)
-        job.origin.ran += 1
-        job.release()
-        self.wake()
-
-    def _free_detained(self, job: Any) -> None:
-        if freed := job.origin.tombstones.finish(job):
-            self.lanes.ready.extend(freed)
-            self.wake()
-
-    def detained(self) -> Iterator[Job]:
-        """Jobs that wait for a tombstone, and tombstones that wait for their Kafka key."""
-        for reader in self.readers.values():
-            if reader.tombstones is not None:
-                yield from reader.tombstones.detained()
-
-    def drop(self, job: Job) -> None:
-        """Its partition has gone, so it is the next owner's to run."""
-        self.failures.forget(job)
-        self.lanes.finish(job)
-        self.wake()
+    def reader_closed(self, reader: PartitionReader) -> None:
+        if self.readers.get(reader.tp) is reader:
+            del self.readers[reader.tp]
+        self.dispatcher.origin_closed(reader)
 
     def resume(self) -> None:
         """Let the records of every partition start."""
-        self.open = True
-        if self._halted:
-            self._halted.clear()
-            self._update_simple()
-            self._release_held()
-        self.wake()
+        self.dispatcher.resume()
 
     def stop_starting(self) -> None:
         """Start no record at all until ``resume``. Any thread may call it."""
-        self.open = False
+        self.dispatcher.stop_starting()
 
     def halt(self, tps: Collection[TP]) -> None:
         """Start no record of these partitions until ``resume``."""
-        self._halted.update(tp for tp in tps if tp.topic in self.topics)
-        self._update_simple()
-        if self.gathering.locked():
-            self.scheduler.wake_all()  # so that a part-filled batch runs now
-
-    def has_halted(self, jobs: Iterable[Any]) -> bool:
-        """Whether any of them is from a halted partition."""
-        return bool(self._halted) and any(job.origin.tp in self._halted for job in jobs)
-
-    def _release_held(self) -> None:
-        self.lanes.ready.extendleft(reversed(self._held))
-        self._held.clear()
+        self.dispatcher.halt(tp for tp in tps if tp.topic in self.topics)
 
     def make_room(self, now: float, shared_topics: Collection[str]) -> None:
         """Spill what cannot run. ``shared_topics`` are those that another agent reads too."""
-        self.spill_policy.make_room(now, shared_topics)
+        alone = not any(topic in shared_topics for topic in self.topics)
+        # With one lane for each partition, reading further would find nothing else to run.
+        if self.topics and not (self.options.ordering == "partition" and alone):
+            self.spill_policy.make_room(now)
 
     def fetching_stopped(self, full: Collection[TP]) -> None:
         """Run a part-filled batch of these partitions, unless work under way will make room."""
-        if not self.gathering.locked() or self.lingering:
+        scheduler = self.dispatcher.scheduler
+        if not scheduler.batch_lock.locked() or self.lingering:
             return
         if self.causality is None and self.is_unsettled(self.readers):
             return
@@ -384,13 +212,17 @@ class Stage:
         stopped = {reader for tp, reader in self.readers.items() if tp in full}
         for actor in self.running():
             if actor.batch and any(job.origin in stopped for job in actor.jobs):
-                actor.batch.out_of_room = True
-                self.scheduler.wake_all()
+                actor.batch.mark_out_of_room()
+                scheduler.wake_all()
 
     def running(self) -> Iterator[Actor]:
         return (actor for actor in self.actors if actor.completion is not None)
 
-    def _is_drained_with(self, tps: Collection[TP], jobs: Sequence[Any]) -> bool:
+    def _lane_ends_in_hand(self) -> list[Job]:
+        running = [job for actor in self.running() for job in actor.lane_ends()]
+        return running + [job for attempt in self.lingering for job in attempt.lane_ends]
+
+    def _is_drained_with(self, tps: Collection[TP], jobs: Sequence[Job]) -> bool:
         """Whether a drain of these partitions must see these jobs end.
 
         That includes what is left of a partition that has gone, and an in-memory channel's items.
@@ -399,15 +231,16 @@ class Stage:
 
     def is_busy(self, tps: Collection[TP]) -> bool:
         """Whether a record of these partitions is still running, in the body or an executor."""
-        if self.open and not self.topics and (self.lanes.ready or not self.input.empty()):
+        reads_channel = self.dispatcher.open and not self.topics
+        if reads_channel and (self.lanes.ready or not self.input.empty()):
             return True  # nothing else will ever run an in-memory channel's items
         holders: list[Actor | LingeringAttempt] = [*self.running(), *self.lingering]
         return any(self._is_drained_with(tps, holder.jobs) for holder in holders)
 
     def in_executor(self, tps: Collection[TP]) -> Job | None:
         """An unfinished record with a call of its own in an executor. Any thread may ask."""
-        holders: list[LingeringAttempt | Actor] = [*self.lingering.attempts.copy().values()]
-        for holder in holders + self.actors:
+        holders: list[LingeringAttempt | Actor] = [*self.lingering.snapshot(), *self.actors]
+        for holder in holders:
             calling = holder.calls and owns_running_call(holder.calls)
             if calling and (jobs := holder.jobs) and self._is_drained_with(tps, jobs):
                 return jobs[0]
@@ -424,22 +257,14 @@ class Stage:
             if self._is_drained_with(tps, actor.jobs):
                 actor.interrupt(None)
 
-    def _update_simple(self) -> None:
-        unusual = self.key_extractor.needs_graph or self._has_had_tombstones
-        self.simple = not (unusual or self.controls or self._halted)
-
     def controls_changed(self) -> None:
-        self._update_simple()
-        self._unpause()
+        self.dispatcher.controls_changed()
         if self.controls.skipped:
             self._hasten_skips()
-        self.wake()
-
-    def _unpause(self) -> None:
-        self.lanes.ready.extend(self.paused)
-        self.paused.clear()
+        self.dispatcher.wake()
 
     def _hasten_skips(self) -> None:
+        """A skip takes effect in ``admit``, so end whatever keeps its record from getting there."""
         controls = self.controls
         for topic, partition, offset in controls.skipped:
             reader = self.readers.get(TP(topic, partition))
@@ -447,7 +272,7 @@ class Stage:
             if job is None:
                 continue
             if job.failure is not None:
-                self.lanes.ready.extend(self.failures.recall(controls.skips))
+                self.lanes.requeue(self.failures.recall(controls.skips))
             if self.causality is not None:
                 self.causality.stop_waiting(job)
             for actor in self.running():
@@ -461,20 +286,15 @@ class Stage:
         self._ticker = self._loop.call_later(interval, tick)
         now = time.monotonic()
         for actor in self.running():
-            if actor.calls:
-                actor.note_waiters()
-            if actor.output_waits or actor.filling:
-                actor.started = now
-            elif timeout and now - actor.started >= timeout and not actor.interrupted:
-                actor.interrupt(RecordTimeout(f"still running after timeout={timeout:g} seconds"))
+            actor.tick(now, timeout)
         if self.lingering.conclude_ended():
             self._hasten_skips()
-        if self.causality is not None and self.open:
+        if self.causality is not None and self.dispatcher.open:
             self.causality.expire(now)
-        self.wake()  # the copy that was last woken may have been cancelled
+        self.dispatcher.wake()  # the actor that was last woken may have been cancelled
         self.failures.log.flush(now)
-        self._update_monitor()
+        self._update_observers()
 
-    def _update_monitor(self) -> None:
+    def _update_observers(self) -> None:
         running = sum(len(actor.jobs) for actor in self.running())
-        self.observers.update(self.started, running, self.last_runtime)
+        self._observers.update(self.counters.started, running, self.counters.last_runtime)

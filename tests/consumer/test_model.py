@@ -27,9 +27,9 @@ LANE_OF = {
 
 
 class Reader:
-    """What a feed and its stage do, without an event loop."""
+    """What a partition reader and its stage do, without an event loop."""
 
-    topic, partition, closed, shelved = "t", 0, False, 0
+    topic, partition, closed = "t", 0, False
 
     def __init__(self, name, store, done, start):
         self.lane_of = LANE_OF[name]
@@ -53,6 +53,9 @@ class Reader:
             self.unfinished.append(record)
             jobs.append(job)
         self.lanes.add(0, jobs)
+
+    def add_size(self, change):
+        self.size += change
 
     def done(self, job):
         del self.tracker.pending[job.record.offset]

@@ -164,7 +164,7 @@ class Worker:
         """The next job that may run, if any."""
         while self.stage.lanes.ready:
             job = self.stage.lanes.ready.popleft()
-            if self.stage.admit(job):
+            if self.stage.dispatcher.admit(job):
                 return job
         return None
 
@@ -192,7 +192,7 @@ class Worker:
                     self.stage.failures.failed(job, ValueError("bad"), hopeless=True)
                 else:
                     succeeded.append(job.record.offset)
-                    self.stage.succeed(job, 0.0)
+                    self.stage.dispatcher.succeed(job, 0.0)
         assert not self.faults
         return succeeded
 

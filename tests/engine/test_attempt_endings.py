@@ -137,7 +137,7 @@ async def test_a_late_refusal_is_fatal_only_for_a_batch_that_succeeded(tmp_path)
                 raise OSError("each runs alone, and sends again")
 
     async with running(tmp_path, body, "aabb", concurrency=1) as (worker, _):
-        await until(lambda: worker.stage.successes == 4)
+        await until(lambda: worker.stage.counters.successes == 4)
         (actor, failed), (_, succeeded) = sent
         actor.output_failed(failed, OSError("refused"))
         assert (worker.commit(0).offset, worker.faults) == (2, [])

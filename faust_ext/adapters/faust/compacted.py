@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,9 +9,10 @@ from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.structs import TopicPartition
 
 from faust_ext.adapters.aiokafka.connections import Client
-from faust_ext.adapters.aiokafka.group import connection_options
 from faust_ext.adapters.aiokafka.topics import until_answered
+from faust_ext.adapters.faust.clients import connection_options
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
+from faust_ext.engine.ports import OnRecord
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import WriteCallback
 from faust_ext.worker.waits import Waits
@@ -39,13 +39,15 @@ async def _prepare_topic(app: Any, name: str) -> int:
 
 
 class CompactedLog:
+    """A ``CompactedTopic`` in Kafka, read by a consumer of its own outside the app's group."""
+
     def __init__(
         self,
         app: Any,
         faults: FaultHandler,
         waits: Waits,
         topic: str,
-        on_record: Callable[[bytes, bytes | None], None],
+        on_record: OnRecord,
     ) -> None:
         self._app = app
         self._faults = faults

@@ -16,6 +16,8 @@ from faust.utils import json as faust_json
 from faust_ext.adapters.faust.relay import message_fields
 from faust_ext.core.scheduling.job import Record
 
+#: Stands for the topic of an in-memory channel's items, in logs and reports.
+CHANNEL = "<channel>"
 _TOPIC_NAME = re.compile(rb"(?!\.\.?$)[\w.-]{1,249}")
 
 

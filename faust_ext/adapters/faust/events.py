@@ -8,7 +8,7 @@ from typing import Any
 from faust.streams import _current_event
 
 from faust_ext.adapters.asyncio.executors import watch_executors
-from faust_ext.engine.actor import current_batch
+from faust_ext.engine.batch import current_batch
 from faust_ext.worker.scope import current_scope
 
 #: ``faust.current_event()`` returns the result of calling its value: a weak reference, or a job.

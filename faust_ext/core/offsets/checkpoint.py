@@ -22,6 +22,8 @@ class UnusableCheckpoint(ValueError):
 
 @dataclass(frozen=True)
 class Commit:
+    """What Kafka stores for one partition of a group."""
+
     offset: int
     metadata: str
 

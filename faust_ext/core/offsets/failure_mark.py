@@ -11,17 +11,25 @@ _MARK_BASE = 2**32
 
 
 class FailureMark:
+    """The offset below which one reader's unfinished records are known to have failed."""
+
     def __init__(self, start: Progress) -> None:
         marks = (start.low + key - _MARK_BASE for key in start.frontiers if key >= _MARK_BASE)
         #: Unfinished records below it were failing under an earlier owner. With no mark, that
         #: is assumed of all that the owner left behind while later ones succeeded.
         self.inherited = next(marks, start.end)
         #: Offsets of the records that are failing here.
-        self.failing: set[int] = set()
+        self._failing: set[int] = set()
+
+    def add(self, offset: int) -> None:
+        self._failing.add(offset)
+
+    def discard(self, offset: int) -> None:
+        self._failing.discard(offset)
 
     @property
     def offset(self) -> int:
-        return max(self.inherited, max(self.failing, default=-1) + 1)
+        return max(self.inherited, max(self._failing, default=-1) + 1)
 
     def added_to(self, progress: Progress) -> Progress:
         low, end, holes = progress.low, progress.end, progress.holes

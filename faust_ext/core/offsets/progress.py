@@ -19,6 +19,8 @@ def key_hash(key: bytes | None) -> int:
 
 @dataclass(frozen=True)
 class Progress:
+    """What a checkpoint stores for one reader."""
+
     #: Every record below this offset is done.
     low: int
     #: No record at or above this offset is done.

@@ -11,6 +11,8 @@ from faust_ext.core.scheduling.job import Record
 
 
 class Recount:
+    """Counts off one reader's unfinished records as they are fetched again."""
+
     def __init__(self, progress: Progress, reported: int) -> None:
         self._progress = progress
         self.end = progress.end

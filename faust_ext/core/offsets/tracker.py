@@ -18,11 +18,13 @@ from faust_ext.core.offsets.progress import Progress, key_hash
 WINDOW = 10_000
 #: A frontier costs about as much as this many single offsets.
 _FRONTIER_WORTH = 3
-_MAX_KEYS_OF_A_BACKLOG = 64
+_MAX_KEYS_OF_A_LANE = 64
 _MAX_RERUN_LANES = 200_000
 
 
 class Keyed(Protocol):
+    """A pending record, as far as the tracker is concerned."""
+
     @property
     def key(self) -> bytes | None: ...
 
@@ -31,7 +33,7 @@ Entry = TypeVar("Entry", bound=Keyed)
 
 
 class Spilled:
-    """What the ledger knows of one lane's records on disk. Its size does not grow with them."""
+    """What the tracker knows of one lane's records on disk. Its size does not grow with them."""
 
     __slots__ = ("count", "first", "keys", "unnamed_from")
 
@@ -49,19 +51,21 @@ class Spilled:
         if known is not None:
             if offset < known:
                 self.keys[key] = offset
-        elif len(self.keys) < _MAX_KEYS_OF_A_BACKLOG:
+        elif len(self.keys) < _MAX_KEYS_OF_A_LANE:
             self.keys[key] = offset
         elif self.unnamed_from is None or offset < self.unnamed_from:
             self.unnamed_from = offset
 
 
 class OffsetTracker(Generic[Entry]):
-    def __init__(self, start: Progress) -> None:
+    """Knows at any instant which of a reader's records are done, and gives that as ``Progress``."""
+
+    def __init__(self, start: Progress, failure_mark: FailureMark | None = None) -> None:
         self.pending: dict[int, Entry] = {}
         self.spilled: dict[Hashable, Spilled] = {}
         self.end = start.low
         self.inherited = start if start.end > start.low else None
-        self.failure_mark: FailureMark | None = None
+        self.failure_mark = failure_mark
         self._rerun_lanes: set[Hashable] = set()
 
     def was_done(
@@ -103,21 +107,21 @@ class OffsetTracker(Generic[Entry]):
             self.inherited = None
             self._rerun_lanes = set()
 
-    def spill(self, backlog: Hashable, offset: int) -> None:
-        """Stop tracking a pending record singly: it now waits on disk in ``backlog``."""
-        summary = self.spilled.get(backlog)
+    def spill(self, lane: Hashable, offset: int) -> None:
+        """Stop tracking a pending record singly: it now waits on disk in ``lane``."""
+        summary = self.spilled.get(lane)
         if summary is None:
-            summary = self.spilled[backlog] = Spilled(offset)
+            summary = self.spilled[lane] = Spilled(offset)
         summary.add(offset, self.pending.pop(offset).key)
 
-    def unspill(self, backlog: Hashable, offset: int, entry: Entry) -> None:
-        """Track the oldest record of ``backlog`` singly again."""
+    def unspill(self, lane: Hashable, offset: int, entry: Entry) -> None:
+        """Track the oldest record of ``lane`` singly again."""
         self.pending[offset] = entry
-        summary = self.spilled[backlog]
+        summary = self.spilled[lane]
         summary.first = offset + 1
         summary.count -= 1
         if not summary.count:
-            del self.spilled[backlog]
+            del self.spilled[lane]
 
     @property
     def unfinished(self) -> int:
@@ -129,7 +133,7 @@ class OffsetTracker(Generic[Entry]):
         return min(min(self.pending, default=self.end), on_disk)
 
     def progress(self, *, by_key: bool = False) -> Progress:
-        """What is done now. ``by_key`` is shorter for old backlogs, but may repeat more."""
+        """What is done now. ``by_key`` is shorter for long-stuck keys, but may repeat more."""
         if self.inherited is not None:
             return self.inherited
         end = self.end

@@ -15,6 +15,8 @@ Position = tuple[Hashable, int]
 
 
 class Dependent(Protocol):
+    """A job, as far as the index is concerned."""
+
     #: The positions that it still needs. It is filed under the last.
     after: list[Position] | None
 
@@ -24,11 +26,15 @@ Waiter = TypeVar("Waiter", bound=Dependent)
 
 @dataclass(slots=True)
 class _Queue(Generic[Waiter]):
+    """One chain's waiters by the number that they need, and how many have since left."""
+
     heap: list[tuple[int, int, Waiter]] = field(default_factory=list)
     withdrawn: int = 0
 
 
 class CausalIndex(Generic[Waiter]):
+    """How far each chain has come, and who waits for it to go further."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._queues: dict[Hashable, _Queue[Waiter]] = {}
@@ -78,6 +84,10 @@ class CausalIndex(Generic[Waiter]):
         if not queue.heap:
             del self._queues[chain]
         return free
+
+    def forget(self, chain: Hashable) -> None:
+        """The chain starts again, so none of its positions counts as finished."""
+        self.reached.pop(chain, None)
 
     def withdraw(self, waiter: Waiter) -> None:
         """Stop a wait for good."""

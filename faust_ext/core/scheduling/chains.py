@@ -22,6 +22,8 @@ class BrokenChain(CausalError):
 
 
 class ChainState(NamedTuple):
+    """What is known of one chain. It is the value of a record in the causal progress topic."""
+
     #: The highest position that succeeded, and the furthest record that has.
     number: int | None = None
     topic: str = ""

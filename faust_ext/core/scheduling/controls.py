@@ -15,6 +15,8 @@ def lane_names(job: Job) -> list[bytes]:
 
 
 class Controls:
+    """The pauses and skips in force, for all of an app's stages. False while there are none."""
+
     def __init__(self) -> None:
         #: Kafka keys, or the UTF-8 text of what ``key=`` or ``keys=`` returns.
         self.paused: set[bytes] = set()
@@ -23,6 +25,12 @@ class Controls:
 
     def __bool__(self) -> bool:
         return bool(self.paused or self.skipped)
+
+    def set_paused(self, key: bytes, on: bool) -> None:
+        (self.paused.add if on else self.paused.discard)(key)
+
+    def set_skipped(self, place: tuple[str, int, int], on: bool) -> None:
+        (self.skipped.add if on else self.skipped.discard)(place)
 
     def pauses(self, job: Job) -> bool:
         if not self.paused:

@@ -3,12 +3,13 @@
 A job waits for the job that was last in each of its lanes when it arrived. Those links all
 point back in time, so lanes alone cannot deadlock.
 
-A spilled job that waits behind another is known to its ledger only through the summary of its
+A spilled job that waits behind another is known to its tracker only through the summary of its
 last lane, so that a commit does not visit it. It is listed again once it is first in its lanes.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import final
 
 from faust_ext.core.scheduling.causal import CausalIndex, Position
 from faust_ext.core.scheduling.job import UNDECODED, Job, Origin, Record
@@ -19,15 +20,20 @@ from faust_ext.core.scheduling.spill import SpillStore
 MAX_SHELVED = 1_000_000
 
 
+@final
 class GraphJob(Job):
-    __slots__ = ("after", "blockers", "position", "row")
+    """A job with any number of lanes, and perhaps a place in causal order. It has no ``next``."""
+
+    __slots__ = ("after", "blockers", "followers", "position", "row")
     lane: tuple[Hashable, ...]
 
     def __init__(
         self, origin: Origin, record: Record, lanes: tuple[Hashable, ...], sequence: int, size: int
     ) -> None:
         super().__init__(origin, record, lanes, sequence, size)
+        #: How many jobs it waits behind, and the jobs that wait behind it, once for each lane.
         self.blockers = 0
+        self.followers: list[GraphJob] | None = None
         self.position: Position | None = None
         self.after: list[Position] | None = None
         #: Where its payload is on disk.
@@ -41,18 +47,26 @@ class GraphJob(Job):
 
 
 class Graph(Lanes):
+    """The lanes of an agent with ``keys=`` or ``causal=``. All its jobs are ``GraphJob``s."""
+
     def __init__(self, store: SpillStore, index: CausalIndex[GraphJob]) -> None:
         super().__init__(store)
         self.index = index
+        #: Jobs that keep their place here while their value and headers are on disk.
         self.shelved = 0
-        #: Asked of a job that is first in its lanes. True spares it the wait for its parents.
-        self.will_not_run: Callable[[GraphJob], bool] = lambda job: False
+        self._last_jobs: defaultdict[int, dict[Hashable, GraphJob]] = defaultdict(dict)
+        self._will_not_run: Callable[[GraphJob], bool] = lambda job: False
         self._blocked_in_memory: dict[GraphJob, None] = {}
 
-    def add(self, partition: int, jobs: Sequence[Any]) -> None:
-        tails = self._tails[partition]
+    def check_before_waiting(self, will_not_run: Callable[[GraphJob], bool]) -> None:
+        """It is asked of a job that is first in its lanes. True spares the job its causal wait."""
+        self._will_not_run = will_not_run
+
+    def add(self, partition: int, jobs: Sequence[Job]) -> None:
+        tails = self._last_jobs[partition]
         self.size += len(jobs)
         for job in jobs:
+            assert type(job) is GraphJob
             for lane in job.lane:
                 tail = tails.get(lane)
                 tails[lane] = job
@@ -60,23 +74,25 @@ class Graph(Lanes):
                     job.blockers += 1
                     if tail.lane == job.lane:
                         job.share_names(tail)
-                    if tail.next is None:
-                        tail.next = [job]
+                    if tail.followers is None:
+                        tail.followers = [job]
                     else:
-                        tail.next.append(job)
+                        tail.followers.append(job)
             if job.blockers or (job.after and self._must_wait(job)):
                 self._blocked_in_memory[job] = None
             else:
                 self.ready.append(job)
 
-    def finish(self, job: Any) -> None:
-        self.prepare(job)
+    def finish(self, job: Job) -> None:
+        assert type(job) is GraphJob
+        if job.row is not None:
+            self.prepare(job)
         self.size -= 1
-        tails = self._tails[job.origin.partition]
+        tails = self._last_jobs[job.origin.partition]
         for lane in job.lane:
             if tails[lane] is job:
                 del tails[lane]
-        followers, job.next = job.next, None
+        followers, job.followers = job.followers, None
         for follower in followers or ():
             follower.blockers -= 1
             if follower.blockers:
@@ -84,12 +100,12 @@ class Graph(Lanes):
             origin = follower.origin
             if follower.row is not None:
                 origin.tracker.unspill(follower.lane[-1], follower.record.offset, follower)
-                origin.shelved += 1
+                origin.add_pending_on_disk(1)
             if not follower.after or origin.closed or not self._must_wait(follower):
                 self.unblock(follower)
 
     def _must_wait(self, job: GraphJob) -> bool:
-        return not self.will_not_run(job) and self.index.file(job)
+        return not self._will_not_run(job) and self.index.file(job)
 
     def unblock(self, job: GraphJob) -> None:
         self._blocked_in_memory.pop(job, None)
@@ -100,20 +116,22 @@ class Graph(Lanes):
         for job in self.index.reach(chain, number):
             self.unblock(job)
 
-    def holds_up(self, job: Any) -> bool:
+    def holds_up(self, job: Job) -> bool:
         """Whether some job here waits for this one's lanes or chain."""
-        return bool(job.next or (job.position and self.index.is_awaited(job.position[0])))
+        assert type(job) is GraphJob
+        return bool(job.followers or (job.position and self.index.is_awaited(job.position[0])))
 
     def follower(self, job: Job) -> None:
         """None, since a follower may be waiting for more than this job."""
 
-    def prepare(self, job: Any) -> None:
+    def prepare(self, job: Job) -> None:
+        assert type(job) is GraphJob
         if job.row is None:
             return
         value, headers = self._store.take(job.row)
         job.row = None
         job.record = job.record._replace(value=value, headers=headers)
-        job.origin.shelved -= 1
+        job.origin.add_pending_on_disk(-1)
         self._count_on_disk(job, -1)
 
     def spill(self, heads: Iterable[Job]) -> None:
@@ -135,9 +153,9 @@ class Graph(Lanes):
             if job.blockers:
                 job.origin.tracker.spill(job.lane[-1], full.offset)
             else:
-                job.origin.shelved += 1
+                job.origin.add_pending_on_disk(1)
 
     def _count_on_disk(self, job: GraphJob, change: int) -> None:
         self.size -= change
         self.shelved += change
-        job.origin.size -= change * job.size
+        job.origin.add_size(-change * job.size)

@@ -1,13 +1,14 @@
 """One record's passage through one agent."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.tracker import OffsetTracker
 
 #: A job's value before its record is decoded.
-UNDECODED: Any = object()
+UNDECODED = object()
 
 
 class Record(NamedTuple):
@@ -18,6 +19,7 @@ class Record(NamedTuple):
     timestamp: int | None
     timestamp_type: int
     key: bytes | None
+    #: Bytes or None, except that an in-memory channel's items may be anything.
     value: Any
     headers: Sequence[tuple[str, bytes | None]]
 
@@ -46,24 +48,68 @@ class Decoder(Protocol):
         """The topic and correlation id of the ``ask`` that this record came from."""
 
 
+class TombstoneGate(Protocol):
+    """Keeps tombstones in order with their Kafka keys. ``TombstoneOrder`` explains each method."""
+
+    def is_early(self, job: "Job") -> bool: ...
+
+    def holds_up(self, job: "Job") -> bool: ...
+
+    def detain(self, job: "Job") -> bool: ...
+
+    def detained(self) -> Iterator["Job"]: ...
+
+    def finish(self, job: "Job") -> Sequence["Job"]: ...
+
+
 class Origin(Protocol):
-    """The topic partition that a job came from, for as long as this worker owns it."""
+    """The reader that a job came from: one stage on one partition, while this worker owns it."""
 
     topic: str
     partition: int
     tracker: OffsetTracker["Job"]
+    failure_mark: FailureMark
+    decoder: Decoder
+    #: ``decoder.value``, one look-up nearer.
+    decode: Callable[[Record], object]
     #: Of a partition's readers, the first one reports its messages to Faust's sensors.
     first_reader: bool
     #: The partition went to another owner, so its jobs must not start.
     closed: bool
-    #: Bytes of its records in memory.
-    size: int
-    #: Pending jobs whose payload is on disk.
-    shelved: int
+    #: Records whose body has ended for good.
+    ran: int
 
-    def done(self, job: "Job") -> None: ...
+    @property
+    def tp(self) -> tuple[str, int]: ...
 
-    def event_for(self, job: "Job") -> Any: ...
+    @property
+    def tombstones(self) -> TombstoneGate | None:
+        """None unless lanes come from the records' values."""
+
+    def note_ran(self) -> None: ...
+
+    def add_size(self, change: int) -> None:
+        """Bytes of its records have come into memory, or if negative have gone to disk."""
+
+    def add_pending_on_disk(self, change: int) -> None:
+        """Count jobs that are in ``tracker.pending`` although their payload is on disk."""
+
+    def was_overtaken(self, job: "Job") -> bool:
+        """Whether the record is older than this reader, and a later one has finished."""
+
+    def event_for(self, job: "Job") -> object: ...
+
+    def done(self, job: "Job") -> None:
+        """Nothing holds the job any more. It finishes, unless its causal chain must go first."""
+
+    def finish(self, job: "Job") -> None:
+        """Let a commit pass the record."""
+
+
+class SpilledJobs(Protocol):
+    """The rest of a lane, on disk."""
+
+    def read(self) -> list["Job"]: ...
 
 
 @dataclass(slots=True)
@@ -83,7 +129,14 @@ class FailureState:
 
 
 class Job:
-    """It is done when nothing holds it: the body holds it first, then any output on its way."""
+    """A record on its way through a stage.
+
+    It is done when nothing holds it: the body holds it first, then any output on its way.
+
+    It is a plain record, whose fields others own: the key extractor sets ``lane`` and ``size``,
+    the lanes ``next`` and ``record``, whoever decodes it ``value``, and the dispatcher and the
+    failure policy ``failure``.
+    """
 
     __slots__ = (
         "event",
@@ -108,11 +161,11 @@ class Job:
         #: The order of arrival at the agent.
         self.sequence = sequence
         self.size = size
-        #: What waits behind it. The scheduler owns this.
-        self.next: Any = None
+        #: What waits behind it in its lane.
+        self.next: Job | SpilledJobs | None = None
         self.holds = 1
         self.value = UNDECODED
-        self.event: Any = None
+        self.event: object = None
         self.failure: FailureState | None = None
 
     @property

@@ -10,7 +10,6 @@ Invariants:
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
-from typing import Any
 
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.spill import SpillStore
@@ -18,12 +17,14 @@ from faust_ext.core.scheduling.spilled_lane import SpilledLane
 
 
 class Lanes:
+    """A queue of jobs for each key of each partition, and the jobs that are first in theirs."""
+
     def __init__(self, store: SpillStore) -> None:
         self.ready: deque[Job] = deque()
         #: Unfinished jobs whose records are in memory.
         self.size = 0
         self._store = store
-        self._tails: defaultdict[int, dict[Hashable, Any]] = defaultdict(dict)
+        self._tails: defaultdict[int, dict[Hashable, Job | SpilledLane]] = defaultdict(dict)
 
     def add(self, partition: int, jobs: Sequence[Job]) -> None:
         tails = self._tails[partition]
@@ -37,20 +38,20 @@ class Lanes:
                 tails[lane] = job
                 make_ready(job)
             elif type(tail) is SpilledLane:
-                tail.unwritten.append(job)
+                tail.append(job)
                 growing.add(tail)
             else:
                 tail.next = tails[lane] = job
         self.size += len(jobs)
-        for backlog in growing:
-            if backlog.has_a_row_to_write:
-                self.size -= backlog.write_out()
+        for spilled in growing:
+            if spilled.has_a_row_to_write:
+                self.size -= spilled.write_out()
 
     def finish(self, job: Job) -> None:
         """Let the next job of its lane run."""
         self.size -= 1
         follower = job.next
-        if type(follower) is SpilledLane:
+        if follower is not None and not isinstance(follower, Job):
             follower = self.follower(job)
         if follower is None:
             if job.lane is not None:
@@ -64,12 +65,18 @@ class Lanes:
         else:
             ready.append(follower)
 
+    def requeue(self, jobs: Iterable[Job]) -> None:
+        """Take back jobs that came from ``ready``, and put them last."""
+        self.ready.extend(jobs)
+
+    def requeue_first(self, jobs: Sequence[Job]) -> None:
+        self.ready.extendleft(reversed(jobs))
+
     def follower(self, job: Job) -> Job | None:
         """The job behind this one, for a caller that runs several of a lane as one batch."""
         if type(job.next) is SpilledLane:
             self._refill(job, job.next)
-        follower: Job | None = job.next
-        return follower
+        return job.next if isinstance(job.next, Job) else None
 
     def pass_on(self, job: Job) -> None:
         """Finish a job whose follower the caller already has."""
@@ -79,16 +86,16 @@ class Lanes:
     def prepare(self, job: Job) -> None:
         """Make a job from ``ready`` whole before it runs."""
 
-    def _refill(self, job: Job, backlog: SpilledLane) -> None:
-        jobs = backlog.read()
+    def _refill(self, job: Job, spilled: SpilledLane) -> None:
+        jobs = spilled.read()
         self.size += len(jobs)
         if not jobs:
-            jobs, backlog.unwritten = backlog.unwritten, []
+            jobs = spilled.take_unwritten()
         chain = [job, *jobs]
         for earlier, later in pairwise(chain):
             earlier.next = later
-        if backlog:
-            chain[-1].next = backlog
+        if spilled:
+            chain[-1].next = spilled
         else:
             chain[-1].next = None
             self._tails[job.origin.partition][job.lane] = chain[-1]
@@ -98,13 +105,13 @@ class Lanes:
         for head in heads:
             waiting = []
             link = head.next
-            while link is not None and type(link) is not SpilledLane:
+            while isinstance(link, Job):
                 waiting.append(link)
                 link = link.next
-            backlog = SpilledLane(self._store, head.lane) if link is None else link
+            spilled = link if type(link) is SpilledLane else SpilledLane(self._store, head.lane)
             if waiting:
-                if not backlog.push_front(waiting):
+                if not spilled.push_front(waiting):
                     return
                 self.size -= len(waiting)
-                head.next = self._tails[head.origin.partition][head.lane] = backlog
-            self.size -= backlog.write_out()
+                head.next = self._tails[head.origin.partition][head.lane] = spilled
+            self.size -= spilled.write_out()

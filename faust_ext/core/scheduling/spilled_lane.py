@@ -1,6 +1,6 @@
 """The far end of a long lane, kept on disk.
 
-Its records are, oldest first: those on disk, then ``unwritten``. A record is in its ledger's
+Its records are, oldest first: those on disk, then unwritten ones. A record is in its tracker's
 ``pending`` until its row is written, and again from when the row is read.
 
 Each row on disk names the next, so memory holds only the two ends however many rows there are.
@@ -8,6 +8,7 @@ The last row names one that is reserved but not yet written, so appending change
 """
 
 from collections.abc import Hashable
+from typing import final
 
 from faust_ext.core.scheduling.job import Job, Origin, Record, record_size
 from faust_ext.core.scheduling.spill import SpillStore
@@ -16,22 +17,32 @@ _ROW_RECORDS = 64
 _ROW_BYTES = 64 * 1024
 
 
+@final
 class SpilledLane:
-    __slots__ = ("_end", "_first", "_origins", "_store", "lane", "unwritten")
+    """Stands in a lane for all the jobs behind some point. They are made anew when read."""
+
+    __slots__ = ("_end", "_first", "_origins", "_store", "_unwritten", "lane")
 
     def __init__(self, store: SpillStore, lane: Hashable) -> None:
         self._store = store
         self._origins: dict[Origin, int] = {}
         self._first = self._end = store.reserve(1).start
         self.lane = lane
-        self.unwritten: list[Job] = []
+        self._unwritten: list[Job] = []
 
     def __bool__(self) -> bool:
-        return self._first != self._end or bool(self.unwritten)
+        return self._first != self._end or bool(self._unwritten)
 
     @property
     def has_a_row_to_write(self) -> bool:
-        return len(self.unwritten) >= _ROW_RECORDS
+        return len(self._unwritten) >= _ROW_RECORDS
+
+    def append(self, job: Job) -> None:
+        self._unwritten.append(job)
+
+    def take_unwritten(self) -> list[Job]:
+        jobs, self._unwritten = self._unwritten, []
+        return jobs
 
     def push_front(self, jobs: list[Job]) -> bool:
         """Put older jobs before the rest. False, with nothing changed, if the disk refuses."""
@@ -43,13 +54,13 @@ class SpilledLane:
         return True
 
     def write_out(self) -> int:
-        """Move ``unwritten`` to disk if it can be, and say how many jobs left memory."""
-        if jobs := _still_owned(self.unwritten):
+        """Move the unwritten jobs to disk if they fit, and say how many jobs left memory."""
+        if jobs := _still_owned(self._unwritten):
             end = self._store.reserve(1).start
             if not self._write(jobs, self._end, end):
                 return 0
             self._end = end
-        count, self.unwritten = len(self.unwritten), []
+        count, self._unwritten = len(self._unwritten), []
         return count
 
     def _write(self, jobs: list[Job], first: int, then: int) -> bool:
@@ -66,7 +77,7 @@ class SpilledLane:
             return False
         for job in jobs:
             job.origin.tracker.spill(self, job.record.offset)
-            job.origin.size -= job.size
+            job.origin.add_size(-job.size)
             job.next = None
         return True
 
@@ -85,7 +96,7 @@ class SpilledLane:
                 if not origin.closed:
                     job = Job(origin, record, self.lane, 0, record_size(record))
                     origin.tracker.unspill(self, record.offset, job)
-                    origin.size += job.size
+                    origin.add_size(job.size)
                     jobs.append(job)
         return jobs
 

@@ -5,7 +5,7 @@ records of one Kafka key are counted in runs: ordinary records, then tombstones,
 records again. Only the oldest run may start. Within it lanes decide as usual, so a Kafka key with
 no tombstone loses no parallelism. Every wait is for an earlier offset, so none can deadlock.
 
-Counts need no job in memory, so they stay true while a backlog is on disk.
+Counts need no job in memory, so they stay true while a lane is on disk.
 """
 
 from collections import deque
@@ -25,6 +25,8 @@ Slot = bytes | int
 
 @dataclass(slots=True)
 class _Run:
+    """Consecutive records of one slot that are all tombstones, or all ordinary."""
+
     of_tombstones: bool
     last_offset: int
     unfinished: int
@@ -32,6 +34,8 @@ class _Run:
 
 @dataclass(slots=True)
 class _Runs:
+    """One slot's runs, oldest first."""
+
     runs: deque[_Run] = field(default_factory=deque)
     #: A heap of the jobs that are first in their lanes, but not in the oldest run.
     waiting: list[tuple[int, Job]] = field(default_factory=list)
@@ -104,6 +108,7 @@ class TombstoneOrder:
         return None if slot is None else self._runs.get(slot)
 
     def is_early(self, job: Job) -> bool:
+        """Whether an earlier run of its Kafka key is unfinished."""
         found = self._runs_of(job)
         return found is not None and job.record.offset > found.runs[0].last_offset
 
@@ -144,5 +149,6 @@ class TombstoneOrder:
         return freed
 
     def detained(self) -> Iterator[Job]:
+        """The jobs that ``detain`` is keeping."""
         if self.waiting:
             yield from (job for found in self._runs.values() for _, job in found.waiting)

@@ -44,13 +44,13 @@ async def test_no_record_passes_a_tombstone_of_its_kafka_key_nor_is_passed(tmp_p
                 running.append(job)
                 last_run[job.record.offset] = next(clock)
             if rng.random() < 0.3:
-                heads = [*running, *worker.stage.detained()]
+                heads = [*running, *worker.stage.spill_policy.detained()]
                 worker.stage.lanes.spill([job for job in heads if job.lane is not None])
             if running:
                 job = running.pop(rng.randrange(len(running)))
                 job.hold()
                 sending.append(job)
-                worker.stage.succeed(job, 0.0)
+                worker.stage.dispatcher.succeed(job, 0.0)
             if sending and rng.random() < 0.7:
                 sending.pop(rng.randrange(len(sending))).release()
             if rng.random() < 0.03:

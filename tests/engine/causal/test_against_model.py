@@ -73,7 +73,7 @@ class Simulation:
         self.last_success[self.leg_of(job)] = next(self.clock)
         job.hold()
         self.sending.append((worker, job))
-        worker.stage.succeed(job, 0.0)
+        worker.stage.dispatcher.succeed(job, 0.0)
 
     async def deliver(self, _worker):
         if self.sending:

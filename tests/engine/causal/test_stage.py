@@ -190,7 +190,7 @@ async def test_no_commit_passes_a_position_that_other_workers_cannot_see(cluster
     send(cluster, ["a", 1])
     worker = await cluster.start(0)
     worker.fetch(0)
-    worker.stage.succeed(worker.draw(), 0.0)
+    worker.stage.dispatcher.succeed(worker.draw(), 0.0)
     await asyncio.sleep(0)
     assert worker.commit(0).offset == 0
     await worker.share_progress()
@@ -235,7 +235,7 @@ async def test_a_record_that_runs_again_takes_every_key_it_touched_with_it(clust
     worker.fetch(0)
     first = worker.draw()
     first.hold()  # its output is still on its way at the kill
-    worker.stage.succeed(first, 0.0)
+    worker.stage.dispatcher.succeed(first, 0.0)
     assert sorted(await worker.run()) == [1, 2, 3]
     worker.commit(0)
     assert await (await cluster.start(0)).run() == [0, 1, 2]

@@ -35,7 +35,7 @@ log = logging.getLogger("faust_ext.agents.agent")
 
 #: How long start-up waits for a body to reach its loop, and so to show any ``group_by``.
 _SET_UP_SECONDS = 5.0
-#: A hop runs one record of a partition at a time, so more copies would rarely have work.
+#: A forwarder runs one record of a partition at a time, so more actors would rarely have work.
 _MAX_FORWARDERS = 32
 
 
@@ -120,7 +120,7 @@ class KeyParallelAgent(AgentBase):
 
         def body(actor: Actor) -> Any:
             self.become_current()
-            return self.run_body(KeyedStream(self.app, topology, actor))
+            return self.run_body(KeyedStream(self.app, topology, last, actor))
 
         last.start(body, self._output.emit)
         await self._learn_topology(topology, last)
@@ -186,7 +186,9 @@ class KeyParallelAgent(AgentBase):
     def _forwarder(self, topology: Topology, repartition: RepartitionStep) -> Stage:
         policy, causal = self.options.on_failure, self.options.causal
         if causal and not causal.release_failed and policy != "crash":
-            policy = "park"  # beyond the hop, nothing would know that the chain has a hole
+            policy = (
+                "park"  # past the repartition topic, nothing would know that the chain has a hole
+            )
         # One record of a partition at a time keeps the source order for every new key.
         options = replace(
             self.options,
@@ -202,7 +204,7 @@ class KeyParallelAgent(AgentBase):
         record_writer = self.app.producer.record_writer
         stage.start(
             lambda actor: forward(
-                repartition, record_writer, KeyedStream(self.app, topology, actor), actor
+                repartition, record_writer, KeyedStream(self.app, topology, stage, actor), actor
             )
         )
         return stage
@@ -231,9 +233,9 @@ class KeyParallelAgent(AgentBase):
             self._faults.fail(Fault(cause, agent=self.name))
         for task in self._channel_tasks:
             task.cancel()
-        streams = [actor.stream for stage in self.stages for actor in stage.actors if actor.stream]
+        actors = [actor for stage in self.stages for actor in stage.actors]
         # Together, so that a body in stream.sleep() wakes to find that its stage is stopping.
-        await asyncio.gather(*(stage.stop() for stage in self.stages), end_streams(streams))
+        await asyncio.gather(*(stage.stop() for stage in self.stages), end_streams(actors))
         self._engine.remove(self.stages)
 
     def test_context(self, channel: Any = None, *args: Any, **kwargs: Any) -> Any:

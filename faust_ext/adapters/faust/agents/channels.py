@@ -5,12 +5,11 @@ from typing import Any
 
 from faust.types import TP, ChannelT
 
+from faust_ext.adapters.faust.decoding import CHANNEL as CHANNEL
 from faust_ext.adapters.faust.decoding import ChannelDecoder
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.engine.stage import Stage
 
-#: Stands for the topic, in logs and reports.
-CHANNEL = "<channel>"
 _ROOM_POLL_SECONDS = 0.01
 
 

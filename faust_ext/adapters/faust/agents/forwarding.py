@@ -47,7 +47,8 @@ async def forward(
     encoder = Encoder(stream.app, repartition.target)
     traced = sends_are_traced()
     async for value in actor:
-        job: Job = actor.completion
+        job = actor.completion
+        assert isinstance(job, Job)
         record = job.record
         # All are encoded before any is sent, so that a retry does not repeat the first few.
         outgoing = []

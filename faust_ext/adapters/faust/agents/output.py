@@ -7,12 +7,15 @@ from typing import Any
 from faust.types import AgentT, ChannelT
 
 from faust_ext.adapters.faust.agents.agent_base import AgentBase
+from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
 from faust_ext.sinks.base import BufferedSink
 from faust_ext.worker.scope import waiting_for_output
 
 
 class Output:
+    """Hands each yielded value on. Buffered sinks hold its record until they have delivered it."""
+
     def __init__(self, agent: AgentBase, sinks: Sequence[Any]) -> None:
         self._agent = agent
         self.set_sinks(sinks)
@@ -24,10 +27,10 @@ class Output:
     def emit(self, actor: Actor, value: Any) -> Awaitable[None] | None:
         """With only buffered sinks that have room, this makes no coroutine."""
         job = actor.completion
-        single = job is not None and actor.batch is None
-        may_be_asked = single and (job.record.headers or job.origin.decoder.saw_request)
-        if may_be_asked or self._others:
-            return self._emit_slowly(actor, value, job if may_be_asked else None)
+        if isinstance(job, Job) and (job.record.headers or job.origin.decoder.saw_request):
+            return self._emit_slowly(actor, value, job)  # it may have come from ask()
+        if self._others:
+            return self._emit_slowly(actor, value, None)
         for sink in self._buffered:
             if sink.full:
                 return self._emit_slowly(actor, value, None)
@@ -35,7 +38,7 @@ class Output:
             sink.offer(value, job)
         return None
 
-    async def _emit_slowly(self, actor: Actor, value: Any, job: Any) -> None:
+    async def _emit_slowly(self, actor: Actor, value: Any, job: Job | None) -> None:
         if job is not None and (address := job.origin.decoder.reply_address(job.record)):
             await self._agent.reply(job().key, value, *address)
         for sink in self._buffered:

@@ -10,6 +10,8 @@ from faust_ext.engine.actor import Actor
 
 
 class Step(NamedTuple):
+    """One call of ``filter``, ``add_processor`` or ``flat_map`` on a stream."""
+
     kind: Literal["filter", "map", "flat_map"]
     function: Callable[[Any], Any]
 
@@ -23,16 +25,16 @@ def makes_values(steps: list[Step]) -> bool:
     return any(step.kind == "flat_map" for step in steps)
 
 
-async def apply_steps(actor: Actor, steps: list[Step], value: Any) -> list[Any]:
+async def apply_steps(actor: Actor, steps: list[Step], value: object) -> list[Any]:
     values = [value]
     try:
         for step in steps:
             values = await _apply(step, values)
     except BaseException as error:
-        if not actor.interrupted:
-            actor.error = error  # the record has failed, even if the body catches this
+        actor.step_raised(error)
         raise
-    actor.unseen += not values
+    if not values:
+        actor.note_filtered()
     return values
 
 

@@ -1,4 +1,4 @@
-"""The stream that a copy of an ``@ext.agent``'s body iterates over."""
+"""The stream that one actor of an ``@ext.agent``'s body iterates over."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 import faust
-from faust.types import ChannelT
+from faust.types import AppT, ChannelT, EventT, TopicT
+from mode import Seconds
 
 from faust_ext.adapters.faust.agents.steps import Step, apply_steps, makes_values
 from faust_ext.adapters.faust.agents.stream_base import StreamBase
@@ -18,7 +19,9 @@ from faust_ext.adapters.faust.events import current_event_variable
 from faust_ext.common.checks import check_count, check_seconds
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
+from faust_ext.engine.batch import Batch
 from faust_ext.engine.batches import Batches
+from faust_ext.engine.stage import Stage
 
 T = TypeVar("T")
 
@@ -29,7 +32,7 @@ _END_SECONDS = 2.0
 class KeyedStream(StreamBase):
     """Offers what Faust's stream does, as far as that is safe with records in parallel."""
 
-    def __init__(self, app: Any, topology: Topology, actor: Actor) -> None:
+    def __init__(self, app: AppT, topology: Topology, stage: Stage, actor: Actor) -> None:
         self.app = app
         self.task_owner = actor.task
         self.prefix = topology.agent
@@ -37,27 +40,26 @@ class KeyedStream(StreamBase):
         self._actor = actor
         self._steps: list[Step] = []
         self._repartitions = 0
-        self._state = StreamState(actor)
+        self._state = StreamState(stage, actor)
         #: The body's first stream and the last one derived from it. They all share the list.
         self._chain = [self]
-        if actor.stream is not None:
+        if isinstance(actor.stream, KeyedStream):
             actor.stream._state.end()  # the body is starting afresh
-        actor.stream = self
+        actor.set_stream(self)
 
     @property
-    def channel(self) -> Any:
+    def channel(self) -> ChannelT[Any]:
         return self._topology.source_after(self._repartitions)
 
     @property
-    def current_event(self) -> Any:
+    def current_event(self) -> EventT[Any] | None:
         job = self._actor.completion
         return job() if isinstance(job, Job) else None
 
     @property
     def concurrency_index(self) -> int | None:
-        """As in Faust, None for an agent's only copy."""
-        actors = self._actor.stage.actors
-        return actors.index(self._actor) if len(actors) > 1 else None
+        """As in Faust, None for an agent's only actor."""
+        return self._actor.index if len(self._state.stage.actors) > 1 else None
 
     def __repr__(self) -> str:
         return f"<KeyedStream of {self.prefix}>"
@@ -113,7 +115,12 @@ class KeyedStream(StreamBase):
         return self
 
     def group_by(
-        self, key: Any, *, name: str | None = None, topic: Any = None, partitions: int | None = None
+        self,
+        key: Any,
+        *,
+        name: str | None = None,
+        topic: TopicT | str | None = None,
+        partitions: int | None = None,
     ) -> KeyedStream:
         """Repartition by ``key``, so that one worker and one lane get all of a key's values."""
         with self._state.refusals():
@@ -129,7 +136,7 @@ class KeyedStream(StreamBase):
         return self._after_repartition() if made else self
 
     def _after_repartition(self) -> KeyedStream:
-        """Faust runs earlier filters and processors after the hop, so its records need them."""
+        """Faust runs earlier filters and processors on the far side of the topic, so keep them."""
         sent_on = [] if makes_values(self._steps) else list(self._steps)
         return self._derive(sent_on, self._repartitions + 1)
 
@@ -143,6 +150,7 @@ class KeyedStream(StreamBase):
         return self if self._steps else self._actor
 
     async def __anext__(self) -> Any:
+        # Hot path: the state's queue of values is filled and emptied here.
         actor, left = self._actor, self._state.left
         if self._state.task is None:
             self._begin()
@@ -159,9 +167,10 @@ class KeyedStream(StreamBase):
     def events(self) -> AsyncIterator[Any]:
         return self._each(lambda value: self._event(self._actor.completion, value))
 
-    def _event(self, job: Job, value: Any) -> Any:
+    def _event(self, job: Job | Batch | None, value: Any) -> EventT[Any]:
         """As in Faust, what a processor returns does not change the event."""
-        event = job()
+        assert isinstance(job, Job)
+        event: EventT[Any] = job()
         if not makes_values(self._steps):
             return event
         return self.app.create_event(event.key, value, event.headers, event.message)
@@ -174,10 +183,12 @@ class KeyedStream(StreamBase):
         return self._each(item)
 
     def enumerate(self, start: int = 0) -> AsyncIterator[tuple[int, Any]]:
-        """The copies of an agent share one count."""
+        """The actors of an agent share one count."""
         return self._each(lambda value: (start + next(self._topology.numbers), value))
 
-    def _batches(self, size: int, within: Any, present: Callable[[Job, Any], T]) -> Loop[list[T]]:
+    def _batches(
+        self, size: int, within: Seconds | None, present: Callable[[Job, Any], T]
+    ) -> Loop[list[T]]:
         with self._state.refusals():
             check_count("take(max_)", size)
             seconds = check_seconds("take(within=)", within) if within else None
@@ -198,15 +209,15 @@ class KeyedStream(StreamBase):
         current_event_variable.set(None)
         return values
 
-    def take(self, max_: int, within: Any) -> AsyncIterator[list[Any]]:
+    def take(self, max_: int, within: Seconds | None) -> AsyncIterator[list[Any]]:
         """Up to ``max_`` values, at most ``within`` seconds after the first of them arrived."""
         return self._batches(max_, within, lambda job, value: value)
 
-    def take_events(self, max_: int, within: Any) -> AsyncIterator[list[Any]]:
+    def take_events(self, max_: int, within: Seconds | None) -> AsyncIterator[list[Any]]:
         return self._batches(max_, within, self._event)
 
     def take_with_timestamp(
-        self, max_: int, within: Any, timestamp_field_name: str
+        self, max_: int, within: Seconds | None, timestamp_field_name: str
     ) -> AsyncIterator[list[Any]]:
         def stamp(job: Job, value: Any) -> Any:
             if isinstance(value, dict) and timestamp_field_name:
@@ -220,7 +231,8 @@ class KeyedStream(StreamBase):
 faust.Stream.register(KeyedStream)
 
 
-async def end_streams(streams: Iterable[KeyedStream]) -> None:
+async def end_streams(actors: Iterable[Actor]) -> None:
+    streams = [actor.stream for actor in actors if isinstance(actor.stream, KeyedStream)]
     if endings := [task for stream in streams if (task := stream._state.end())]:
         await asyncio.wait(endings, timeout=_END_SECONDS)
 

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from typing import Any, NoReturn, TypeVar
 
-from faust.types import TopicT
+from faust.types import AppT, ChannelT, EventT, TopicT
 
 from faust_ext.adapters.faust.agents.stream_service import StreamService
 from faust_ext.adapters.faust.agents.stream_state import StreamState
@@ -25,7 +25,9 @@ class _OfService:
 
 
 class StreamBase:
-    app: Any
+    """The service methods, counts and refusals of a ``KeyedStream``."""
+
+    app: AppT
     prefix: str
     _state: StreamState
     _topology: Topology
@@ -88,7 +90,7 @@ class StreamBase:
     wait_until_stopped = _OfService()
 
     @property
-    def channel(self) -> Any:
+    def channel(self) -> ChannelT[Any]:
         raise NotImplementedError
 
     @property
@@ -104,17 +106,17 @@ class StreamBase:
     @property
     def should_stop(self) -> bool:
         """Not yet during a drain, or a record could cut its work short and count as done."""
-        return self._state.ended or self._state.actor.stage.stopping
+        return self._state.ended or self._state.stage.dispatcher.stopping
 
     @property
     def events_total(self) -> int:
-        """The records that the agent's body has been given here. Its copies share one count."""
-        stage = self._state.actor.stage
-        return stage.started - stage.unseen + self._topology.count_correction
+        """The records that the agent's body has been given here. Its actors share one count."""
+        counters = self._state.stage.counters
+        return counters.started - counters.filtered + self._topology.count_correction
 
     @events_total.setter
     def events_total(self, total: int) -> None:
-        self._topology.count_correction += total - self.events_total
+        self._topology.correct_count(total - self.events_total)
 
     @property
     def combined(self) -> list[object]:
@@ -126,8 +128,7 @@ class StreamBase:
 
     @enable_acks.setter
     def enable_acks(self, enabled: bool) -> None:
-        actor = self._state.actor
-        if not enabled and actor is actor.stage.actors[0]:
+        if not enabled and self._state.actor.index == 0:
             self.log.warning(
                 "enable_acks=False has no effect: a record is done when the loop asks for the next"
             )
@@ -140,7 +141,7 @@ class StreamBase:
 
     async def stop(self) -> None:
         """Only as clean-up, in a body that is ending anyway."""
-        worker = self._state.actor.stage.worker
+        worker = self._state.stage.worker
         if not (self.should_stop or worker.ending or sys.exc_info()[1]):
             self._refuse(
                 "stops its stream, which would leave its partitions unread. Call app.stop() to "
@@ -152,7 +153,7 @@ class StreamBase:
         """Fail the record in hand, as an exception in the body would."""
         actor = self._state.actor
         if actor.completion is not None:
-            actor.error = actor.error or exc
+            actor.fail(exc)
         elif asyncio.current_task() is actor.task:
             raise exc
         else:
@@ -161,7 +162,7 @@ class StreamBase:
     async def on_merge(self, value: Any = None) -> Any:
         return value
 
-    async def ack(self, event: Any) -> bool:
+    async def ack(self, event: EventT[Any]) -> bool:
         """Does nothing: a record is done when the loop asks for the next."""
         return False
 
@@ -181,7 +182,7 @@ class StreamBase:
             "await stream.add_runtime_dependency(service), or @app.service to have just one."
         )
 
-    def noack(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def noack(self, *args: object, **kwargs: object) -> NoReturn:
         self._refuse(
             "uses noack() or noack_take(), but an @ext.agent frees a key when its loop asks for "
             "the next record. Finish the work in the loop and raise to have it retried, use "
@@ -190,7 +191,7 @@ class StreamBase:
 
     noack_take = noack
 
-    def combine(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def combine(self, *args: object, **kwargs: object) -> NoReturn:
         self._refuse(
             "combines or joins streams, which an @ext.agent cannot keep in order. "
             'Read several topics with app.topic("a", "b"), or keep it a plain @app.agent.'

@@ -4,11 +4,12 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from faust_ext.adapters.faust.agents.stream_service import StreamService
 from faust_ext.common.faults import Fault
 from faust_ext.engine.actor import Actor
+from faust_ext.engine.stage import Stage
 from faust_ext.errors import ConfigurationError
 
 T = TypeVar("T")
@@ -19,11 +20,14 @@ class LoopLeft(Exception):
 
 
 class StreamState:
-    def __init__(self, actor: Actor) -> None:
+    """Who loops over the stream, what is left of the record in hand, and the stream's service."""
+
+    def __init__(self, stage: Stage, actor: Actor) -> None:
+        self.stage = stage
         self.actor = actor
         #: Values made from the record in hand that the body has yet to see.
-        self.left: deque[Any] = deque()
-        self.task: asyncio.Task[Any] | None = None
+        self.left: deque[object] = deque()
+        self.task: asyncio.Task[object] | None = None
         #: Whether this run of the body is over.
         self.ended = False
         self._service: StreamService | None = None
@@ -34,7 +38,7 @@ class StreamState:
         return self._service
 
     def _crashed(self, error: BaseException) -> None:
-        stage = self.actor.stage
+        stage = self.stage
         stage.faults.fail(
             Fault(f"a stream crashed with {type(error).__name__}", error, stage.agent)
         )
@@ -49,22 +53,25 @@ class StreamState:
         self.ended = True
         if self._service is None:
             return None
-        return self.actor.stage.faults.spawn("the end of a stream", self._service.stop())
+        return self.stage.faults.spawn("the end of a stream", self._service.stop())
 
     def begin_loop(self) -> None:
         actor, task = self.actor, asyncio.current_task()
         if self.task is not None and self.task is not task and not self.task.done():
             raise ConfigurationError(
-                f"Two tasks of {actor.stage.agent} read one stream, so one's record would count as "
+                f"Two tasks of {actor.agent} read one stream, so one's record would count as "
                 "done when the other asks for more. Use one loop, and raise concurrency= instead."
             )
-        self.task = actor.loop_task = task
+        self.task = task
+        actor.set_loop_task(task)
         self.left.clear()
         # Whether an exception or a break ended the last loop cannot be told from here.
         if actor.completion is not None and actor.error is None and not actor.interrupted:
-            actor.error = LoopLeft(
-                "the agent left its loop with this record in hand, and began another. Let the "
-                "exception out to see it here, or catch it inside the loop to pass over the record"
+            actor.fail(
+                LoopLeft(
+                    "the agent left its loop with this record in hand, and began another. Let the "
+                    "exception out to see it here, or catch it inside the loop to pass over the record"
+                )
             )
 
     @contextmanager
@@ -73,7 +80,7 @@ class StreamState:
         try:
             yield
         except ConfigurationError as error:
-            stage = self.actor.stage
+            stage = self.stage
             stage.faults.fail(Fault(str(error), error, stage.agent))
             raise
 

@@ -1,7 +1,7 @@
 """The topics that an agent's records pass through on their way to its body.
 
-Every copy of the body builds its stream with the same calls. The first to make each
-``group_by`` or ``through`` call defines that hop; the others only follow it.
+Every actor's body builds its stream with the same calls. The first to make each
+``group_by`` or ``through`` call defines that step; the others only follow it.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from faust.types import TopicT
+from faust.types import AppT, ChannelT, TopicT
 from faust.types.models import FieldDescriptorT
 
 from faust_ext.adapters.faust.agents.steps import Step, makes_values
@@ -20,37 +20,49 @@ from faust_ext.errors import ConfigurationError
 
 @dataclass(frozen=True)
 class RepartitionStep:
-    source: Any
+    """One ``group_by`` or ``through``, with the stream's steps that came before it."""
+
+    source: TopicT
     steps: list[Step]
     #: None keeps each record's key.
     key: Callable[[Any], Any] | None
-    target: Any
+    target: TopicT
     #: The steps run first and make new values. Otherwise the bytes go on as they came, and the
-    #: steps run after the hop.
+    #: steps run on the far side.
     new_values: bool
 
 
-def _uncompacted(source: Any) -> dict[str, Any]:
+def _uncompacted(source: TopicT) -> dict[str, Any]:
     """Different records share a key after ``group_by``, so compaction would delete some."""
     config = {k: v for k, v in (source.config or {}).items() if k != "cleanup.policy"}
     return {"compacting": False, "config": config}
 
 
 class Topology:
-    def __init__(self, app: Any, agent: str, source: Any, *, in_test: bool) -> None:
+    """One agent's repartition steps, and the counts that its actors' streams share."""
+
+    def __init__(self, app: AppT, agent: str, source: ChannelT[Any], *, in_test: bool) -> None:
         self._app = app
         self._source = source
         self._in_test = in_test
         self.agent = agent
         self.repartitions: list[RepartitionStep] = []
-        #: Set once the hops are known, before the worker subscribes to their topics.
+        #: Set once the repartition steps are known, before the worker subscribes to their topics.
         self.settled = asyncio.Event()
         self.numbers = itertools.count()
         #: What a body has added to ``events_total`` by setting it.
         self.count_correction = 0
 
-    def source_after(self, repartitions: int) -> Any:
+    def source_after(self, repartitions: int) -> ChannelT[Any]:
         return self.repartitions[repartitions - 1].target if repartitions else self._source
+
+    def _topic_after(self, repartitions: int) -> TopicT:
+        source = self.source_after(repartitions)
+        assert isinstance(source, TopicT)
+        return source
+
+    def correct_count(self, change: int) -> None:
+        self.count_correction += change
 
     def settle(self, repartitions: int) -> None:
         if repartitions != len(self.repartitions):
@@ -63,7 +75,7 @@ class Topology:
             "those calls first in its body, before any slow set-up and outside any condition."
         )
 
-    def named(self, channel: Any, repartitions: int) -> Any:
+    def named(self, channel: str | ChannelT[Any], repartitions: int) -> ChannelT[Any]:
         if not isinstance(channel, str):
             return channel
         source = self.source_after(repartitions)
@@ -78,7 +90,7 @@ class Topology:
         key: Any,
         *,
         name: str | None,
-        topic: Any,
+        topic: TopicT | str | None,
         partitions: int | None,
     ) -> bool:
         """Whether the stream now continues from another topic."""
@@ -95,12 +107,12 @@ class Topology:
             if topic is None:
                 topic = self._repartition_topic(index, steps, str(name), partitions)
             elif isinstance(topic, str):
-                source = self.source_after(index)
+                source = self._topic_after(index)
                 topic = source.derive(topics=[topic], **_uncompacted(source))
             self._add(index, steps, key, self.named(topic, index))
         return not self._in_test
 
-    def through(self, index: int, steps: list[Step], channel: Any) -> bool:
+    def through(self, index: int, steps: list[Step], channel: str | ChannelT[Any]) -> bool:
         if self._is_new(index, "through"):
             if isinstance(channel, str) and makes_values(steps):
                 channel = self._app.topic(channel, value_serializer="json")
@@ -121,9 +133,9 @@ class Topology:
 
     def _repartition_topic(
         self, index: int, steps: list[Step], name: str, partitions: int | None
-    ) -> Any:
+    ) -> TopicT:
         """Named as stock Faust names it, so that moving an agent over strands no records."""
-        source = self.source_after(index)
+        source = self._topic_after(index)
         prefix = "" if source.has_prefix else f"{self.agent}-"
         target = source.derive(
             topics=["-".join(source.topics)],
@@ -146,8 +158,8 @@ class Topology:
             has_prefix=True,
         )
 
-    def _add(self, index: int, steps: list[Step], key: Any, target: Any) -> None:
-        source = self.source_after(index)
+    def _add(self, index: int, steps: list[Step], key: Any, target: ChannelT[Any]) -> None:
+        source = self._topic_after(index)
         if not isinstance(target, TopicT) or len(target.topics) != 1:
             raise ConfigurationError(
                 f"{self.agent} repartitions through {target}, where records would not outlast a "

@@ -1,0 +1,303 @@
+"""Decides which of a stage's jobs may start, and moves each on when its attempt has ended.
+
+Every unfinished job that is first in its lanes is in exactly one place: ``lanes.ready``, an
+actor, a lingering attempt, ``paused``, ``_held``, its reader's ``tombstones``, the causal index,
+or ``failures``.
+"""
+
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+
+from faust_ext.core.scheduling.causal import CausalIndex
+from faust_ext.core.scheduling.controls import Controls
+from faust_ext.core.scheduling.graph import Graph
+from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
+from faust_ext.core.scheduling.lanes import Lanes
+from faust_ext.core.scheduling.spill import SpillStore
+from faust_ext.engine.actor_scheduler import ActorScheduler
+from faust_ext.engine.batch import Batch
+from faust_ext.engine.causality import Causality
+from faust_ext.engine.counters import RUNTIME_BOUNDS, StageCounters
+from faust_ext.engine.failure_policy import FailurePolicy
+from faust_ext.engine.key_extractor import KeyExtractor
+from faust_ext.engine.ports import DeadLetterWriter
+from faust_ext.errors import CausalError
+from faust_ext.options import AgentOptions
+from faust_ext.settings import Settings
+from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.kafka import TP
+from faust_ext.worker.lease import Lease
+from faust_ext.worker.state import Worker
+
+
+class Dispatcher:
+    """Stands between a stage's lanes and its actors. It knows of neither actors nor readers."""
+
+    # Most of these are read for every record, which is quickest from slots.
+    __slots__ = (
+        "_halted",
+        "_has_had_tombstones",
+        "_held",
+        "_reread",
+        "_worker",
+        "admits_all",
+        "agent",
+        "causality",
+        "controls",
+        "counters",
+        "failures",
+        "key_extractor",
+        "lanes",
+        "lease",
+        "open",
+        "paused",
+        "reads_kafka",
+        "scheduler",
+        "stopping",
+    )
+
+    def __init__(
+        self,
+        agent: str,
+        options: AgentOptions,
+        *,
+        reads_kafka: bool,
+        settings: Settings,
+        worker: Worker,
+        faults: FaultHandler,
+        lease: Lease,
+        controls: Controls,
+        spill: SpillStore,
+        dead_letters: DeadLetterWriter,
+        reread: Callable[[TP], None],
+    ) -> None:
+        self._worker = worker
+        self._reread = reread
+        self.agent = agent
+        self.controls = controls
+        self.reads_kafka = reads_kafka
+        #: An in-memory channel's items are this worker's whatever becomes of its session.
+        self.lease = lease if reads_kafka else Lease()
+        self.counters = StageCounters()
+        self.key_extractor = KeyExtractor(options)
+        self.lanes = Lanes(spill)
+        self.causality: Causality | None = None
+        if self.key_extractor.needs_graph:
+            self.lanes = graph = Graph(spill, CausalIndex(time.monotonic))
+            if options.causal:
+                parks = options.on_failure == "park"
+                self.causality = Causality(agent, graph, options.causal, self.wake, parks=parks)
+        self.scheduler = ActorScheduler(self.lanes.ready)
+        self.failures = FailurePolicy(
+            agent,
+            options,
+            self,
+            settings=settings,
+            worker=worker,
+            faults=faults,
+            counters=self.counters,
+            dead_letters=dead_letters,
+        )
+        #: Jobs whose key an operator has paused.
+        self.paused: list[Job] = []
+        #: Partitions that start no records although the stage is open, and their ready jobs.
+        self._halted: set[TP] = set()
+        self._held: list[Job] = []
+        #: Whether records may start.
+        self.open = False
+        self.stopping = False
+        #: While set, ``admit`` may be skipped for a job that has not failed, of an open reader.
+        self.admits_all = False
+        self._has_had_tombstones = False
+
+    @property
+    def may_start(self) -> bool:
+        return self.open and not self.lease.lapsed
+
+    @property
+    def draining(self) -> bool:
+        """Whether a rebalance or a stop is waiting for the records in hand."""
+        return not self.open or self._worker.ending
+
+    def wake(self) -> None:
+        if self.open:
+            self.scheduler.wake_one()
+
+    def resume(self) -> None:
+        self.open = True
+        if self._halted:
+            self._halted.clear()
+            self._update_admits_all()
+            self._release_held()
+        self.wake()
+
+    def stop_starting(self) -> None:
+        self.open = False
+
+    def stop(self) -> None:
+        self.stopping, self.open = True, False
+        self.failures.stop()
+        self.scheduler.wake_all()
+
+    def halt(self, tps: Iterable[TP]) -> None:
+        self._halted.update(tps)
+        self._update_admits_all()
+        self.scheduler.wake_batch_filler()  # so that a part-filled batch runs now
+
+    def has_halted(self, jobs: Iterable[Job]) -> bool:
+        """Whether any of them is from a halted partition."""
+        return bool(self._halted) and any(job.origin.tp in self._halted for job in jobs)
+
+    def tombstone_arrived(self) -> None:
+        self._has_had_tombstones, self.admits_all = True, False
+
+    def controls_changed(self) -> None:
+        self._update_admits_all()
+        self._unpause()
+
+    def origin_closed(self, origin: Origin) -> None:
+        """Send its waiting jobs to ``ready``, where they are dropped in their lanes' order."""
+        self.lanes.requeue(self.failures.recall(lambda job: job.origin is origin))
+        if origin.tombstones is not None:
+            self.lanes.requeue(origin.tombstones.detained())
+        if self.causality is not None:
+            self.causality.forget_closed_readers()
+            for job in origin.tracker.pending.values():
+                self.causality.stop_waiting(job)
+        self._release_held()
+        self._unpause()
+
+    def _update_admits_all(self) -> None:
+        unusual = self.key_extractor.needs_graph or self._has_had_tombstones
+        self.admits_all = not (unusual or self.controls or self._halted)
+
+    def _release_held(self) -> None:
+        self.lanes.requeue_first(self._held)
+        self._held.clear()
+
+    def _unpause(self) -> None:
+        self.lanes.requeue(self.paused)
+        self.paused.clear()
+
+    def admit(self, job: Job) -> bool:
+        """Whether a job from ``ready`` may run. If not, it has been put where it belongs."""
+        controls = self.controls
+        if job.origin.closed:
+            self.drop(job)
+            return False
+        if self._halted and job.origin.tp in self._halted:
+            self._held.append(job)
+            return False
+        if controls.pauses(job) and not controls.skips(job):
+            self.paused.append(job)
+            return False
+        self.lanes.prepare(job)
+        if (tombstones := job.origin.tombstones) is not None and tombstones.detain(job):
+            return False
+        if controls.skips(job):
+            self.failures.skip_for_operator(job)
+            return False
+        failure, error = job.failure, None
+        if failure is not None:
+            error = failure.unplaced
+            if error is not None and not isinstance(error, CausalError):
+                return self._place_again(job, failure, error)
+        if error is None and self.causality is not None:
+            try:
+                self.causality.check(job)
+            except CausalError as refusal:
+                error = refusal
+        if error is not None:
+            self.failures.failed(job, error, hopeless=True)
+        return error is None
+
+    def _place_again(self, job: Job, failure: FailureState, error: Exception) -> bool:
+        """An attempt at a record whose lanes could not be worked out when it arrived."""
+        origin, undecoded = job.origin, failure.undecoded
+        if failure.attempts:
+            (trial,) = self.key_extractor.jobs(origin, [job.record], origin.decode, sized=False)
+            if trial.failure is None:
+                if not self.reads_kafka:
+                    return True
+                # Later records of its lanes have gone ahead, so they must run again after it.
+                self._reread(TP(origin.topic, origin.partition))
+                self.drop(job)
+                return False
+            error, undecoded = trial.failure.unplaced or error, trial.failure.undecoded
+        # A codec may call a schema registry, but key functions are pure.
+        self.failures.failed(job, error, hopeless=not undecoded)
+        return False
+
+    def succeed(self, job: Job, runtime: float, *, follower_taken: bool = False) -> None:
+        """Free its lanes. With ``follower_taken``, the next job of its lane is in its batch."""
+        # Hot path: the counters' fields are changed here to save a call.
+        counters = self.counters
+        counters.successes += 1
+        counters.runtimes[bisect_left(RUNTIME_BOUNDS, runtime)] += 1
+        counters.runtime_total += runtime
+        counters.last_runtime = runtime
+        if job.failure is not None:
+            self.failures.forget(job)
+            job.failure = None
+        if self.causality is not None:
+            self.causality.ran(job, succeeded=True)
+        if follower_taken:
+            self.lanes.pass_on(job)
+        else:
+            self.lanes.finish(job)
+        origin = job.origin
+        if origin.tombstones is not None:
+            self.requeue(origin.tombstones.finish(job))
+        # Hot path: ``origin.note_ran()`` and ``job.release()``, written out to save three calls.
+        origin.ran += 1
+        job.holds -= 1
+        if job.holds:
+            return
+        if self.causality is None:
+            origin.finish(job)
+        else:
+            origin.done(job)
+
+    def run_again(
+        self, jobs: Sequence[Job], batch: Batch | None, error: BaseException | None
+    ) -> None:
+        """Their attempt ended without success. With no error, it does not count as one."""
+        for job in jobs:
+            # The body may have changed the value.
+            job.value, job.event = UNDECODED, None
+        if batch is not None:
+            batch.mark_given_back()
+        if error is not None and len(jobs) == 1 and not (batch and batch.filling):
+            self.failures.failed(jobs[0], error)
+            return
+        if error is not None:
+            self.failures.log.note(f"A batch of {len(jobs)} failed; each runs alone", error)
+            for job in jobs:
+                job.failure = job.failure or FailureState()
+        self.lanes.requeue_first(jobs if batch is None else batch.lane_firsts)
+        self.wake()
+
+    def requeue(self, jobs: Sequence[Job]) -> None:
+        """They have waited, for a retry or a tombstone, and may start again."""
+        if jobs:
+            self.lanes.requeue(jobs)
+            self.wake()
+
+    def dispose(self, job: Job) -> None:
+        """The user's policy or an operator has dealt with it, so it is done."""
+        self.failures.forget(job)
+        if self.causality is not None:
+            self.causality.ran(job, succeeded=False)
+        self.lanes.finish(job)
+        if job.origin.tombstones is not None:
+            self.requeue(job.origin.tombstones.finish(job))
+        job.origin.note_ran()
+        job.release()
+        self.wake()
+
+    def drop(self, job: Job) -> None:
+        """Its partition has gone, so it is the next owner's to run."""
+        self.failures.forget(job)
+        self.lanes.finish(job)
+        self.wake()
