@@ -16,10 +16,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from faust_ext import Causal
+from faust_ext.core.record import Record
 from faust_ext.core.scheduling.causal import CausalIndex
 from faust_ext.core.scheduling.chains import ChainState
 from faust_ext.core.scheduling.graph import Graph
-from faust_ext.core.scheduling.job import Record
 from faust_ext.engine.key_extractor import KeyExtractor
 from faust_ext.engine.spill_file import SpillFile
 from faust_ext.options import AgentOptions

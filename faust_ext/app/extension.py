@@ -11,7 +11,7 @@ from faust_ext.adapters.compat import check_libraries
 from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
 from faust_ext.adapters.faust.conf import add_settings
 from faust_ext.adapters.faust.transport import check_untouched
-from faust_ext.app.parts import Parts, parts_of
+from faust_ext.app.parts import Parts
 from faust_ext.common.checks import check_instance
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring import metrics
@@ -36,7 +36,6 @@ class Extension:
         self.crash_sensor = crash_sensor
         self._parts = Parts(app, crash_sensor)
         self._parts.install()
-        self._runtime, self._engine = self._parts, self._parts.engine
 
     def agent(
         self,
@@ -136,7 +135,7 @@ def extension_of(app: Any) -> Extension:
 
 
 def sink_host_of(app: faust.App) -> SinkHost:
-    return parts_of(app).sinks
+    return extension_of(app)._parts.sinks  # noqa: SLF001 - private to users, not to this module
 
 
 def extend(app: faust.App, crash_sensor: CrashSensor | None) -> Extension:

@@ -9,7 +9,7 @@ import faust
 from mode import Service
 
 from faust_ext.adapters.compat import check_configuration
-from faust_ext.adapters.faust.agents.agent_base import AgentBase
+from faust_ext.adapters.faust.agent_base import AgentBase
 from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.events import follow_executors
 from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_settings

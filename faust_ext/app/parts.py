@@ -1,7 +1,6 @@
 """Builds the parts of one app, gives each what it uses, and hooks them into Faust."""
 
 from functools import cached_property, partial
-from weakref import WeakValueDictionary
 
 import faust
 
@@ -21,7 +20,6 @@ from faust_ext.common.faults import Fault
 from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.causal_topic import CausalTopic, causal_topic_name
 from faust_ext.engine.engine import Engine
-from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring.publisher import StatusPublisher
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.crash import CrashSensor
@@ -32,9 +30,6 @@ from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker
 from faust_ext.worker.waits import Notices, Waits
-
-#: By the ``id`` of their app. An app and its parts refer to each other, so they go together.
-_installed: "WeakValueDictionary[int, Parts]" = WeakValueDictionary()
 
 
 class Parts:
@@ -73,7 +68,6 @@ class Parts:
         app.add_dependency(operations)
         app.sensors.add(self._ack_tracker)
         app.sensors.add(self._sensor)
-        _installed[id(app)] = self
 
     @cached_property
     def causal_topic(self) -> CausalTopic:
@@ -156,11 +150,3 @@ class Parts:
             gates=self._gates,
             status=self.status,
         )
-
-
-def parts_of(app: faust.App) -> Parts:
-    """For code that is given an app and not its ``Extension``, such as the sandbox."""
-    parts = _installed.get(id(app))
-    if parts is None:
-        raise ConfigurationError(f"Call faust_ext.install(app) for {app.conf.id} first.")
-    return parts

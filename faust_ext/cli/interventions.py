@@ -7,15 +7,10 @@ from typing import TypedDict
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Admin, Outgoing
-from faust_ext.app.control_topic import (
-    Control,
-    Place,
-    control_topic_name,
-    decode_control,
-    encode_control,
-)
+from faust_ext.adapters.faust.control_topic import control_topic_name
 from faust_ext.cli.target import CommandError, Target, partitions_of
-from faust_ext.engine.causal_topic import decode_progress, progress_topic_name
+from faust_ext.core.scheduling.control_records import Control, Place, decode_control, encode_control
+from faust_ext.engine.causal_topic import causal_topic_name, decode_chain_state
 from faust_ext.loading.jsonlines import MAX_KEY_BYTES
 from faust_ext.monitoring.stuck_keys import describe_key
 
@@ -124,7 +119,7 @@ async def reset_progress(
     A chain that lies wholly before the commit will not run again, so it is kept unless
     ``everything`` is set: without it, the records that depend on it would wait for ever.
     """
-    topic = progress_topic_name(target.app)
+    topic = causal_topic_name(target.group)
     owners = set(target.app.agents)
     forgotten: Counter[str] = Counter()
     kept = 0
@@ -138,7 +133,7 @@ async def reset_progress(
         commits = await admin.commits(target.group)
         for (tp, key), value in (await _latest_values(admin, topic)).items():
             try:
-                owner, _, state = decode_progress(key, value)
+                owner, _, state = decode_chain_state(key, value)
             except ValueError:
                 owner, state = "(unreadable)", None
             owners.add(owner)

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from faust.types import TP, AppT
 
@@ -32,7 +33,7 @@ class Target:
         return {name for agent in self.app.agents.values() for name in agent.get_topic_names()}
 
     def connect(self) -> Admin:
-        conf = self.app.conf
+        conf: Any = self.app.conf  # Faust types its partitioner as if it were a method
         producer: dict[str, object] = {
             "max_request_size": max(conf.producer_max_request_size, 1024 * 1024)
         }

@@ -18,7 +18,7 @@ _MAX_FRAMES = 25
 def thread_stacks(first: int | None = None) -> str:
     """The stacks of every other thread, starting with the one whose identifier is ``first``."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
-    frames = sys._current_frames()
+    frames = sys._current_frames()  # noqa: SLF001 - documented, despite its name
     frames.pop(threading.get_ident(), None)
     return _describe(
         (f"Thread {names.get(ident, ident)}", [f for f, _ in traceback.walk_stack(frame)][::-1])

@@ -15,7 +15,7 @@ from faust_ext.core.offsets.checkpoint import (
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.recount import Recount
 from faust_ext.core.offsets.tracker import OffsetTracker
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 from faust_ext.worker.kafka import TP
 
 log = logging.getLogger("faust_ext.transport.partition")

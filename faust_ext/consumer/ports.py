@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from faust_ext.consumer.partition import Opener
 from faust_ext.core.offsets.checkpoint import Commit
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 from faust_ext.worker.kafka import TP
 
 

@@ -13,8 +13,7 @@ from time import monotonic
 
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.job import UNDECODED, Job
-from faust_ext.engine.batch import Batch
-from faust_ext.engine.batch import current_batch as current_batch
+from faust_ext.engine.batch import Batch, current_batch
 from faust_ext.engine.calls import Call, still_running
 from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts, Outcome
@@ -48,7 +47,7 @@ class Actor:
         faults: FaultHandler,
     ) -> None:
         self.index = index
-        self.dispatcher = self.stage = dispatcher
+        self.dispatcher = dispatcher
         self.agent = dispatcher.agent
         self._lingering = lingering
         self._observers = observers

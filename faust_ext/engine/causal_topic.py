@@ -5,7 +5,6 @@ import json
 import logging
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
 
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.chains import ChainState
@@ -15,7 +14,6 @@ from faust_ext.engine.key_extractor import as_chain
 from faust_ext.engine.ports import CompactedTopic, OnRecord
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import TP
-from faust_ext.worker.waits import Waits
 
 log = logging.getLogger("faust_ext.agents.progress")
 
@@ -162,20 +160,3 @@ class CausalTopic:
         if whole != state:
             self._stale.add(name)
             self._repair()
-
-
-decode_progress = decode_chain_state
-
-
-def progress_topic_name(app: Any) -> str:
-    return causal_topic_name(app.conf.id)
-
-
-class ProgressTopic(CausalTopic):
-    def __init__(self, app: Any, faults: FaultHandler, waits: Waits) -> None:
-        from faust_ext.adapters.faust.compacted import CompactedLog
-
-        super().__init__(
-            partial(CompactedLog, app, faults, waits, progress_topic_name(app)), faults
-        )
-        self.log = self

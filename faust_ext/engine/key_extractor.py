@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
+from faust_ext.core.record import Record, record_size
 from faust_ext.core.scheduling.causal import Position
 from faust_ext.core.scheduling.graph import GraphJob
-from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin, Record, record_size
+from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
 from faust_ext.errors import CausalError
 from faust_ext.options import AgentOptions, Causal
 

@@ -9,7 +9,8 @@ from typing import Protocol
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.tracker import OffsetTracker
-from faust_ext.core.scheduling.job import UNDECODED, Decoder, Job, Record
+from faust_ext.core.record import Record
+from faust_ext.core.scheduling.job import UNDECODED, Decoder, Job
 from faust_ext.core.scheduling.tombstones import TombstoneOrder
 from faust_ext.engine.causality import Causality
 from faust_ext.engine.key_extractor import KeyExtractor

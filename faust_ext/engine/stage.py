@@ -7,7 +7,6 @@ An agent is one stage, and one more for each ``group_by`` and ``through``. A rec
 import asyncio
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
 
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.scheduling.controls import Controls
@@ -16,7 +15,6 @@ from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.body_runner import Body, BodyRunner, Emit
 from faust_ext.engine.calls import owns_running_call
-from faust_ext.engine.counters import RUNTIME_BOUNDS as RUNTIME_BOUNDS
 from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts
 from faust_ext.engine.partition_reader import PartitionReader
@@ -59,7 +57,7 @@ class Stage:
         self.agent = agent
         #: Identifies its progress in checkpoints.
         self.name = name
-        self.input = source
+        self.source = source
         self.options = options
         self.dispatcher = dispatcher = Dispatcher(
             agent,
@@ -90,24 +88,10 @@ class Stage:
         self._loop = asyncio.get_running_loop()
         self._unwatch_executors: Callable[[], None] | None = None
 
-    # SHIMS
-    @property
-    def source(self) -> Any:
-        return vars(self.input)["channel"]
-
-    @property
-    def app(self) -> Any:
-        return vars(self._host)["_app"]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.dispatcher if name in ("admit", "succeed") else self.counters, name)
-
-    # END
-
     @property
     def topics(self) -> Sequence[str]:
         """Empty for an in-memory channel."""
-        return self.input.topics
+        return self.source.topics
 
     @property
     def may_start(self) -> bool:
@@ -115,7 +99,7 @@ class Stage:
 
     def read_repartitioned(self, source: Source) -> None:
         """Read the topic that the agent's last ``group_by`` or ``through`` writes to instead."""
-        self.input = source
+        self.source = source
         if self.causality is not None:
             self.causality.expect_repartitioned_records()
 
@@ -158,7 +142,7 @@ class Stage:
             self,
             tp,
             start,
-            decoder=self.input.decoder(tp),
+            decoder=self.source.decoder(tp),
             key_extractor=self.dispatcher.key_extractor,
             causality=self.causality,
             observers=self._observers if first_reader else None,
@@ -232,7 +216,7 @@ class Stage:
     def is_busy(self, tps: Collection[TP]) -> bool:
         """Whether a record of these partitions is still running, in the body or an executor."""
         reads_channel = self.dispatcher.open and not self.topics
-        if reads_channel and (self.lanes.ready or not self.input.empty()):
+        if reads_channel and (self.lanes.ready or not self.source.empty()):
             return True  # nothing else will ever run an in-memory channel's items
         holders: list[Actor | LingeringAttempt] = [*self.running(), *self.lingering]
         return any(self._is_drained_with(tps, holder.jobs) for holder in holders)

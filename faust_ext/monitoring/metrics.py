@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
-from faust_ext.engine.stage import RUNTIME_BOUNDS
+from faust_ext.engine.counters import RUNTIME_BOUNDS
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring.status import Status
 from faust_ext.sinks.stats import COUNTERS, GAUGES

@@ -128,13 +128,13 @@ def _stage(stage: Stage) -> StageStatus:
         "causal": len(stage.causality.index.waiting) if stage.causality else 0,
         "broken_chains": len(stage.causality.broken) if stage.causality else 0,
         "outcomes": {
-            "succeeded": stage.successes,
+            "succeeded": stage.counters.successes,
             "failed": failures.counts["failed"],
             "skipped": failures.counts["skipped"],
             "dead_lettered": failures.counts["dead_lettered"],
         },
-        "runtimes": list(stage.runtimes),
-        "runtime_total": stage.runtime_total,
+        "runtimes": list(stage.counters.runtimes),
+        "runtime_total": stage.counters.runtime_total,
     }
 
 

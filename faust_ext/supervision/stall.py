@@ -125,9 +125,11 @@ class StallCheck:
     def _count_failing(self) -> int:
         """How many keys began to fail after the last success. A success restarts both clocks."""
         stages, before = self._engine.stages, self._seen
-        self._seen = {stage: (stage.body_successes, stage.failures.fresh) for stage in stages}
+        self._seen = {
+            stage: (stage.counters.body_successes, stage.failures.fresh) for stage in stages
+        }
         # Forwarding across a group_by() says nothing of the body behind it.
-        bodies = sum(stage.body_successes for stage in stages if stage.name == stage.agent)
+        bodies = sum(stage.counters.body_successes for stage in stages if stage.name == stage.agent)
         successes = self._ack_tracker.acks + self._plain_steps + bodies
         if successes != self._successes:
             self._successes = successes
@@ -135,7 +137,7 @@ class StallCheck:
             self._failing_before = {
                 stage: fresh
                 for stage, (count, fresh) in before.items()
-                if count == stage.body_successes
+                if count == stage.counters.body_successes
             }
         return sum(
             max(0, fresh - self._failing_before.get(stage, 0))
@@ -153,7 +155,7 @@ class StallCheck:
                 timed = timeout is not None and now - actor.started < 2 * timeout
                 found.append(Busy(now - actor.started, _where(stage, actor.jobs[0]), timed))
             elif _has_work_to_ask_for(stage):
-                attempts = stage.started + stage.failures.counts.total()
+                attempts = stage.counters.started + stage.failures.counts.total()
                 then, since = before.get(stage, (attempts, now))
                 since = since if then == attempts else now
                 self._unasked[stage] = attempts, since
@@ -195,7 +197,7 @@ class StallCheck:
         actors = (actor for stage in self._engine.stages for actor in stage.running())
         return [
             *(
-                (f"{actor.stage.agent} at {actor.jobs[0].place}", actor.task)
+                (f"{actor.agent} at {actor.jobs[0].place}", actor.task)
                 for actor in sorted(actors, key=lambda each: each.started)
             ),
             *((stage.agent, stage.actors[0].task) for stage in self._unasked),

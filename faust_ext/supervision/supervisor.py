@@ -116,7 +116,7 @@ class Supervisor:
         scope = current_scope.get()
         if isinstance(scope, Actor) and scope.jobs:
             scope.interrupted = True
-            scope.stage.failures.surrender(cause, scope.jobs[0], error)
+            scope.dispatcher.failures.surrender(cause, scope.jobs[0], error)
         elif isinstance(scope, PlainRun):
             self._faults.fail(fault_of(self._ack_tracker, scope, cause, error))
         else:

@@ -21,7 +21,7 @@ from typing import NamedTuple, NoReturn
 
 from faust.types import AppT
 
-from faust_ext.adapters.faust.clients import leave_by_new_connection
+from faust_ext.adapters.aiokafka.group import leave_by_new_connection
 from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.plain_agents.crashes import cancel_busy_agents

@@ -4,10 +4,10 @@ import pytest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Span
-from faust_ext.app.control_topic import decode_control, encode_control
 from faust_ext.cli.lag import partition_lag
 from faust_ext.core.offsets.checkpoint import Commit, make_commit, reader_id
 from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.scheduling.control_records import decode_control, encode_control
 
 # Topics hold these for good: add samples, never change one.
 FROZEN = [

@@ -4,7 +4,7 @@ import json
 
 from confluent_kafka import Producer
 
-from faust_ext.app.control_topic import encode_control
+from faust_ext.core.scheduling.control_records import encode_control
 from tests.cli.commands import Ext
 from tests.cli.test_redrive import headers
 from tests.support.client import unique

@@ -21,7 +21,7 @@ from faust_ext.consumer.fetch_planner import FetchPlanner
 from faust_ext.consumer.gates import StartGates
 from faust_ext.consumer.ports import CommitFailed, FetchedBatch, GenerationEnded, Membership
 from faust_ext.core.offsets.checkpoint import read_checkpoint, reader_id
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 from faust_ext.engine.engine import Engine
 from faust_ext.options import AgentOptions
 from faust_ext.settings import SETTINGS

@@ -6,7 +6,7 @@ from faust_ext.consumer.partition import Partition
 from faust_ext.core.offsets.checkpoint import Commit, make_commit, read_checkpoint
 from faust_ext.core.offsets.progress import Progress, key_hash
 from faust_ext.core.offsets.tracker import OffsetTracker
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 from tests.e2e.apps import HEAD
 
 EARLY, LATE = b"early---", b"late----"

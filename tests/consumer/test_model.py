@@ -14,7 +14,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from faust_ext.consumer.partition import Partition
 from faust_ext.core.offsets.checkpoint import Commit, reader_id
 from faust_ext.core.offsets.tracker import OffsetTracker
-from faust_ext.core.scheduling.job import Job, Record, record_size
+from faust_ext.core.record import Record, record_size
+from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.spill_file import SpillFile
 

@@ -16,7 +16,7 @@ REPORT = """
 @app.timer(0.1)
 async def report():
     from faust_ext.adapters.faust.transport import started_consumer
-    engine = ext._engine
+    engine = ext._parts.engine
     readers = [
         reader
         for partition in started_consumer(app).assignments.partitions.values()

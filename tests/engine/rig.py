@@ -17,7 +17,7 @@ import faust_ext
 from faust_ext.adapters.faust.agents.ports import AppHost, ChannelSource
 from faust_ext.consumer.partition import Partition
 from faust_ext.core.offsets.checkpoint import Commit, reader_id
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 from faust_ext.engine.causal_topic import CausalTopic
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.spill_file import SpillFile

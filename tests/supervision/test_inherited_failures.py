@@ -75,7 +75,7 @@ async def test_records_that_were_only_slow_count_when_they_fail_on_the_next_host
     worker = await cluster.start(0)
     worker.fetch(0)
     *_, last = iter(worker.draw, None)
-    worker.stage.succeed(last, 0.0)
+    worker.stage.dispatcher.succeed(last, 0.0)
     worker.commit(0)
     assert await fresh_failures_of_a_successor(cluster) == 29
 

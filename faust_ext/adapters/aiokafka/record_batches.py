@@ -17,7 +17,7 @@ from aiokafka import codec, errors
 from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy
 from aiokafka.record.legacy_records import LegacyRecordBatch
 
-from faust_ext.core.scheduling.job import Record, record_size
+from faust_ext.core.record import Record, record_size
 
 #: A batch begins with its first offset and the length of the rest.
 _PREFIX = struct.Struct(">qi")

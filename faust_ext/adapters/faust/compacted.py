@@ -9,8 +9,8 @@ from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.structs import TopicPartition
 
 from faust_ext.adapters.aiokafka.connections import Client
+from faust_ext.adapters.aiokafka.group import connection_options
 from faust_ext.adapters.aiokafka.topics import until_answered
-from faust_ext.adapters.faust.clients import connection_options
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.engine.ports import OnRecord
 from faust_ext.worker.fault_handler import FaultHandler

@@ -14,7 +14,7 @@ from faust.types.tuples import ConsumerMessage
 from faust.utils import json as faust_json
 
 from faust_ext.adapters.faust.relay import message_fields
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 
 #: Stands for the topic of an in-memory channel's items, in logs and reports.
 CHANNEL = "<channel>"

@@ -8,6 +8,8 @@ from faust.serializers import codecs
 
 
 class Encoder:
+    """Serializes for one topic, with short cuts for text under Faust's stock codecs."""
+
     def __init__(self, app: Any, topic: Any) -> None:
         self._topic = topic
         schema = topic.schema

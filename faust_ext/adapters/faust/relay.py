@@ -9,7 +9,7 @@ from typing import Any
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 from faust_ext.worker.fault_handler import FaultHandler
 
 _SLICE = 256

@@ -10,10 +10,10 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import Service
 
+from faust_ext.adapters.aiokafka.topics import default_to_cluster_replication
 from faust_ext.adapters.faust.agents.ports import topic_of
 from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.producer import Producer
-from faust_ext.adapters.faust.replication import default_to_cluster_replication
 from faust_ext.engine.engine import Engine
 from faust_ext.errors import ConfigurationError
 from faust_ext.worker.state import Worker

@@ -7,9 +7,15 @@ PATCHES = (
         "adapters.faust.agents.agent",
         Kind.OVERRIDDEN,
         "faust:Agent",
-        "on_start on_stop add_sink test_context",
-        "An @ext.agent runs our stages in place of Faust's actors. Faust's test_context() would "
-        "make a plain agent of it.",
+        "test_context",
+        "Faust's would make a plain agent of an @ext.agent.",
+    ),
+    Patch(
+        "adapters.faust.agents.staged_agent",
+        Kind.OVERRIDDEN,
+        "faust:Agent",
+        "on_start on_stop add_sink",
+        "An @ext.agent runs our stages in place of Faust's actors.",
     ),
     Patch(
         "adapters.faust.agents.under_test",
@@ -20,7 +26,7 @@ PATCHES = (
         "opened.",
     ),
     Patch(
-        "adapters.faust.agents.agent_base",
+        "adapters.faust.agent_base",
         Kind.WRITTEN,
         "faust:App",
         "agents",
@@ -28,7 +34,7 @@ PATCHES = (
         relies_on=("faust:App.agent",),
     ),
     Patch(
-        "adapters.faust.agents.agent_base",
+        "adapters.faust.agent_base",
         Kind.WRITTEN,
         "faust.transport.conductor:Conductor",
         "beacon",

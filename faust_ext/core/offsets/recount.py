@@ -7,7 +7,7 @@ those that do not turn up by its end are the ones that have gone.
 from collections.abc import Iterable
 
 from faust_ext.core.offsets.progress import Progress
-from faust_ext.core.scheduling.job import Record
+from faust_ext.core.record import Record
 
 
 class Recount:

@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import final
 
+from faust_ext.core.record import Record
 from faust_ext.core.scheduling.causal import CausalIndex, Position
-from faust_ext.core.scheduling.job import UNDECODED, Job, Origin, Record
+from faust_ext.core.scheduling.job import UNDECODED, Job, Origin
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.core.scheduling.spill import SpillStore
 

@@ -2,33 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.tracker import OffsetTracker
+from faust_ext.core.record import Record
 
 #: A job's value before its record is decoded.
 UNDECODED = object()
-
-
-class Record(NamedTuple):
-    """A Kafka record. Fetched records have these fields too."""
-
-    offset: int
-    #: Milliseconds since 1970.
-    timestamp: int | None
-    timestamp_type: int
-    key: bytes | None
-    #: Bytes or None, except that an in-memory channel's items may be anything.
-    value: Any
-    headers: Sequence[tuple[str, bytes | None]]
-
-
-def record_size(record: Record) -> int:
-    size = len(record.key or b"") + len(record.value or b"")
-    if record.headers:
-        size += sum(len(name) + len(value or b"") for name, value in record.headers)
-    return size
 
 
 class Decoder(Protocol):

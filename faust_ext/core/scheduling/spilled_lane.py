@@ -10,7 +10,8 @@ The last row names one that is reserved but not yet written, so appending change
 from collections.abc import Hashable
 from typing import final
 
-from faust_ext.core.scheduling.job import Job, Origin, Record, record_size
+from faust_ext.core.record import Record, record_size
+from faust_ext.core.scheduling.job import Job, Origin
 from faust_ext.core.scheduling.spill import SpillStore
 
 _ROW_RECORDS = 64

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from faust_ext.core.scheduling.job import Job, Record
+from faust_ext.core.record import Record
+from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.tombstones import TombstoneOrder
 from tests.engine.rig import Cluster, in_loop
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from faust.types import TP, ChannelT
 
-from faust_ext.adapters.faust.decoding import CHANNEL as CHANNEL
-from faust_ext.adapters.faust.decoding import ChannelDecoder
+from faust_ext.adapters.faust.decoding import CHANNEL, ChannelDecoder
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.engine.stage import Stage
 

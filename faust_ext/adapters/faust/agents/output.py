@@ -6,7 +6,7 @@ from typing import Any
 
 from faust.types import AgentT, ChannelT
 
-from faust_ext.adapters.faust.agents.agent_base import AgentBase
+from faust_ext.adapters.faust.agent_base import AgentBase
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
 from faust_ext.sinks.base import BufferedSink

@@ -38,8 +38,8 @@ class ChannelSource:
 
 def channel_of(stage: Stage) -> ChannelT[Any]:
     """The Faust topic or channel that a stage reads."""
-    assert isinstance(stage.input, ChannelSource)
-    return stage.input.channel
+    assert isinstance(stage.source, ChannelSource)
+    return stage.source.channel
 
 
 def topic_of(stage: Stage) -> TopicT:

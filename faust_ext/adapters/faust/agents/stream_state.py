@@ -67,12 +67,11 @@ class StreamState:
         self.left.clear()
         # Whether an exception or a break ended the last loop cannot be told from here.
         if actor.completion is not None and actor.error is None and not actor.interrupted:
-            actor.fail(
-                LoopLeft(
-                    "the agent left its loop with this record in hand, and began another. Let the "
-                    "exception out to see it here, or catch it inside the loop to pass over the record"
-                )
+            error = LoopLeft(
+                "the agent left its loop with this record in hand, and began another. Let the "
+                "exception out to see it here, or catch it inside the loop to pass over the record"
             )
+            actor.fail(error)
 
     @contextmanager
     def refusals(self) -> Iterator[None]:

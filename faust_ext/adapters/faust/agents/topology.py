@@ -104,12 +104,15 @@ class Topology:
         if partitions is not None:
             check_count("group_by(partitions=)", partitions)
         if self._is_new(index, "group_by"):
+            target: ChannelT[Any]
             if topic is None:
-                topic = self._repartition_topic(index, steps, str(name), partitions)
+                target = self._repartition_topic(index, steps, str(name), partitions)
             elif isinstance(topic, str):
                 source = self._topic_after(index)
-                topic = source.derive(topics=[topic], **_uncompacted(source))
-            self._add(index, steps, key, self.named(topic, index))
+                target = source.derive(topics=[topic], **_uncompacted(source))
+            else:
+                target = topic
+            self._add(index, steps, key, target)
         return not self._in_test
 
     def through(self, index: int, steps: list[Step], channel: str | ChannelT[Any]) -> bool:
@@ -145,6 +148,7 @@ class Topology:
             internal=True,
             **_uncompacted(source),
         )
+        assert isinstance(target, TopicT)
         if not makes_values(steps):
             return target
         # The source's types do not describe the new values.

@@ -9,7 +9,7 @@ from typing import Any
 
 from faust.types.tuples import Message
 
-from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
+from faust_ext.adapters.faust.agents.staged_agent import StagedAgent
 from faust_ext.adapters.faust.agents.stream import KeyedStream
 from faust_ext.adapters.faust.app_parts import (
     close_producer,
@@ -27,7 +27,7 @@ from faust_ext.worker.state import Worker
 _POLL_SECONDS = 0.001
 
 
-class AgentUnderTest(KeyParallelAgent):
+class AgentUnderTest(StagedAgent):
     """``results`` has what the body yielded or, if it never yields, each value that was put.
 
     A record gets one attempt, whose error ``put`` raises. Firehose sinks are left out.
@@ -36,7 +36,7 @@ class AgentUnderTest(KeyParallelAgent):
     logger = logging.getLogger("faust_ext.agents.under_test")
     in_test = True
 
-    def __init__(self, agent: KeyParallelAgent, channel: Any, **changes: Any) -> None:
+    def __init__(self, agent: StagedAgent, channel: Any, **changes: Any) -> None:
         app = agent.app
         app.flow_control.resume()
         self.results: dict[int, Any] = {}

@@ -14,7 +14,8 @@ from faust_ext.adapters.faust.events import current_record
 from faust_ext.adapters.faust.plain_agents.acks import OutsideAgents, PlainMessage
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.consumer.assignment import AssignmentManager
-from faust_ext.engine.actor import Actor, current_batch
+from faust_ext.engine.actor import Actor
+from faust_ext.engine.batch import current_batch
 from faust_ext.worker.scope import Scope
 
 
@@ -23,7 +24,7 @@ def reads_kafka(scope: Scope | None) -> bool:
     if scope is None or scope.completion is None:
         return False
     if type(scope) is Actor:
-        return scope.stage.reads_kafka
+        return scope.dispatcher.reads_kafka
     if (event := current_event()) is not None:
         return type(event.message) is PlainMessage
     # With no current event, it can only be a batch from take().

@@ -12,11 +12,10 @@ from faust.types import TP, ProducerT, TopicT
 from faust_ext.adapters.aiokafka.batch_sender import BatchSender
 from faust_ext.adapters.aiokafka.connections import Client
 from faust_ext.adapters.aiokafka.policies import PolicyCheck
-from faust_ext.adapters.aiokafka.topics import Topics
+from faust_ext.adapters.aiokafka.topics import Topics, default_to_cluster_replication
 from faust_ext.adapters.aiokafka.write_queue import Entry
 from faust_ext.adapters.faust.output.fencing import reads_kafka
 from faust_ext.adapters.faust.output.send_sensors import SendSensors
-from faust_ext.adapters.faust.replication import default_to_cluster_replication
 from faust_ext.errors import ConfigurationError
 from faust_ext.worker.kafka import Headers, OutputDropped, WriteCallback
 from faust_ext.worker.scope import current_scope

@@ -30,7 +30,7 @@ from faust_ext.adapters.faust.shared_messages import shared_messages
 from faust_ext.common.faults import Fault
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.tracker import OffsetTracker
-from faust_ext.core.scheduling.job import Record, record_size
+from faust_ext.core.record import Record, record_size
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.scope import Completion, current_scope
 from faust_ext.worker.state import Worker

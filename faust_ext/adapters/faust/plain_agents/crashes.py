@@ -9,7 +9,7 @@ from typing import Any
 from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 from faust.exceptions import ProducerSendError
 
-from faust_ext.adapters.faust.agents.agent_base import AgentBase
+from faust_ext.adapters.faust.agent_base import AgentBase
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault

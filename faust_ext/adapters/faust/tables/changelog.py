@@ -10,7 +10,7 @@ from faust.serializers import codecs
 from faust.streams import _current_event
 from faust.types import TP, FutureMessage, RecordMetadata
 
-from faust_ext.adapters.faust.agents.channels import CHANNEL
+from faust_ext.adapters.faust.decoding import CHANNEL
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.tables.guard import TableGuard
@@ -105,7 +105,7 @@ class ChangelogWriter:
         scope = current_scope.get()
         completion = None if scope is None else scope.completion
         if _is_late(scope) if type(scope) is Actor else has_lost_its_record(scope):
-            if type(scope) is Actor and completion is not None and scope.stage.lease.lapsed:
+            if type(scope) is Actor and completion is not None and scope.dispatcher.lease.lapsed:
                 scope.interrupted = True  # neither done nor an attempt, whatever the body does
             raise ProducerSendError(
                 f"The write to the table {table.name!r} came after a rebalance, stop or lost "
@@ -171,7 +171,7 @@ def _is_late(actor: Actor) -> bool:
     """Whether the partition's next owner, or recovery, may have a newer value by now."""
     job: Any = _current_event.get(None)
     return (
-        actor.stage.lease.lapsed
+        actor.dispatcher.lease.lapsed
         or actor.cancelled_by_drain
         or (isinstance(job, Job) and job.origin.closed)
     )

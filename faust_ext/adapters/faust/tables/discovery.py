@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from faust.types import AgentT, CollectionT
+from faust.types import AgentT, CollectionT, TopicT
 from faust.types.tables import WindowWrapperT
 
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
@@ -16,9 +16,11 @@ from faust_ext.engine.stage import Stage
 from faust_ext.errors import ConfigurationError
 
 
-async def prepare_tables(agent: AgentT[object], stage: Stage, *, repartitioned: bool) -> None:
-    """``stage`` is the one that runs the agent's body."""
-    app = stage.app
+async def prepare_tables(
+    agent: AgentT[object], stage: Stage, *, repartitioned: TopicT | None
+) -> None:
+    """``stage`` runs the agent's body. ``repartitioned`` is what it reads after a ``group_by``."""
+    app: Any = agent.app
     record_writer, topic = app.producer.record_writer, stage.topics[0]
     for table in app.tables.values():
         if table.use_partitioner:  # its writes cannot wait to learn the partitions
@@ -30,9 +32,9 @@ async def prepare_tables(agent: AgentT[object], stage: Stage, *, repartitioned: 
         app.producer.changelogs.shorten(table)
         if not follows_its_source(table):
             continue
-        if repartitioned:
+        if repartitioned is not None:
             await align_changelog(
-                record_writer, table, topic, await record_writer.prepare(stage.source)
+                record_writer, table, topic, await record_writer.prepare(repartitioned)
             )
         elif not any(table is each for other in others for each in _tables_of(other)):
             await suggest_partitions(record_writer, table, topic)

@@ -1,1 +1,0 @@
-from faust_ext.options import Retry as Retry

@@ -1,1 +1,0 @@
-from faust_ext.adapters.asyncio.waiters import body_waited_for as body_waited_for
