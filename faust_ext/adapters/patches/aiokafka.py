@@ -222,10 +222,17 @@ PATCHES = (
         "An outage is waited out, and is not taken for a missing topic.",
     ),
     Patch(
-        "adapters.aiokafka.session",
+        "adapters.aiokafka.requests",
         Kind.DECLARED,
         "aiokafka.protocol.api:Request",
         "API_KEY build",
+        "The base of our requests, each of which goes out only in the versions that it names.",
+    ),
+    Patch(
+        "adapters.aiokafka.session",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Request",
+        "API_KEY",
         "Sends version 3 of Heartbeat, the first with an instance id.",
     ),
     Patch(
@@ -239,14 +246,14 @@ PATCHES = (
         "adapters.aiokafka.subscription",
         Kind.DECLARED,
         "aiokafka.protocol.api:Request",
-        "API_KEY build",
+        "API_KEY",
         "Sends only the versions of DescribeGroups whose answers aiokafka reads correctly.",
     ),
     Patch(
         "adapters.aiokafka.topics",
         Kind.DECLARED,
         "aiokafka.protocol.api:Request",
-        "API_KEY build",
+        "API_KEY",
         "Sends version 4 of CreateTopics, the first that can leave replication to the cluster.",
     ),
     Patch(
@@ -260,7 +267,7 @@ PATCHES = (
         "adapters.aiokafka.topic_ids",
         Kind.DECLARED,
         "aiokafka.protocol.api:Request",
-        "API_KEY build",
+        "API_KEY",
         "Sends version 10 of Metadata, the first with topics' ids.",
     ),
     Patch(

@@ -137,6 +137,13 @@ PATCHES = (
         "The embedded broker has no CreateTopics request.",
     ),
     Patch(
+        "adapters.faust.app_parts",
+        Kind.REPLACED,
+        "faust:App",
+        "_new_producer",
+        "Each new producer must learn how to create topics on the embedded broker.",
+    ),
+    Patch(
         "adapters.faust.spinner",
         Kind.WRITTEN,
         "faust:Worker",

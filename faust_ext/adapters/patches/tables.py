@@ -126,13 +126,6 @@ PATCHES = (
         "Compacting a windowed set's changelog would keep only one addition for each set.",
     ),
     Patch(
-        "adapters.faust.tables.sets",
-        Kind.ADDED,
-        "faust:SetTable",
-        "",
-        "Leads from the table to our store of its sets.",
-    ),
-    Patch(
         "adapters.faust.tables.windows",
         Kind.REPLACED,
         "faust:Table",
