@@ -12,12 +12,9 @@ from tests.support.release import RELEASE, git
 
 # What the release has under a name with no underscore, and that the present code need not keep.
 EXCUSED = {
-    # Only the worker calls these, and the docs never named them.
-    *(
-        f"faust_ext.FirehoseSink.{method}"
-        for method in ("attach", "close", "hurry", "offer", "trouble", "wait_for_room")
-    ),
-    "faust_ext.CrashSensor.is_fatal",
+    # Only the worker can call these: each takes an object of a class that is not exported.
+    "faust_ext.FirehoseSink.attach",
+    "faust_ext.FirehoseSink.offer",
     "faust_ext.CrashSensor.surrender",
     # A logger whose only message, "Cannot read <topic> yet", no longer exists.
     "faust_ext.transport.compacted",

@@ -190,6 +190,9 @@ class FirehoseSink(BufferedSink):
         if self._delivery is not None:
             self._delivery.disable_linger(on)
 
+    #: Its name in release 0.1, kept because the class is public.
+    hurry = disable_linger
+
     def close(self) -> None:
         self._host = None
         if self._delivery is not None:

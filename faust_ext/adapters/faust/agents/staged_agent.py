@@ -140,7 +140,7 @@ class StagedAgent(AgentBase):
 
         spawn, self._pump = self._faults.spawn, ChannelPump(stage)
         pump = self._pump.run(channel_of(stage), self.app.conf.ext_max_buffered_records)
-        self._channel_tasks = [spawn(f"the feed of {self.name}", pump)]
+        self._channel_tasks = [spawn(f"the channel reader of {self.name}", pump)]
         if self._services is not None and self._services.closed:
             self._channel_tasks += [spawn(f"{self.name}'s wait", resume_after(self._services))]
         else:
