@@ -115,8 +115,7 @@ class Supervisor:
         cause = f"the app crashed with {type(error).__name__}"
         scope = current_scope.get()
         if isinstance(scope, Actor) and scope.jobs:
-            scope.interrupted = True
-            scope.dispatcher.failures.surrender(cause, scope.jobs[0], error)
+            scope.surrender(cause, error)
         elif isinstance(scope, PlainRun):
             self._faults.fail(fault_of(self._ack_tracker, scope, cause, error))
         else:

@@ -42,7 +42,7 @@ async def until_answered(
             except UNANSWERED as error:
                 if not wait.error:
                     log.warning("Still waiting for %s: %r", what, error)
-                wait.error = client.last_error or type(error).__name__
+                wait.note_error(client.last_error or type(error).__name__)
             await asyncio.sleep(_RETRY_SECONDS)
 
 
@@ -129,12 +129,12 @@ class Topics:
         with self._waits.on(f"the partitions of {topic}", shared=True) as wait:
             while True:
                 if await client.force_metadata_update():
-                    wait.error = "Kafka has no such topic"
+                    wait.note_error("Kafka has no such topic")
                 else:
-                    wait.error = client.last_error
+                    wait.note_error(client.last_error)
                     with waiting_for_output():  # an outage is no fault of the record in hand
                         while not await client.force_metadata_update():
-                            wait.error = client.last_error
+                            wait.note_error(client.last_error)
                     deadline = time.monotonic() + timeout
                 if topic in self.partitions:
                     return self.partitions[topic]

@@ -56,6 +56,10 @@ class Spilled:
         elif self.unnamed_from is None or offset < self.unnamed_from:
             self.unnamed_from = offset
 
+    def remove_oldest(self, offset: int) -> None:
+        self.first = offset + 1
+        self.count -= 1
+
 
 class OffsetTracker(Generic[Entry]):
     """Knows at any instant which of a reader's records are done, and gives that as ``Progress``."""
@@ -118,8 +122,7 @@ class OffsetTracker(Generic[Entry]):
         """Track the oldest record of ``lane`` singly again."""
         self.pending[offset] = entry
         summary = self.spilled[lane]
-        summary.first = offset + 1
-        summary.count -= 1
+        summary.remove_oldest(offset)
         if not summary.count:
             del self.spilled[lane]
 

@@ -106,7 +106,7 @@ class ChangelogWriter:
         completion = None if scope is None else scope.completion
         if _is_late(scope) if type(scope) is Actor else has_lost_its_record(scope):
             if type(scope) is Actor and completion is not None and scope.dispatcher.lease.lapsed:
-                scope.interrupted = True  # neither done nor an attempt, whatever the body does
+                scope.mark_interrupted()
             raise ProducerSendError(
                 f"The write to the table {table.name!r} came after a rebalance, stop or lost "
                 "session had taken its record away, and was not made. Write inside the loop, and "
