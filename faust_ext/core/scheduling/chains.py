@@ -33,10 +33,6 @@ class ChainState(NamedTuple):
     failed: tuple[int, ...] = ()
 
     @property
-    def first_failed(self) -> int | None:
-        return self.failed[0] if self.failed else None
-
-    @property
     def last_failed(self) -> int | None:
         return self.failed[-1] if self.failed else None
 
