@@ -89,6 +89,7 @@ class Parts:
             lease=self._lease,
             waits=self._waits,
             notices=self._notices,
+            engine=self.engine,
             sinks=self.sinks,
         )
         return TableRepairs(self._app, windows)

@@ -46,6 +46,7 @@ class Actor:
         current_event: ContextVar[object],
         faults: FaultHandler,
     ) -> None:
+        self.stage_name = stage_name
         self.index = index
         self.dispatcher = dispatcher
         self.agent = dispatcher.agent

@@ -13,6 +13,8 @@ from faust.types import TP
 
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.partition import Reader
+from faust_ext.engine.actor import Actor
+from faust_ext.engine.engine import Engine
 from faust_ext.engine.stage import Stage
 from faust_ext.worker.scope import current_scope
 
@@ -35,10 +37,11 @@ class ExpiryClock:
     By the wall clock alone, a window would close while a record that belongs in it still waits.
     """
 
-    def __init__(self, app: Any) -> None:
+    def __init__(self, app: Any, engine: Engine) -> None:
         self._app = app
-        #: The stages that are known to use the table.
-        self._stages: dict[str, Stage] = {}
+        self._engine = engine
+        #: The names of the stages that are known to use the table.
+        self._users: set[str] = set()
         #: Where each source partition's log began and ended after the last rebalance.
         self._backlogs: dict[TP, tuple[int, int]] | None = None
 
@@ -49,12 +52,12 @@ class ExpiryClock:
 
     def wait_for(self, stage: Stage) -> None:
         """Have that stage's unfinished records hold the clock back."""
-        self._stages[stage.name] = stage
+        self._users.add(stage.name)
 
     def note_use(self) -> None:
         """Call it when the running code reads or writes the table, to learn of its stage."""
-        if (stage := getattr(current_scope.get(), "stage", None)) is not None:
-            self._stages[stage.name] = stage
+        if isinstance(scope := current_scope.get(), Actor):
+            self._users.add(scope.stage_name)
 
     def rebalanced(self) -> None:
         self._backlogs = None
@@ -83,8 +86,9 @@ class ExpiryClock:
         Until an agent is known to use the table, the recovered ones wait for every agent.
         """
         readers: Iterable[tuple[TP, Reader]] = ()
-        if self._stages:
-            readers = (item for stage in self._stages.values() for item in stage.readers.items())
+        if self._users:
+            stages = (stage for stage in self._engine.stages if stage.name in self._users)
+            readers = (item for stage in stages for item in stage.readers.items())
         elif recovered:
             partitions = self._consumer.assignments.partitions.values()
             readers = ((each.tp, reader) for each in partitions for reader in each.readers.values())

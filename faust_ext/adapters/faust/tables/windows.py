@@ -24,6 +24,7 @@ from faust.types import TP, CollectionT
 from faust_ext.adapters.faust.tables.expiry import ExpiryClock
 from faust_ext.adapters.faust.tables.window_stores import MISSING, WindowStore
 from faust_ext.common.faults import Fault
+from faust_ext.engine.engine import Engine
 from faust_ext.errors import SinkStopped
 from faust_ext.sinks.base import SinkHost
 from faust_ext.worker.fault_handler import FaultHandler
@@ -90,6 +91,7 @@ class Windows:
         lease: Lease,
         waits: Waits,
         notices: Notices,
+        engine: Engine,
         sinks: SinkHost,
     ) -> None:
         self._app = table.app
@@ -106,7 +108,7 @@ class Windows:
         #: Hashes of the windows that were closed last.
         self._closed: OrderedDict[int, None] = OrderedDict()
         self._failure: Exception | None = None
-        self.clock = ExpiryClock(table.app)
+        self.clock = ExpiryClock(table.app, engine)
         self._stock_apply, self._stock_rebalance = table.apply_changelog_batch, table.on_rebalance
         table.apply_changelog_batch, table.on_rebalance = self._apply, self._on_rebalance
         table._maybe_set_key_ttl, table._maybe_del_key_ttl = self._written, self._deleted
