@@ -151,3 +151,24 @@ def test_a_topic_that_is_made_again_or_grows_is_read_from_its_start(kafka, worke
     workers.wait_committed(topic)
     wait_well(workers)
     assert not any("deleted" in reason for reason in reasons_given(workers))
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_topic_that_is_made_again_with_fewer_partitions_is_read(kafka, workers, count):
+    topic = kafka.create_topic(partitions=4)
+    settings = {"consumer_metadata_max_age_ms": 1000, "broker_session_timeout": 30}
+    group = [workers.start(STICKY, topic=topic, settings=settings) for _ in range(count)]
+    workers.wait_members(count)
+    kafka.produce(topic, [(f"old{n}", {}, n) for n in range(4)])
+    workers.wait_committed(topic)
+
+    for worker in group:
+        worker.process.send_signal(signal.SIGSTOP)
+    remake(kafka, topic)
+    kafka.produce(topic, [(f"new{n}", {}) for n in range(6)])
+    for worker in group:
+        worker.process.send_signal(signal.SIGCONT)
+    for n in range(6):
+        workers.wait_events("done", key=f"new{n}")
+    workers.wait_committed(topic)
+    assert all(worker.running for worker in group)

@@ -19,6 +19,7 @@ from faust_ext.adapters.aiokafka.session import Session, rejoin
 from faust_ext.adapters.aiokafka.static_member import StaticMember
 from faust_ext.adapters.aiokafka.subscription import SubscriptionWatch
 from faust_ext.adapters.aiokafka.topics import until_answered
+from faust_ext.adapters.faust.assignor import ignore_removed_partitions
 from faust_ext.adapters.faust.consumer_ports import FaustEvents, FaustRecovery
 from faust_ext.adapters.faust.idleness import Idleness, outlast_outages
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
@@ -201,6 +202,7 @@ class Consumer(driver.Consumer):
         self._session = session = Session(coordinator, self._lease, on_replaced)
         if self.app.conf.consumer_group_instance_id is not None:
             self._gates.add(StaticMember(self.app, coordinator, session).wait_for_predecessor)
+        ignore_removed_partitions(self.app.assignor)
         outlast_outages(self.app.tables.recovery)
         watch = SubscriptionWatch(self._notices, self.group, session)
         self._watch = self._faults.spawn("the watch on subscribed topics", watch.run())

@@ -144,4 +144,11 @@ PATCHES = (
         "replicas",
         "Faust's default of one replica would beat the cluster's own default.",
     ),
+    Patch(
+        "adapters.faust.assignor",
+        Kind.REPLACED,
+        "faust.assignor.partition_assignor:PartitionAssignor",
+        "assign",
+        "It fails at every join once a member claims partitions that no longer exist.",
+    ),
 )
