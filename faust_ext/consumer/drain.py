@@ -12,6 +12,7 @@ from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.committer import Committer
 from faust_ext.consumer.ports import PlainAgents
 from faust_ext.engine.engine import Engine
+from faust_ext.engine.failure_policy import fault_at
 from faust_ext.engine.stage import Stage
 from faust_ext.settings import Settings
 from faust_ext.sinks.base import SinkHost
@@ -200,8 +201,7 @@ class Drain:
         """Where such a record is, as a fault with no cause yet."""
         for stage in list(self._engine.stages):
             if stage.topics and (job := stage.in_executor(tps)) is not None:
-                place = job.origin.topic, job.origin.partition, job.record.offset
-                return Fault("", None, stage.agent, *place)
+                return fault_at(job, stage.agent)
         return None
 
     async def _outwait_executors(self, tps: frozenset[TP], deadline: float) -> None:

@@ -28,6 +28,11 @@ from faust_ext.worker.state import Worker
 log = logging.getLogger("faust_ext.agents.failures")
 
 
+def fault_at(job: Job, agent: str, cause: str = "", error: BaseException | None = None) -> Fault:
+    """A fault that names the job's record. A caller may fill in the cause later."""
+    return Fault(cause, error, agent, job.origin.topic, job.origin.partition, job.record.offset)
+
+
 class JobOwner(Protocol):
     """Where a failed job goes when the policy lets go of it: the stage's dispatcher."""
 
@@ -194,9 +199,7 @@ class FailurePolicy:
         self._owner.dispose(job)
 
     def surrender(self, cause: str, job: Job, error: BaseException | None) -> None:
-        origin = job.origin
-        fault = Fault(cause, error, self._agent, origin.topic, origin.partition, job.record.offset)
-        self._faults.fail(fault)
+        self._faults.fail(fault_at(job, self._agent, cause, error))
 
     def forget(self, job: Job) -> None:
         self.failing.pop(job, None)

@@ -32,7 +32,7 @@ _STOP_SECONDS = 1.0
 
 
 class Stage:
-    """Makes and joins those parts, and is what the consumer and the health checks talk to."""
+    """Owns one source's readers, dispatcher and actors, for the consumer and health checks."""
 
     def __init__(
         self,

@@ -10,9 +10,9 @@ from faust_ext.adapters.faust.plain_agents.crashes import fault_of
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import task_stacks, thread_stacks
-from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.calls import owns_running_call
 from faust_ext.engine.engine import Engine
+from faust_ext.engine.failure_policy import fault_at
 from faust_ext.engine.lingering import LingeringAttempt
 from faust_ext.engine.stage import Stage
 from faust_ext.settings import Settings
@@ -118,7 +118,7 @@ class StallCheck:
                         f"an agent is stuck: a thread or process has run on in an executor for "
                         f"{limit:g} s (ext_stall_timeout) after its attempt ended"
                     )
-                    where = _where(stage, attempt.jobs[0])
+                    where = fault_at(attempt.jobs[0], stage.agent)
                     return replace(where, cause=cause, stacks=thread_stacks())
         return None
 
@@ -153,7 +153,7 @@ class StallCheck:
                 # A body that ignores its time-out's cancellation is as stuck as any.
                 timeout = stage.options.timeout
                 timed = timeout is not None and now - actor.started < 2 * timeout
-                found.append(Busy(now - actor.started, _where(stage, actor.jobs[0]), timed))
+                found.append(Busy(now - actor.started, fault_at(actor.jobs[0], stage.agent), timed))
             elif _has_work_to_ask_for(stage):
                 attempts = stage.counters.started + stage.failures.counts.total()
                 then, since = before.get(stage, (attempts, now))
@@ -212,13 +212,9 @@ class StallCheck:
         job = next(reversed(stage.failures.failing))
         error = RuntimeError(f"the latest key failed with {job.failure and job.failure.error}")
         stacks = task_stacks(self._busy_tasks())
-        return replace(_where(stage, job), cause=cause, error=error, stacks=stacks)
+        return replace(fault_at(job, stage.agent), cause=cause, error=error, stacks=stacks)
 
 
 def _has_work_to_ask_for(stage: Stage) -> bool:
     ready = stage.may_start and bool(stage.lanes.ready)
     return ready and not any(actor.output_waits for actor in stage.actors)
-
-
-def _where(stage: Stage, job: Job) -> Fault:
-    return Fault("", None, stage.agent, job.origin.topic, job.origin.partition, job.record.offset)

@@ -211,12 +211,8 @@ def connection_options(app: Any) -> dict[str, Any]:
 
 async def leave_by_new_connection(app: Any, member: str) -> bool:
     """Leave in the name of a consumer thread that is dead or blocked. It runs on any loop."""
-    return await remove_member(connection_options(app), app.conf.id, member)
-
-
-async def remove_member(options: Mapping[str, object], group: str, member: str) -> bool:
-    """Leave in a member's name, over a connection of its own. Returns whether it has gone."""
-    client = Client.adopt(AIOKafkaClient(**options), bootstrap_seconds=0.0)
+    client = Client.adopt(AIOKafkaClient(**connection_options(app)), bootstrap_seconds=0.0)
+    group = app.conf.id
     try:
         await client.bootstrap()
         node = await client.coordinator_lookup(CoordinationType.GROUP, group)

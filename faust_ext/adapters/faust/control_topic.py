@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from typing import Any
 
 from faust.types import TP, AppT
 
@@ -46,12 +45,10 @@ class ControlTopic:
                 log.warning("Ignoring a record of %s, and any like it: %s", self.log.topic, reason)
             return
         controls = self._engine.controls
-        standing: set[Any] = controls.paused if isinstance(control, bytes) else controls.skipped
-        if on:
-            standing.add(control)
+        if isinstance(control, bytes):
+            controls.set_paused(control, on)
         else:
-            standing.discard(control)
-        if not isinstance(control, bytes):
+            controls.set_skipped(control, on)
             self._cleared.discard(control)
         # Tell the stages once for a whole fetch, since each then goes through all its records.
         if not self._announcing:
