@@ -4,15 +4,19 @@
 from faust_ext.adapters import kafka_version as _kafka_version  # noqa: F401
 from faust_ext.app.extension import Extension
 from faust_ext.common.faults import Fault
+from faust_ext.engine.error_hooks import Failure
 from faust_ext.errors import (
     CausalError,
     ConfigurationError,
+    ProcessDied,
     RecordTimeout,
     RejectedValue,
+    RetryAfter,
     SinkStopped,
     TableMisuse,
+    Throttled,
 )
-from faust_ext.options import Causal, DeadLetter, Retry
+from faust_ext.options import Causal, DeadLetter, RateLimit, Retry
 from faust_ext.plugin import install
 from faust_ext.sinks.firehose.sink import FirehoseSink
 from faust_ext.supervision.crash import CrashSensor
@@ -25,13 +29,18 @@ __all__ = [
     "CrashSensor",
     "DeadLetter",
     "Extension",
+    "Failure",
     "Fault",
     "FirehoseSink",
     "Health",
+    "ProcessDied",
+    "RateLimit",
     "RecordTimeout",
     "RejectedValue",
     "Retry",
+    "RetryAfter",
     "SinkStopped",
     "TableMisuse",
+    "Throttled",
     "install",
 ]

@@ -1,6 +1,13 @@
-"""The errors that users may meet."""
+"""The errors that users may meet, and the two that they may raise."""
+
+import contextlib
+import math
+from datetime import timedelta
 
 from faust.exceptions import ImproperlyConfigured
+
+#: A dependency cannot stop an agent for longer with one answer. It is asked again after this.
+_LONGEST_THROTTLE_SECONDS = 3600.0
 
 
 class ConfigurationError(ImproperlyConfigured):
@@ -25,3 +32,44 @@ class RejectedValue(ValueError):
 
 class SinkStopped(RuntimeError):
     """The sink met a fatal error or was closed, and delivers nothing more."""
+
+
+class ProcessDied(RuntimeError):
+    """The child process that was running a ``ProcessPool`` call has ended."""
+
+
+class Throttled(Exception):
+    """Raise it when a dependency wants fewer calls. The agent slows down, and no attempt is used.
+
+    No record of the agent starts for ``retry_after`` seconds. It may be the text of an HTTP
+    Retry-After header, which counts as None unless it is a number.
+    """
+
+    def __init__(self, retry_after: float | timedelta | str | None = None) -> None:
+        self.retry_after: float | None = None
+        if isinstance(retry_after, str):
+            with contextlib.suppress(ValueError):
+                self.retry_after = _seconds("Throttled", float(retry_after))
+        elif retry_after is not None:
+            self.retry_after = _seconds("Throttled", retry_after)
+        if self.retry_after is None:
+            super().__init__()
+        else:
+            self.retry_after = min(self.retry_after, _LONGEST_THROTTLE_SECONDS)
+            super().__init__(self.retry_after)
+
+
+class RetryAfter(Exception):
+    """Raise it when a record is not due yet. Only its key waits, and no attempt is used."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        self.seconds = _seconds("RetryAfter", seconds)
+        super().__init__(self.seconds)
+
+
+def _seconds(name: str, given: object) -> float:
+    seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    if not isinstance(seconds, int | float) or not math.isfinite(seconds):
+        raise ValueError(f"{name} was given {given!r}. Give a number of seconds, or a timedelta.")
+    # A time that was worked out from the clock may have passed since.
+    return max(0.0, float(seconds))

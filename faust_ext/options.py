@@ -1,25 +1,36 @@
 """The options of ``@ext.agent``, checked when the agent is defined."""
 
+import functools
+import logging
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Literal
 
 from faust.types import CollectionT, TopicT
 from faust.types.tables import WindowWrapperT
 
 from faust_ext.common.backoff import backoff_delay
 from faust_ext.common.checks import (
+    bad_value,
     check_choice,
     check_count,
-    check_exception_types,
+    check_error_test,
     check_flag,
     check_function,
     check_instance,
     check_seconds,
+    is_seconds,
     unknown_name,
 )
 from faust_ext.common.faults import causes_of
 from faust_ext.errors import ConfigurationError
+
+log = logging.getLogger("faust_ext.options")
+
+#: Exception classes, or a function that says whether an error is meant.
+ErrorTest = (
+    type[BaseException] | tuple[type[BaseException], ...] | Callable[[BaseException], object]
+)
 
 MAX_CONCURRENCY = 100_000
 _JITTER = 0.25
@@ -27,7 +38,7 @@ _JITTER = 0.25
 _FAUST_ONLY = {
     "isolated_partitions": 'Use ordering="partition".',
     "supervisor_strategy": "Use retry= and on_failure=.",
-    "on_error": "Use retry= and on_failure=.",
+    "on_error": "Use retry= and on_failure=, and @ext.on_error to hear of failures.",
 }
 
 
@@ -37,20 +48,23 @@ class Retry:
 
     ``attempts`` counts the first one too. ``initial`` and ``maximum`` are seconds. An error that
     is not one of ``on``, itself or inside an exception group or Faust's ``DecodeError``, goes
-    straight to the agent's ``on_failure``.
+    straight to the agent's ``on_failure``. One of ``outage`` means that a dependency is down: it
+    uses no attempt, and is waited out. Each takes exception classes, or a function of the error.
     """
 
     attempts: int = 5
     initial: float = 0.1
     maximum: float = 30.0
-    on: type[Exception] | tuple[type[Exception], ...] = (Exception,)
+    on: ErrorTest = (Exception,)
+    outage: ErrorTest = ()
 
     def __post_init__(self) -> None:
         check_count("Retry(attempts=)", self.attempts)
         for name in ("initial", "maximum"):
             seconds = check_seconds(f"Retry({name}=)", getattr(self, name), zero=name == "initial")
             object.__setattr__(self, name, seconds)
-        object.__setattr__(self, "on", check_exception_types("Retry(on=)", self.on))
+        for name in ("on", "outage"):
+            object.__setattr__(self, name, check_error_test(f"Retry({name}=)", getattr(self, name)))
         if self.initial > self.maximum:
             raise ConfigurationError(
                 f"Retry(initial={self.initial}) is above maximum={self.maximum}. "
@@ -59,7 +73,10 @@ class Retry:
 
     def applies_to(self, error: BaseException) -> bool:
         """One match in a group is enough: if the others are lasting, they will come back alone."""
-        return any(isinstance(cause, self.on) for cause in causes_of(error))
+        return any(_is_meant("on", self.on, cause, True) for cause in causes_of(error))
+
+    def is_outage(self, error: BaseException) -> bool:
+        return any(_is_meant("outage", self.outage, cause, False) for cause in causes_of(error))
 
     def delay(self, failures: int) -> float:
         """Seconds to wait after this many failures."""
@@ -67,6 +84,58 @@ class Retry:
 
     def longest_delay(self) -> float:
         return backoff_delay(1, first=self.maximum, jitter=_JITTER)
+
+
+def _is_meant(option: str, test: ErrorTest, error: BaseException, in_doubt: bool) -> bool:
+    """``in_doubt`` is the answer if a user's function raises, as on an error it did not expect."""
+    if isinstance(test, type | tuple):
+        return isinstance(error, test)
+    try:
+        return bool(test(error))
+    except Exception as mishap:
+        _warn_once(option, type(mishap).__name__, type(error).__name__, in_doubt)
+        return in_doubt
+
+
+@functools.lru_cache(maxsize=100)
+def _warn_once(option: str, raised: str, given: str, answer: bool) -> None:
+    log.warning(
+        "The function in Retry(%s=) raised %s when given a %s, which counts as %s. Have it check "
+        "the error's type first.",
+        *(option, raised, given, answer),
+    )
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """At most ``count`` attempts start in ``per`` seconds, evenly spaced.
+
+    After a quiet time, ``burst`` may start together. The limit holds for the agent on each
+    ``"worker"``, for each ``"key"``, or for the ``"group"``, whose workers share it by partitions.
+    """
+
+    count: float
+    _: KW_ONLY
+    per: float = 1.0
+    burst: int = 1
+    scope: Literal["worker", "key", "group"] = "worker"
+
+    def __post_init__(self) -> None:
+        if not is_seconds(self.count):
+            raise bad_value("RateLimit(count)", self.count, "a number above 0")
+        object.__setattr__(self, "per", check_seconds("RateLimit(per=)", self.per))
+        check_count("RateLimit(burst=)", self.burst, most=10**9)
+        check_choice("RateLimit(scope=)", self.scope, ("worker", "key", "group"))
+        if not 1e-9 <= self.interval <= 1e9:
+            raise ConfigurationError(
+                f"RateLimit({self.count!r}, per={self.per!r}) is out of range. Give a rate between "
+                "1e-9 and 1e9 a second."
+            )
+
+    @property
+    def interval(self) -> float:
+        """Seconds from one start to the next."""
+        return self.per / self.count
 
 
 @dataclass(frozen=True)
@@ -121,6 +190,7 @@ class AgentOptions:
     keys: Callable[[Any], Iterable[Hashable]] | None = None
     causal: Causal | None = None
     retry: Retry = field(default_factory=Retry)
+    rate_limit: RateLimit | None = None
     timeout: float | None = None
     on_failure: str | DeadLetter = "park"
     tables: tuple[CollectionT | WindowWrapperT, ...] = ()
@@ -133,7 +203,7 @@ class AgentOptions:
             check_choice("on_failure", self.on_failure, policies, also="DeadLetter(topic)")
         if self.timeout is not None:
             self.timeout = check_seconds("timeout", self.timeout)
-        for name, kind in (("retry", Retry), ("causal", Causal)):
+        for name, kind in (("retry", Retry), ("causal", Causal), ("rate_limit", RateLimit)):
             if (value := getattr(self, name)) is not None:
                 check_instance(name, value, kind)
         for name in ("key", "keys"):

@@ -158,7 +158,7 @@ _ALL = [
         "ext_control",
         False,
         _flag,
-        "Follow the control topic, so that `pause-key`, `resume-key` and `skip` work.",
+        "Follow the control topic, so that the commands that pause, resume and skip work.",
     ),
     Setting(
         "ext_status_token",

@@ -1,7 +1,7 @@
 """The ``Extension`` that ``install()`` returns: what users call, in front of the app's parts."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import faust
 from faust.types import CollectionT
@@ -11,15 +11,28 @@ from faust_ext.adapters.compat import check_libraries
 from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
 from faust_ext.adapters.faust.conf import add_settings
 from faust_ext.adapters.faust.transport import check_untouched
+from faust_ext.app.lifespans import LifespanFunction
 from faust_ext.app.parts import Parts
-from faust_ext.common.checks import check_instance
+from faust_ext.common.checks import check_callable, check_instance
+from faust_ext.engine.error_hooks import ErrorHook
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring import metrics
 from faust_ext.monitoring.status import Status
-from faust_ext.options import AgentOptions, Causal, DeadLetter, Retry, check_tables, refuse_unknown
+from faust_ext.options import (
+    AgentOptions,
+    Causal,
+    DeadLetter,
+    RateLimit,
+    Retry,
+    check_tables,
+    refuse_unknown,
+)
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.health import Health
+
+L = TypeVar("L", bound=LifespanFunction)
+H = TypeVar("H", bound=ErrorHook)
 
 #: What ``app.agent`` passes on to the topic that it makes from a name.
 _TOPIC_OPTIONS = (
@@ -47,6 +60,7 @@ class Extension:
         keys: Callable[[Any], Iterable[Hashable]] | None = None,
         causal: Causal | None = None,
         retry: Retry | None = None,
+        rate_limit: RateLimit | None = None,
         timeout: float | None = None,
         on_failure: Literal["park", "skip", "crash"] | DeadLetter = "park",
         tables: Iterable[CollectionT | WindowWrapperT] = (),
@@ -79,6 +93,7 @@ class Extension:
             keys=keys,
             causal=causal,
             retry=Retry() if retry is None else retry,
+            rate_limit=rate_limit,
             timeout=timeout,
             on_failure=on_failure,
             tables=check_tables(tables),
@@ -110,6 +125,23 @@ class Extension:
             return agent
 
         return define
+
+    def lifespan(self, function: L) -> L:
+        """Run an async generator up to its ``yield`` before the first record, and on at the stop.
+
+        There may be several, which nest. If one raises before its ``yield``, start-up fails.
+        """
+        self._parts.lifespans.add(function)
+        return function
+
+    def on_error(self, hook: H) -> H:
+        """Call a function with a ``Failure`` for each failed attempt of every ``@ext.agent``.
+
+        No record waits for it. A plain function runs on a thread of its own.
+        """
+        check_callable("@ext.on_error's hook", hook, "a function of one Failure")
+        self._parts.engine.error_hooks.add(hook)
+        return hook
 
     def health(self) -> Health:
         """A snapshot, which any thread may ask for."""

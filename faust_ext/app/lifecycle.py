@@ -19,6 +19,7 @@ from faust_ext.adapters.faust.service_gate import ServiceGate
 from faust_ext.adapters.faust.shutdown import drain_and_leave
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
 from faust_ext.adapters.faust.transport import started_consumer
+from faust_ext.app.lifespans import Lifespans
 from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.engine import Engine
 from faust_ext.monitoring.probes import ProbeServer, add_probe_pages
@@ -50,6 +51,7 @@ class Lifecycle(Service):
         services: ServiceGate,
         health: HealthReporter,
         supervisor: Supervisor,
+        lifespans: Lifespans,
     ) -> None:
         super().__init__()
         self._app = app
@@ -63,6 +65,7 @@ class Lifecycle(Service):
         self._services = services
         self._health = health
         self._supervisor = supervisor
+        self._lifespans = lifespans
         self._probe_server: ProbeServer | None = None
         self._unfollow_executors: Callable[[], None] | None = None
 
@@ -84,13 +87,20 @@ class Lifecycle(Service):
         self._unfollow_executors = follow_executors()
         watch_plain_agents(app, self._worker, self._faults, self._sinks, self._ack_tracker)
         self._tables.apply()
-        if not (app.client_only or app.producer_only):
-            self._services.close()
-            self._supervisor.start_watchdog()
-            if self._supervisor.owns_process and settings_of(app).ext_gc_freeze:
-                gc.collect()  # garbage that is frozen would never be freed
-                gc.freeze()
+        if app.client_only or app.producer_only:
+            self._supervisor.start_checks()
+            return
+        self._services.close()
+        self._supervisor.start_watchdog()
         self._supervisor.start_checks()
+        try:
+            await self._lifespans.enter()
+        except BaseException:
+            await self.on_stop()  # a host program need not stop an app that failed to start
+            raise
+        if self._supervisor.owns_process and settings_of(app).ext_gc_freeze:
+            gc.collect()  # garbage that is frozen would never be freed
+            gc.freeze()
 
     def _serve_probes(self) -> None:
         app = self._app
@@ -103,6 +113,7 @@ class Lifecycle(Service):
         """The first step of the app's stop, while the consumer and producer still work."""
         self._worker.handle(WorkerEvent.STOP)
         await self._supervisor.oversee_stop(self._drain_and_leave)
+        await self._engine.error_hooks.flush()
 
     async def _drain_and_leave(self, latest_exit: float) -> bool:
         """Whether the drain was clean. One that failed because Kafka was away counts as clean."""
@@ -118,6 +129,8 @@ class Lifecycle(Service):
     async def on_stop(self) -> None:
         self._worker.handle(WorkerEvent.FINISH)
         self._services.open()
+        self._engine.error_hooks.close()
+        await self._lifespans.leave(settings_of(self._app).ext_surrender_timeout / 3)
         if self._unfollow_executors is not None:
             self._unfollow_executors()
             self._unfollow_executors = None

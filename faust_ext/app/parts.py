@@ -15,6 +15,7 @@ from faust_ext.adapters.faust.tables.repairs import TableRepairs
 from faust_ext.adapters.faust.tables.windows import Windows
 from faust_ext.adapters.faust.transport import Conductor, Transport, before_stop, use_transport
 from faust_ext.app.lifecycle import Lifecycle
+from faust_ext.app.lifespans import Lifespans
 from faust_ext.app.operations import Operations
 from faust_ext.common.faults import Fault
 from faust_ext.consumer.gates import StartGates
@@ -48,7 +49,8 @@ class Parts:
 
         self.sinks = SinkHost(lambda cause, error: faults.fail(Fault(cause, error)))
         self.engine = Engine(partial(settings_of, app), worker, faults, self._lease)
-        self._target = SurrenderTarget(app, worker, self._lease, self.engine)
+        self.lifespans = Lifespans(faults, self._waits)
+        self._target = SurrenderTarget(app, worker, self._lease, self.engine, self.lifespans.leave)
         self._ack_tracker = AckTracker(app, worker, faults)
         self.services = ServiceGate(app, faults, self._waits, self._gates)
         self.tables = self._new_table_repairs()
@@ -140,6 +142,7 @@ class Parts:
             services=self.services,
             health=self.health,
             supervisor=supervisor,
+            lifespans=self.lifespans,
         )
 
     def _new_operations(self) -> Operations:

@@ -208,6 +208,22 @@ def health(url: str, ready: bool, timeout: float, as_json: bool) -> None:
     raise SystemExit(0 if code == 200 else 1)
 
 
+@ext.command()
+@click.argument("agent")
+def pause(agent: str) -> None:
+    """Start no record of AGENT, on any worker."""
+    name = asyncio.run(interventions.set_agent_paused(_target(), agent, paused=True))
+    click.echo(printable(f"Paused {name}. Running records finish, and the rest wait."))
+
+
+@ext.command()
+@click.argument("agent")
+def resume(agent: str) -> None:
+    """Let a paused AGENT's records run."""
+    name = asyncio.run(interventions.set_agent_paused(_target(), agent, paused=False))
+    click.echo(printable(f"Resumed {name}."))
+
+
 @ext.command("pause-key")
 @click.argument("key")
 @_hex

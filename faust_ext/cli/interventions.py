@@ -2,11 +2,13 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Collection
 from typing import TypedDict
 
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Admin, Outgoing
+from faust_ext.adapters.faust.agent_base import AgentBase
 from faust_ext.adapters.faust.control_topic import control_topic_name
 from faust_ext.cli.target import CommandError, Target, partitions_of
 from faust_ext.core.scheduling.control_records import Control, Place, decode_control, encode_control
@@ -78,6 +80,32 @@ async def set_paused(target: Target, key: bytes, *, paused: bool) -> None:
                 "that are."
             )
         await _write(target, admin, key, on=paused)
+
+
+async def set_agent_paused(target: Target, given: str, *, paused: bool) -> str:
+    """Returns the agent's full name. An agent that the app no longer has can still be resumed."""
+    async with target.connect() as admin:
+        await _require_control(target, admin)
+        if paused:
+            name = _find_agent(given, target.app.agents.keys(), "The app has no agent")
+            if not isinstance(target.app.agents[name], AgentBase):
+                raise CommandError(f"{name} is a plain agent. Only an @ext.agent can be paused.")
+        else:
+            controls = await active_controls(target, admin)
+            names = [control for control in controls if isinstance(control, str)]
+            name = _find_agent(given, names, "There is no paused agent")
+        await _write(target, admin, name, on=paused)
+    return name
+
+
+def _find_agent(given: str, names: Collection[str], lead: str) -> str:
+    """By its full name or, if only one ends so, without its module."""
+    found = [given] if given in names else [name for name in names if name.endswith(f".{given}")]
+    if len(found) == 1:
+        return found[0]
+    problem = "More than one agent is named" if found else lead
+    choices = ", ".join(sorted(found or names)[:20])
+    raise CommandError(f"{problem} {given!r}." + (f" Choose from: {choices}." if choices else ""))
 
 
 async def set_skipped(target: Target, place: Place, *, skipped: bool) -> None:

@@ -47,6 +47,7 @@ class GroupStatus(TypedDict):
     partitions: list[PartitionLag]
     #: Topics that the agents read and Kafka does not have.
     missing_topics: list[str]
+    paused_agents: list[str]
     paused: list[KeyText]
     skips: list[Skip]
 
@@ -89,11 +90,12 @@ async def group_status(target: Target) -> GroupStatus:
         spans = await admin.spans([tp for name in names for tp in topics.get(name, ())])
         controls = await active_controls(target, admin)
     paused = [describe_key(control) for control in controls if isinstance(control, bytes)]
-    skips = [control for control in controls if not isinstance(control, bytes)]
+    skips = [control for control in controls if isinstance(control, tuple)]
     return {
         "app": target.group,
         "partitions": [partition_lag(tp, span, commits.get(tp)) for tp, span in spans.items()],
         "missing_topics": sorted(target.declared_topics - topics.keys()),
+        "paused_agents": sorted(control for control in controls if isinstance(control, str)),
         "paused": [KeyText(key=text["key"], key_hex=text["key_hex"]) for text in paused],
         "skips": [Skip(topic=topic, partition=n, offset=offset) for topic, n, offset in skips],
     }
@@ -120,5 +122,6 @@ def group_report(status: GroupStatus) -> Iterator[str]:
         ),
     )
     yield from columns("MISSING TOPIC", ([name] for name in status["missing_topics"]))
+    yield from columns("PAUSED AGENT", ([name] for name in status["paused_agents"]))
     yield from columns("PAUSED KEY", ([key_label(row)] for row in status["paused"]))
     yield from columns("SKIP,PARTITION,OFFSET", (list(row.values()) for row in status["skips"]))

@@ -100,6 +100,17 @@ def check_function(name: str, value: object) -> Callable[..., Any]:
     return getter
 
 
+def check_error_test(
+    name: str, value: object
+) -> tuple[type[BaseException], ...] | Callable[[BaseException], object]:
+    """Exception classes, or a plain function of the error."""
+    if isinstance(value, type) or not callable(value):
+        return check_exception_types(name, value)
+    if not is_plain_function(value):
+        raise bad_value(name, value, "exception classes, or a plain (not async) function")
+    return value
+
+
 def check_exception_types(name: str, value: object) -> tuple[type[BaseException], ...]:
     types = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
     if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in types):

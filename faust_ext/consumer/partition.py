@@ -224,7 +224,7 @@ class Partition:
     def stamp(self) -> list[object]:
         """A cheap value that differs from the last one whenever the next commit might."""
         stamp: list[object] = [
-            (each, each.tracker.end, each.tracker.tried_to, each.finished)
+            (each, each.tracker.end, each.tracker.tried_to, each.tracker.surrendered, each.finished)
             for each in self.readers.values()
         ]
         stamp += self._unclaimed

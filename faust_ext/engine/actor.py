@@ -178,7 +178,12 @@ class Actor:
             ready, scheduler = dispatcher.lanes.ready, dispatcher.scheduler
             body_waited = self._turn is not scheduler.ends
             while True:
-                if dispatcher.open and ready and now < dispatcher.lease.ends:
+                if (
+                    dispatcher.open
+                    and ready
+                    and now < dispatcher.lease.ends
+                    and (not (paced := dispatcher.paced) or dispatcher.flow.lets_next_start(now))
+                ):
                     turn = scheduler.ends or scheduler.begin(now)
                     if now > turn and not body_waited:
                         await scheduler.give_way()
@@ -187,6 +192,8 @@ class Actor:
                         # Hot path: the job is taken straight from the lanes' queue.
                         job = ready.popleft()
                         if self.prepare(job):
+                            if paced:
+                                dispatcher.flow.started((job,), now)
                             self.completion = job
                             self.started = now
                             self._current_event.set(job)
@@ -213,7 +220,7 @@ class Actor:
             try:
                 job.value = job.origin.decode(job.record)
             except Exception as error:
-                dispatcher.failures.failed(job, error)
+                dispatcher.decoding_failed(job, error)
                 return False
         # Hot path: the counter is changed here to save a call.
         dispatcher.counters.started += 1
@@ -230,6 +237,8 @@ class Actor:
         batch.mark_filled()
         current_batch.set(batch)
         self.started = monotonic()
+        if self.dispatcher.paced:
+            self.dispatcher.flow.started(batch.jobs, self.started)
 
     async def wait_for_room(self) -> None:
         """Take no further record while too many of the stage's attempts linger."""
@@ -305,17 +314,23 @@ class Actor:
         job = self.completion
         if isinstance(job, Job) and not (self._filtered or self.calls):
             self.completion = None
-            self.dispatcher.succeed(job, now - self.started)
+            dispatcher = self.dispatcher
+            if dispatcher.paced:
+                dispatcher.setbacks.succeeded((job,), self.started, filtered=False)
+            dispatcher.succeed(job, now - self.started)
             return False
         return self._succeed_after_calls(now - self.started)
 
     def _succeed_after_calls(self, seconds: float) -> bool:
         dispatcher, jobs, batch, filtered = self.dispatcher, self.jobs, self.batch, self._filtered
+        started = self.started
 
         def succeed(refusal: BaseException | None) -> None:
             if refusal is not None:
-                dispatcher.run_again(jobs, batch, refusal)
+                dispatcher.run_again(jobs, batch, refusal, started)
                 return
+            if dispatcher.paced:
+                dispatcher.setbacks.succeeded(jobs, started, filtered=filtered == len(jobs))
             dispatcher.counters.add_filtered(filtered)
             for job in jobs:
                 taken = batch is not None and job not in batch.lane_ends
@@ -332,7 +347,7 @@ class Actor:
         if self.interrupted and hasattr(self.task, "uncancel"):
             while self.task.uncancel():
                 pass
-        jobs, batch = self.jobs, self.batch
+        jobs, batch, started = self.jobs, self.batch, self.started
         self.error = None
         self.interrupted = False
         self._false_starts = 0
@@ -342,7 +357,7 @@ class Actor:
             call.abandon()
         self._let_go(
             still_running(self.calls),
-            lambda refusal: self.dispatcher.run_again(jobs, batch, error or refusal),
+            lambda refusal: self.dispatcher.run_again(jobs, batch, error or refusal, started),
         )
 
     def leave_unfinished(self) -> None:

@@ -5,7 +5,7 @@ While jobs are ready and may start, some actor is always running, waking or abou
 
 import asyncio
 from collections import deque
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 
 #: How long actors whose bodies never wait may keep the event loop.
 _TURN_SECONDS = 0.005
@@ -13,10 +13,14 @@ _WAKES_A_TURN = 256
 
 
 class ActorScheduler:
-    """Runs actors in turns: stretches of a few milliseconds within one pass of the event loop."""
+    """Runs actors in turns: stretches of a few milliseconds within one pass of the event loop.
 
-    def __init__(self, ready: Sized) -> None:
+    ``startable`` says how many of the ``ready`` jobs may start just now.
+    """
+
+    def __init__(self, ready: Sized, startable: Callable[[], int]) -> None:
         self._ready = ready
+        self._startable = startable
         self._loop = asyncio.get_running_loop()
         #: Actors that have been woken and have not run yet.
         self._waking = 0
@@ -36,7 +40,7 @@ class ActorScheduler:
     def _end(self) -> None:
         self.ends = None
         if not self._giving_way:
-            self._wake(min(len(self._ready), _WAKES_A_TURN) - self._waking)
+            self._wake(min(self._startable(), _WAKES_A_TURN) - self._waking)
 
     async def give_way(self) -> None:
         """Let the event loop turn."""

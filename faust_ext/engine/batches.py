@@ -11,6 +11,7 @@ from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import UNDECODED, Job
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.batch import Batch
+from faust_ext.engine.dispatcher import Dispatcher
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class Batches(AsyncIterator[list[T]]):
                 raise
             if actor.dispatcher.stopping:
                 raise StopAsyncIteration
-            if actor.dispatcher.lease.lapsed:
+            if actor.dispatcher.lease.lapsed or _is_held(actor.dispatcher):
                 actor.end_attempt(monotonic())  # gives it back, since it is still filling
                 continue
             actor.start_batch(batch)
@@ -72,9 +73,10 @@ async def _fill(actor: Actor, size: int, within: float) -> Batch:
     deadline = math.inf
     while len(batch.jobs) < size and not dispatcher.stopping:
         actor.check_after_wait(batch if batch.jobs else None)
-        if ready and dispatcher.may_start:
-            # A job that has failed runs alone, so that an error can be pinned on one record.
-            alone = ready[0].failure is not None
+        if batch.jobs and _is_held(dispatcher):
+            break
+        if ready and dispatcher.may_start and (batch.jobs or _may_begin(dispatcher)):
+            alone = _runs_alone(dispatcher, ready[0])
             if alone and batch.jobs:
                 break
             # Hot path: the job is taken straight from the lanes' queue.
@@ -82,7 +84,9 @@ async def _fill(actor: Actor, size: int, within: float) -> Batch:
             if actor.prepare(job):
                 if not batch.jobs:
                     actor.hold_batch(batch)
-                    deadline = monotonic() + within
+                    # What has met a setback has had its wait, and a probe should not linger.
+                    again = job in dispatcher.setbacks.jobs or dispatcher.flow.outage.is_open
+                    deadline = monotonic() + (0 if again else within)
                 batch.add(job)
                 if alone:
                     break
@@ -109,6 +113,22 @@ async def _fill(actor: Actor, size: int, within: float) -> Batch:
     return batch
 
 
+def _may_begin(dispatcher: Dispatcher) -> bool:
+    return not dispatcher.paced or dispatcher.flow.lets_next_start(monotonic())
+
+
+def _is_held(dispatcher: Dispatcher) -> bool:
+    """An outage, a refusal or a pause can come while a batch fills, and then it must not run."""
+    return dispatcher.paced and not dispatcher.flow.room(monotonic())
+
+
+def _runs_alone(dispatcher: Dispatcher, job: Job) -> bool:
+    """One that has failed does, so that an error can be pinned on one record."""
+    if job.failure is not None:
+        return True
+    return dispatcher.paced and dispatcher.flow.outage.runs_alone(job, monotonic())
+
+
 def _holds_up_a_tombstone(job: Job) -> bool:
     """Or is a tombstone that holds up others. Neither kind can share a batch with the other."""
     return job.origin.tombstones is not None and job.origin.tombstones.holds_up(job)
@@ -123,7 +143,9 @@ def _extend_lanes(actor: Actor, batch: Batch, size: int, ends: list[Job]) -> boo
             job = dispatcher.lanes.follower(end)
             if job is None or job.failure or job.origin.closed:
                 break
-            if dispatcher.has_halted((job,)):
+            if dispatcher.has_halted((job,)) or (
+                dispatcher.paced and dispatcher.flow.is_early(job)
+            ):
                 break
             if controls and (controls.pauses(job) or controls.skips(job)):
                 break

@@ -35,6 +35,7 @@ class Causality:
         self._agent = agent
         self._wake = wake
         self._parks = parks
+        self._timeouts_from = 0.0
         self._graph = graph
         self._options = options
         self._repartitioned = False
@@ -186,6 +187,10 @@ class Causality:
             self._graph.unblock(job)
         job.after = None
 
+    def restart_timeouts(self, now: float) -> None:
+        """Nothing can run just now, as in an outage, so no record is to blame for its wait."""
+        self._timeouts_from = now
+
     def expire(self, now: float) -> None:
         timeout, waiting = self._options.timeout, self.index.waiting
         # Parking means waiting and trying again, which a waiting record already does.
@@ -193,7 +198,7 @@ class Causality:
             return
         while waiting:
             job, since = next(iter(waiting.items()))
-            if now - since < timeout:
+            if now - max(since, self._timeouts_from) < timeout:
                 break
             self._give_up(job, f"waited {timeout:g} seconds")
         self._wake()

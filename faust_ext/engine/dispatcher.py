@@ -2,7 +2,7 @@
 
 Every unfinished job that is first in its lanes is in exactly one place: ``lanes.ready``, an
 actor, a lingering attempt, ``paused``, ``_held``, its reader's ``tombstones``, the causal index,
-or ``failures``.
+``flow``, or ``failures``.
 """
 
 import time
@@ -19,9 +19,12 @@ from faust_ext.engine.actor_scheduler import ActorScheduler
 from faust_ext.engine.batch import Batch
 from faust_ext.engine.causality import Causality
 from faust_ext.engine.counters import RUNTIME_BOUNDS, StageCounters
+from faust_ext.engine.error_hooks import ErrorHooks
 from faust_ext.engine.failure_policy import FailurePolicy
+from faust_ext.engine.flow_control import FlowControl
 from faust_ext.engine.key_extractor import KeyExtractor
 from faust_ext.engine.ports import DeadLetterWriter
+from faust_ext.engine.setbacks import Setbacks
 from faust_ext.errors import CausalError
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
@@ -30,15 +33,21 @@ from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker
 
+#: How often ``ready`` is searched for jobs that will never run, and how many may go at once.
+_SWEEP_SECONDS = 1.0
+_MAX_SWEPT = 5000
+
 
 class Dispatcher:
     """Stands between a stage's lanes and its actors. It knows of neither actors nor readers."""
 
     # Most of these are read for every record, which is quickest from slots.
     __slots__ = (
+        "_faults",
         "_halted",
         "_has_had_tombstones",
         "_held",
+        "_next_sweep",
         "_reread",
         "_worker",
         "admits_all",
@@ -47,13 +56,16 @@ class Dispatcher:
         "controls",
         "counters",
         "failures",
+        "flow",
         "key_extractor",
         "lanes",
         "lease",
         "open",
+        "paced",
         "paused",
         "reads_kafka",
         "scheduler",
+        "setbacks",
         "stopping",
     )
 
@@ -71,8 +83,11 @@ class Dispatcher:
         spill: SpillStore,
         dead_letters: DeadLetterWriter,
         reread: Callable[[TP], None],
+        hooks: ErrorHooks,
+        blame_host: Callable[[], None],
     ) -> None:
         self._worker = worker
+        self._faults = faults
         self._reread = reread
         self.agent = agent
         self.controls = controls
@@ -88,7 +103,7 @@ class Dispatcher:
             if options.causal:
                 parks = options.on_failure == "park"
                 self.causality = Causality(agent, graph, options.causal, self.wake, parks=parks)
-        self.scheduler = ActorScheduler(self.lanes.ready)
+        self.scheduler = ActorScheduler(self.lanes.ready, self.count_startable)
         self.failures = FailurePolicy(
             agent,
             options,
@@ -98,7 +113,21 @@ class Dispatcher:
             faults=faults,
             counters=self.counters,
             dead_letters=dead_letters,
+            hooks=hooks,
+            blame_host=blame_host,
         )
+        self.flow = FlowControl(
+            options,
+            self.lanes,
+            keys_of=self.key_extractor.keys_of,
+            probe_patience=settings.ext_slow_record_timeout,
+            faults=faults,
+            wake=self.wake,
+        )
+        self.setbacks = Setbacks(agent, options.retry, self.lanes, self.flow, self.failures)
+        #: While set, ``flow`` is asked before each attempt, and ``setbacks`` told of each success.
+        self.paced = False
+        self._next_sweep = 0.0
         #: Jobs whose key an operator has paused.
         self.paused: list[Job] = []
         #: Partitions that start no records although the stage is open, and their ready jobs.
@@ -120,6 +149,10 @@ class Dispatcher:
         """Whether a rebalance or a stop is waiting for the records in hand."""
         return not self.open or self._worker.ending
 
+    def count_startable(self) -> int:
+        ready = len(self.lanes.ready)
+        return min(ready, self.flow.room(time.monotonic())) if ready and self.paced else ready
+
     def wake(self) -> None:
         if self.open:
             self.scheduler.wake_one()
@@ -138,6 +171,7 @@ class Dispatcher:
     def stop(self) -> None:
         self.stopping, self.open = True, False
         self.failures.stop()
+        self.flow.stop()
         self.scheduler.wake_all()
 
     def halt(self, tps: Iterable[TP]) -> None:
@@ -153,8 +187,32 @@ class Dispatcher:
         self._has_had_tombstones, self.admits_all = True, False
 
     def controls_changed(self) -> None:
+        self.flow.set_paused(self.agent in self.controls.paused_agents)
         self._update_admits_all()
         self._unpause()
+        self.scheduler.wake_batch_filler()  # so that a pause reaches a part-filled batch
+
+    def tick(self, now: float) -> None:
+        if self.paced:
+            self.flow.tick(now)
+            self.setbacks.log_outage(now)
+            self._update_admits_all()
+            if now >= self._next_sweep and self.may_start and not self._sweep():
+                self._next_sweep = now + _SWEEP_SECONDS
+
+    def _sweep(self) -> bool:
+        """Spare skipped jobs, and those whose partition has gone, the wait for their turn."""
+        ready, kept, swept = self.lanes.ready, [], 0
+        skips = self.controls.skips if self.controls.skipped else None
+        while ready and swept < _MAX_SWEPT:
+            job = ready.popleft()
+            if job.origin.closed or (skips and skips(job)):
+                self.admit(job)
+                swept += 1
+            else:
+                kept.append(job)
+        self.lanes.requeue_first(kept)
+        return swept > 0
 
     def origin_closed(self, origin: Origin) -> None:
         """Send its waiting jobs to ``ready``, where they are dropped in their lanes' order."""
@@ -169,7 +227,8 @@ class Dispatcher:
         self._unpause()
 
     def _update_admits_all(self) -> None:
-        unusual = self.key_extractor.needs_graph or self._has_had_tombstones
+        self.paced = self.flow.is_in_use or bool(self.setbacks.jobs)
+        unusual = self.key_extractor.needs_graph or self._has_had_tombstones or self.paced
         self.admits_all = not (unusual or self.controls or self._halted)
 
     def _release_held(self) -> None:
@@ -179,6 +238,7 @@ class Dispatcher:
     def _unpause(self) -> None:
         self.lanes.requeue(self.paused)
         self.paused.clear()
+        self.flow.release_detained()
 
     def admit(self, job: Job) -> bool:
         """Whether a job from ``ready`` may run. If not, it has been put where it belongs."""
@@ -209,13 +269,15 @@ class Dispatcher:
             except CausalError as refusal:
                 error = refusal
         if error is not None:
+            self.setbacks.forget(job)
             self.failures.failed(job, error, hopeless=True)
-        return error is None
+            return False
+        return not (self.paced and self.flow.detain(job))
 
     def _place_again(self, job: Job, failure: FailureState, error: Exception) -> bool:
         """An attempt at a record whose lanes could not be worked out when it arrived."""
         origin, undecoded = job.origin, failure.undecoded
-        if failure.attempts:
+        if failure.attempts or job in self.setbacks.jobs:
             (trial,) = self.key_extractor.jobs(origin, [job.record], origin.decode, sized=False)
             if trial.failure is None:
                 if not self.reads_kafka:
@@ -226,8 +288,26 @@ class Dispatcher:
                 return False
             error, undecoded = trial.failure.unplaced or error, trial.failure.undecoded
         # A codec may call a schema registry, but key functions are pure.
-        self.failures.failed(job, error, hopeless=not undecoded)
+        if undecoded:
+            self.decoding_failed(job, error)
+        else:
+            self.setbacks.forget(job)
+            self.failures.failed(job, error, hopeless=True)
         return False
+
+    def decoding_failed(self, job: Job, error: Exception) -> None:
+        if not self._wait_out((job,), (job,), error, time.monotonic()):
+            self.failures.failed(job, error)
+
+    def _wait_out(
+        self, jobs: Sequence[Job], heads: Sequence[Job], error: BaseException, started: float
+    ) -> bool:
+        """Whether the error is no fault of the records, which then wait for another try."""
+        if self._faults.is_fatal(error) or not self.setbacks.wait_out(jobs, heads, error, started):
+            return False
+        self._update_admits_all()
+        self.wake()
+        return True
 
     def succeed(self, job: Job, runtime: float, *, follower_taken: bool = False) -> None:
         """Free its lanes. With ``follower_taken``, the next job of its lane is in its batch."""
@@ -260,7 +340,7 @@ class Dispatcher:
             origin.done(job)
 
     def run_again(
-        self, jobs: Sequence[Job], batch: Batch | None, error: BaseException | None
+        self, jobs: Sequence[Job], batch: Batch | None, error: BaseException | None, started: float
     ) -> None:
         """Their attempt ended without success. With no error, it does not count as one."""
         for job in jobs:
@@ -268,14 +348,21 @@ class Dispatcher:
             job.value, job.event = UNDECODED, None
         if batch is not None:
             batch.mark_given_back()
+        heads = jobs if batch is None else batch.lane_firsts
+        if self.paced:
+            self.flow.ended(jobs)
+        if error is not None and self._wait_out(jobs, heads, error, started):
+            return
         if error is not None and len(jobs) == 1 and not (batch and batch.filling):
             self.failures.failed(jobs[0], error)
             return
         if error is not None:
-            self.failures.log.note(f"A batch of {len(jobs)} failed; each runs alone", error)
+            what = f"A batch of {len(jobs)} failed; each runs alone"
+            self.failures.log.note(what, error, jobs[0])
+            self.failures.report_uncounted(jobs, error)
             for job in jobs:
                 job.failure = job.failure or FailureState()
-        self.lanes.requeue_first(jobs if batch is None else batch.lane_firsts)
+        self.lanes.requeue_first(heads)
         self.wake()
 
     def requeue(self, jobs: Sequence[Job]) -> None:
@@ -287,6 +374,7 @@ class Dispatcher:
     def dispose(self, job: Job) -> None:
         """The user's policy or an operator has dealt with it, so it is done."""
         self.failures.forget(job)
+        self.setbacks.forget(job)
         if self.causality is not None:
             self.causality.ran(job, succeeded=False)
         self.lanes.finish(job)
@@ -299,5 +387,6 @@ class Dispatcher:
     def drop(self, job: Job) -> None:
         """Its partition has gone, so it is the next owner's to run."""
         self.failures.forget(job)
+        self.setbacks.forget(job)
         self.lanes.finish(job)
         self.wake()

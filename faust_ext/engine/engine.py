@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from faust_ext.core.scheduling.controls import Controls
+from faust_ext.engine.error_hooks import ErrorHooks
 from faust_ext.engine.ports import Host, Source
 from faust_ext.engine.spill_file import SpillFile
 from faust_ext.engine.stage import Stage
@@ -30,6 +31,7 @@ class Engine:
         self._lease = lease
         self.stages: list[Stage] = []
         self.controls = Controls()
+        self.error_hooks = ErrorHooks()
         #: The internal topics through which stages forward their records.
         self.repartition_topics: set[str] = set()
 
@@ -54,7 +56,14 @@ class Engine:
             lease=self._lease,
             controls=self.controls,
             spill=self.spill,
+            hooks=self.error_hooks,
+            blame_host=self.blame_host,
         )
+
+    def blame_host(self) -> None:
+        """The worker is about to surrender over failures, which the next owner should know."""
+        for stage in self.stages:
+            stage.failures.blame_host()
 
     def add(self, stages: list[Stage]) -> None:
         self.stages += stages

@@ -6,12 +6,27 @@ from collections import Counter
 
 from faust_ext.common.faults import root_causes
 from faust_ext.common.text import describe_error, describe_traceback
+from faust_ext.core.scheduling.job import Job
 
 log = logging.getLogger("faust_ext.failures")
 
 _WINDOW_SECONDS = 10.0
 _LINES_IN_A_WINDOW = 10
+#: The other lines are kept for errors, which follow the warnings of the same records.
+_WARNINGS_IN_A_WINDOW = 5
 _MAX_KINDS = 20
+
+
+class _EscapeTracebacks(logging.Filter):
+    """A formatter would print ``exc_info`` raw, with any control characters of a record's value."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.exc_info and (error := record.exc_info[1]) is not None:
+            record.exc_text = describe_traceback(error)
+        return True
+
+
+log.addFilter(_EscapeTracebacks())
 
 
 class FailureLog:
@@ -23,29 +38,59 @@ class FailureLog:
         self._lines = 0
         self._traced: set[type] = set()
         self._left_out: Counter[str] = Counter()
+        self._left_out_level = logging.WARNING
 
-    def note(self, what: str, error: BaseException) -> None:
-        self.flush(time.monotonic())
-        self._lines += 1
-        cause = type(root_causes(error)[0])
-        if self._lines > _LINES_IN_A_WINDOW:
-            kind = cause.__name__
-            known = kind in self._left_out or len(self._left_out) < _MAX_KINDS
-            self._left_out[kind if known else "others"] += 1
-        elif cause in self._traced or error.__traceback__ is None:
-            log.warning("%s: %s: %s", self._agent, what, describe_error(error))
+    def note(self, what: str, error: BaseException, job: Job) -> None:
+        """A warning, for a record that will run again soon."""
+        if not self._has_room(_WARNINGS_IN_A_WINDOW, error):
+            return
+        cause, fields = type(root_causes(error)[0]), self._fields(job)
+        if cause in self._traced or error.__traceback__ is None:
+            log.warning("%s: %s: %s", self._agent, what, describe_error(error), extra=fields)
         else:
             self._traced.add(cause)
-            log.warning("%s: %s:\n%s", self._agent, what, describe_traceback(error))
+            log.warning("%s: %s:\n%s", self._agent, what, describe_traceback(error), extra=fields)
+
+    def give_up(self, what: str, error: BaseException, job: Job) -> None:
+        """An error, for a record that is parked, skipped or dead-lettered."""
+        if self._has_room(_LINES_IN_A_WINDOW, error):
+            text, fields = describe_error(error), self._fields(job)
+            log.error("%s: %s: %s", self._agent, what, text, exc_info=error, extra=fields)
+        else:
+            self._left_out_level = logging.ERROR
+
+    def _fields(self, job: Job) -> dict[str, object]:
+        return {
+            "agent": self._agent,
+            "topic": job.origin.topic,
+            "partition": job.origin.partition,
+            "offset": job.record.offset,
+        }
+
+    def _has_room(self, lines: int, error: BaseException) -> bool:
+        """If not, the error is counted."""
+        self.flush(time.monotonic())
+        if self._lines < lines:
+            self._lines += 1
+            return True
+        kind = type(root_causes(error)[0]).__name__
+        known = kind in self._left_out or len(self._left_out) < _MAX_KINDS
+        self._left_out[kind if known else "others"] += 1
+        return False
 
     def flush(self, now: float) -> None:
         if now < self._window_ends:
             return
         if self._left_out:
             kinds = ", ".join(f"{count} {kind}" for kind, count in self._left_out.most_common())
-            total = sum(self._left_out.values())
-            log.warning("%s: %d more failures were not logged: %s", self._agent, total, kinds)
+            log.log(
+                self._left_out_level,
+                "%s: %d more failures were not logged: %s",
+                *(self._agent, self._left_out.total(), kinds),
+                extra={"agent": self._agent},
+            )
         self._window_ends = now + _WINDOW_SECONDS
         self._lines = 0
         self._traced.clear()
         self._left_out.clear()
+        self._left_out_level = logging.WARNING

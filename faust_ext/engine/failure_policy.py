@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import time
 from collections import Counter
@@ -15,8 +14,10 @@ from faust_ext.common.text import describe_error
 from faust_ext.core.scheduling.backoffs import Backoffs
 from faust_ext.core.scheduling.chains import BrokenChain
 from faust_ext.core.scheduling.job import FailureState, Job
+from faust_ext.engine.alarm import Alarm
 from faust_ext.engine.counters import StageCounters
 from faust_ext.engine.dead_letters import dead_letter_headers
+from faust_ext.engine.error_hooks import ErrorHooks, Failure, Outcome
 from faust_ext.engine.failure_log import FailureLog
 from faust_ext.engine.ports import DeadLetterWriter
 from faust_ext.options import AgentOptions, DeadLetter
@@ -26,6 +27,13 @@ from faust_ext.worker.kafka import TP, OutputDropped
 from faust_ext.worker.state import Worker
 
 log = logging.getLogger("faust_ext.agents.failures")
+
+#: Follows the agent's name, in the log and in health.
+NOT_THE_HOST = (
+    "is failing as it did on a worker that surrendered, so the host is not the cause. Until a "
+    "record succeeds, this worker stays and parks what runs out of attempts. If a dependency is "
+    "down, list its errors in Retry(outage=)"
+)
 
 
 def fault_at(job: Job, agent: str, cause: str = "", error: BaseException | None = None) -> Fault:
@@ -47,7 +55,10 @@ class JobOwner(Protocol):
 
 
 class FailurePolicy:
-    """Keeps one stage's failed jobs, each holding its lanes, until it retries or disposes of it."""
+    """Keeps one stage's failed jobs, each holding its lanes, until it retries or disposes of it.
+
+    ``blame_host`` is called before a surrender over failures, for every stage of the worker.
+    """
 
     def __init__(
         self,
@@ -60,6 +71,8 @@ class FailurePolicy:
         faults: FaultHandler,
         counters: StageCounters,
         dead_letters: DeadLetterWriter,
+        hooks: ErrorHooks,
+        blame_host: Callable[[], None],
     ) -> None:
         self._agent = agent
         self._options = options
@@ -69,12 +82,15 @@ class FailurePolicy:
         self._faults = faults
         self._counters = counters
         self._dead_letters = dead_letters
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_due = 0.0
+        self._hooks = hooks
+        self._blame_host = blame_host
+        self._alarm = Alarm(faults.guarded("the retry timer", self._release_due))
         self._successes_seen = 0
         self._fresh: set[Job] = set()
         #: Records skipped or dead-lettered since the last success.
         self._disposals = 0
+        self._failed_since_success = False
+        self._surrendered = False
         self.backoffs = Backoffs()
         self.log = FailureLog(self._agent)
         #: Jobs that have failed and not yet finished, oldest first, and those out of attempts.
@@ -91,14 +107,35 @@ class FailurePolicy:
     @property
     def fresh(self) -> int:
         """Records that began to fail after the last success. Many suggest a broken host."""
-        self._notice_successes()
-        return len(self._fresh)
+        return 0 if self.has_surrendered() else len(self._fresh)
 
-    def _notice_successes(self) -> None:
-        if self._successes_seen != self._counters.body_successes:
-            self._successes_seen = self._counters.body_successes
-            self._fresh.clear()
-            self._disposals = 0
+    def has_surrendered(self) -> bool:
+        """Whether this or an earlier owner gave up over failures, and nothing has succeeded since.
+
+        If it was an earlier one, failures here show that the host was not their cause.
+        """
+        self.notice_successes()
+        return self._surrendered
+
+    def inherit_surrender(self) -> None:
+        self.notice_successes()
+        self._surrendered = True
+
+    @property
+    def fails_as_last_owner_did(self) -> bool:
+        return self.has_surrendered() and self._failed_since_success and not self._worker.ending
+
+    def notice_successes(self) -> None:
+        if self._successes_seen == self._counters.body_successes:
+            return
+        self._successes_seen = self._counters.body_successes
+        self._fresh.clear()
+        self._disposals = 0
+        self._failed_since_success = False
+        if self._surrendered and not self._worker.ending:
+            self._surrendered = False
+            # What they were failing with has probably passed.
+            self.postpone(self.recall(self.parked.__contains__), 0)
 
     def failed(self, job: Job, error: BaseException, *, hopeless: bool = False) -> None:
         """``hopeless`` means that another attempt would end the same way."""
@@ -107,9 +144,13 @@ class FailurePolicy:
             self.surrender(f"an agent raised {type(error).__name__}", job, error)
             return
         if job.origin.closed:
+            self.report_uncounted((job,), error)
             self._owner.drop(job)
             return
-        self._notice_successes()
+        self.notice_successes()
+        if self._surrendered and not self._failed_since_success:
+            log.warning("%s %s", self._agent, NOT_THE_HOST)
+        self._failed_since_success = True
         failure = job.failure = job.failure or FailureState()
         if not failure.attempts:
             failure.since = time.monotonic()
@@ -123,8 +164,9 @@ class FailurePolicy:
         self.counts["failed"] += 1
         if not hopeless and failure.attempts < retry.attempts and retry.applies_to(error):
             if failure.attempts == 1:
-                self.log.note(f"{job.place} failed and will be retried", error)
-            self._back_off(job, retry.delay(failure.attempts))
+                self.log.note(f"{job.place} failed and will be retried", error, job)
+            self._report(job, error, "retry")
+            self.postpone((job,), retry.delay(failure.attempts))
         elif failure.done_before and self._options.on_failure not in ("park", "crash"):
             self._owner.dispose(job)  # or each restart would dispose of a bad record again
         else:
@@ -145,23 +187,28 @@ class FailurePolicy:
         if policy == "park" or self._worker.ending:
             self._park(job, error)
         elif policy == "crash":
-            self.surrender('a record ran out of attempts and on_failure is "crash"', job, error)
+            self._crash('a record ran out of attempts and on_failure is "crash"', job, error)
+        elif self._surrendered:
+            self._park(job, error)
         elif isinstance(policy, DeadLetter) and isinstance(error, BrokenChain):
             # It only follows a dead letter that has been counted.
             self._send_dead_letter(job, policy.topic_name, error)
         elif limit and self._disposals >= limit:
             cause = (
                 f"{limit} records in a row were skipped or dead-lettered, which looks like a bad "
-                "deploy. Mend the agent, or raise ext_max_consecutive_disposals"
+                "deploy or an outage. Mend the agent, list a dependency's errors in "
+                "Retry(outage=), or raise ext_max_consecutive_disposals"
             )
-            self.surrender(cause, job, error)
+            self._blame_host()
+            self._crash(cause, job, error)
         elif isinstance(policy, DeadLetter):
             self._disposals += 1
             self._send_dead_letter(job, policy.topic_name, error)
         else:
             self._disposals += 1
             self.counts["skipped"] += 1
-            self.log.note(f"{job.place} was skipped", error)
+            self.log.give_up(f"{job.place} was skipped", error, job)
+            self._report(job, error, "skipped")
             self._owner.dispose(job)
 
     def _send_dead_letter(self, job: Job, topic: str, error: BaseException) -> None:
@@ -174,24 +221,27 @@ class FailurePolicy:
     def dead_letter_written(self, job: Job, topic: str, error: BaseException) -> None:
         self.dead_letters_in_flight -= 1
         self.counts["dead_lettered"] += 1
-        self.log.note(f"{job.place} went to {topic}", error)
+        self.log.give_up(f"{job.place} went to {topic}", error, job)
+        self._report(job, error, "dead_lettered")
         self._owner.dispose(job)
 
-    def dead_letter_refused(self, job: Job, refusal: BaseException) -> None:
+    def dead_letter_refused(self, job: Job, error: BaseException, refusal: BaseException) -> None:
         assert job.failure is not None
         self.dead_letters_in_flight -= 1
         self._disposals = max(0, self._disposals - 1)
         if isinstance(refusal, OutputDropped):
+            self._report(job, error, "retry")
             self._owner.drop(job)
             return
         job.failure.error = f"its dead letter was refused: {describe_error(refusal)}"
-        self._park(job, refusal)
+        self._park(job, error, refusal)
 
-    def _park(self, job: Job, error: BaseException) -> None:
+    def _park(self, job: Job, error: BaseException, refusal: BaseException | None = None) -> None:
         if job not in self.parked:
             self.parked[job] = None
-            self.log.note(f"{job.place} is parked, and its key waits", error)
-        self._back_off(job, self._options.retry.longest_delay())
+            self.log.give_up(f"{job.place} is parked, and its key waits", refusal or error, job)
+        self._report(job, error, "parked")
+        self.postpone((job,), self._options.retry.longest_delay())
 
     def skip_for_operator(self, job: Job) -> None:
         self.counts["skipped"] += 1
@@ -199,7 +249,35 @@ class FailurePolicy:
         self._owner.dispose(job)
 
     def surrender(self, cause: str, job: Job, error: BaseException | None) -> None:
+        """End the worker over an attempt that has not been counted."""
+        if error is not None:
+            self._report(job, error, "crash", counted=False)
         self._faults.fail(fault_at(job, self._agent, cause, error))
+
+    def _crash(self, cause: str, job: Job, error: BaseException) -> None:
+        self._report(job, error, "crash")
+        self._faults.fail(fault_at(job, self._agent, cause, error))
+
+    def report_uncounted(self, jobs: Sequence[Job], error: BaseException) -> None:
+        """Their attempt failed, and they run again as if it had not been made."""
+        for job in jobs if self._hooks else ():
+            self._report(job, error, "retry", counted=False)
+
+    def _report(
+        self, job: Job, error: BaseException, outcome: Outcome, *, counted: bool = True
+    ) -> None:
+        if self._hooks:
+            failure = Failure(
+                error=error,
+                agent=self._agent,
+                topic=job.origin.topic,
+                partition=job.origin.partition,
+                offset=job.record.offset,
+                key=job.key,
+                attempt=(job.failure.attempts if job.failure else 0) + (not counted),
+                outcome=outcome,
+            )
+            self._hooks.report(failure)
 
     def forget(self, job: Job) -> None:
         self.failing.pop(job, None)
@@ -208,8 +286,10 @@ class FailurePolicy:
         job.origin.failure_mark.discard(job.record.offset)
 
     def blame_host(self) -> None:
-        """Leave the fresh failures out of the checkpoints, so that they count again next time."""
-        self._notice_successes()
+        """The worker is about to surrender over failures. Have the last commit say so."""
+        self.notice_successes()
+        self._surrendered |= self._failed_since_success
+        # Unlike keys that were parked before, these count again if the next owner has a success.
         for job in self._fresh:
             job.origin.failure_mark.discard(job.record.offset)
 
@@ -217,28 +297,23 @@ class FailurePolicy:
         """Take jobs out of their backoff early."""
         return self.backoffs.extract(wanted)
 
-    def _back_off(self, job: Job, delay: float) -> None:
-        self.backoffs.add(job, time.monotonic() + (0 if job.origin.closed else delay))
-        self._set_timer()
+    def postpone(self, jobs: Sequence[Job], delay: float) -> None:
+        """Keep them, and their lanes, for that many seconds."""
+        now = time.monotonic()
+        for job in jobs:
+            self.backoffs.add(job, now + (0 if job.origin.closed else delay))
+        self._set_alarm()
 
-    def _set_timer(self) -> None:
-        due = self.backoffs.next_due
-        if due is None or (self._timer is not None and self._timer_due <= due):
-            return
-        self.stop()
-        self._timer_due = due
-        callback = self._faults.guarded("the retry timer", self._release_due)
-        self._timer = asyncio.get_running_loop().call_later(due - time.monotonic(), callback)
+    def _set_alarm(self) -> None:
+        if (due := self.backoffs.next_due) is not None:
+            self._alarm.set(due)
 
     def _release_due(self) -> None:
-        self._timer = None
         self._owner.requeue(list(self.backoffs.pop_due(time.monotonic())))
-        self._set_timer()
+        self._set_alarm()
 
     def stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        self._alarm.cancel()
 
 
 @dataclass
@@ -254,4 +329,4 @@ class _DeadLetterWrite:
         self.policy.dead_letter_written(self.job, tp.topic, self.error)
 
     def refused(self, error: BaseException) -> None:
-        self.policy.dead_letter_refused(self.job, error)
+        self.policy.dead_letter_refused(self.job, self.error, error)

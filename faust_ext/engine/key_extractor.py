@@ -1,6 +1,6 @@
 """Makes jobs of records: works out each one's lanes and its place in causal order."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -57,6 +57,12 @@ class KeyExtractor:
         if isinstance(job, GraphJob):
             return job.lane
         return () if job.lane is None else (job.lane,)
+
+    def keys_of(self, job: Job) -> Collection[Hashable]:
+        """What a limit for each key counts it under. A record with no key has no such limit."""
+        if self._options.ordering != "key":
+            return _own_key(job)
+        return [lane for lane in self.lanes_of(job) if not _is_chain_lane(lane)]
 
     def shares_tombstones_lane(self, job: Job) -> bool:
         """Whether it is in the lane that a tombstone with its Kafka key would be in."""
@@ -131,6 +137,10 @@ def _is_plain(lane: object) -> bool:
     return type(lane) in (bytes, int, str, object) or (
         type(lane) is tuple and all(map(_is_plain, lane))
     )
+
+
+def _is_chain_lane(lane: object) -> bool:
+    return type(lane) is tuple and len(lane) == 2 and lane[0] is _CHAIN_LANE
 
 
 def _own_key(job: Job) -> tuple[Hashable, ...]:

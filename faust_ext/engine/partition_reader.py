@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 from faust_ext.core.offsets.failure_mark import FailureMark
@@ -45,6 +45,7 @@ class PartitionReader:
         observers: Observers | None,
         sized: bool,
         max_buffered: int,
+        surrendered: Callable[[], bool],
     ) -> None:
         self._owner = owner
         self._key_extractor = key_extractor
@@ -56,7 +57,7 @@ class PartitionReader:
         self.decoder = decoder
         self.decode = decoder.value
         self.first_reader = observers is not None
-        self.failure_mark = FailureMark(start)
+        self.failure_mark = FailureMark(start, surrendered)
         self.tracker: OffsetTracker[Job] = OffsetTracker(start, self.failure_mark)
         self.tombstones: TombstoneOrder | None = None
         if key_extractor.keys_from_values:

@@ -63,6 +63,9 @@ class Host(DeadLetterWriter, Protocol):
     def reread(self, tp: TP, stage: str) -> None:
         """Close the stage's reader of the partition, and fetch what it has not finished again."""
 
+    def share_of(self, topics: Sequence[str]) -> float:
+        """The part of these topics' partitions that is assigned to this worker, from 0 to 1."""
+
     def watch_executors(self) -> Callable[[], None]:
         """Add bodies' calls in executors to ``Actor.calls``, until the result is called."""
 

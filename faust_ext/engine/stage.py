@@ -16,6 +16,7 @@ from faust_ext.engine.actor import Actor
 from faust_ext.engine.body_runner import Body, BodyRunner, Emit
 from faust_ext.engine.calls import owns_running_call
 from faust_ext.engine.dispatcher import Dispatcher
+from faust_ext.engine.error_hooks import ErrorHooks
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts
 from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.ports import Host, Source
@@ -48,6 +49,8 @@ class Stage:
         lease: Lease,
         controls: Controls,
         spill: SpillStore,
+        hooks: ErrorHooks,
+        blame_host: Callable[[], None],
     ) -> None:
         self._host = host
         self._settings = settings
@@ -71,11 +74,15 @@ class Stage:
             spill=spill,
             dead_letters=host,
             reread=lambda tp: host.reread(tp, name),
+            hooks=hooks,
+            blame_host=blame_host,
         )
         # The dispatcher's, which status and health read.
         self.lanes = dispatcher.lanes
         self.paused = dispatcher.paused
         self.failures = dispatcher.failures
+        self.flow = dispatcher.flow
+        self.setbacks = dispatcher.setbacks
         self.causality = dispatcher.causality
         self.counters = dispatcher.counters
 
@@ -138,6 +145,8 @@ class Stage:
         self._update_observers()
 
     def open_reader(self, tp: TP, first_reader: bool, start: Progress) -> PartitionReader:
+        if start.surrendered:
+            self.failures.inherit_surrender()
         self.readers[tp] = PartitionReader(
             self,
             tp,
@@ -148,6 +157,7 @@ class Stage:
             observers=self._observers if first_reader else None,
             sized=self.dispatcher.reads_kafka,
             max_buffered=self._settings.ext_max_buffered_records,
+            surrendered=self.failures.has_surrendered,
         )
         return self.readers[tp]
 
@@ -167,7 +177,12 @@ class Stage:
 
     def resume(self) -> None:
         """Let the records of every partition start."""
+        self._update_share()
         self.dispatcher.resume()
+
+    def _update_share(self) -> None:
+        if self.flow.shares_a_limit:
+            self.flow.set_share(self._host.share_of(self.topics))
 
     def stop_starting(self) -> None:
         """Start no record at all until ``resume``. Any thread may call it."""
@@ -182,7 +197,7 @@ class Stage:
         alone = not any(topic in shared_topics for topic in self.topics)
         # With one lane for each partition, reading further would find nothing else to run.
         if self.topics and not (self.options.ordering == "partition" and alone):
-            self.spill_policy.make_room(now)
+            self.spill_policy.make_room(now, shared=not alone)
 
     def fetching_stopped(self, full: Collection[TP]) -> None:
         """Run a part-filled batch of these partitions, unless work under way will make room."""
@@ -215,7 +230,7 @@ class Stage:
 
     def is_busy(self, tps: Collection[TP]) -> bool:
         """Whether a record of these partitions is still running, in the body or an executor."""
-        reads_channel = self.dispatcher.open and not self.topics
+        reads_channel = self.dispatcher.open and not self.topics and not self.flow.stopped
         if reads_channel and (self.lanes.ready or not self.source.empty()):
             return True  # nothing else will ever run an in-memory channel's items
         holders: list[Actor | LingeringAttempt] = [*self.running(), *self.lingering]
@@ -255,7 +270,7 @@ class Stage:
             job = reader.tracker.pending.get(offset) if reader else None
             if job is None:
                 continue
-            if job.failure is not None:
+            if job.failure is not None or job in self.setbacks.jobs:
                 self.lanes.requeue(self.failures.recall(controls.skips))
             if self.causality is not None:
                 self.causality.stop_waiting(job)
@@ -273,8 +288,14 @@ class Stage:
             actor.tick(now, timeout)
         if self.lingering.conclude_ended():
             self._hasten_skips()
-        if self.causality is not None and self.dispatcher.open:
+        if self.causality is not None and self.flow.stopped:
+            self.causality.restart_timeouts(now)
+        elif self.causality is not None and self.dispatcher.open:
             self.causality.expire(now)
+        if self.dispatcher.open:
+            self._update_share()
+        self.dispatcher.tick(now)
+        self.failures.notice_successes()
         self.dispatcher.wake()  # the actor that was last woken may have been cancelled
         self.failures.log.flush(now)
         self._update_observers()

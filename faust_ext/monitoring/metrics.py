@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from faust_ext.engine.counters import RUNTIME_BOUNDS
 from faust_ext.errors import ConfigurationError
-from faust_ext.monitoring.status import Status
+from faust_ext.monitoring.status import FlowStatus, Status
 from faust_ext.sinks.stats import COUNTERS, GAUGES
 
 # prometheus_client is an optional extra, so it is imported only where it is used.
@@ -49,6 +49,20 @@ METRICS = {
     "paused_keys": Metric("gauge", _STAGE, "Paused keys that have a record waiting."),
     "causal_waiting_records": Metric("gauge", _STAGE, "Records waiting for a causal position."),
     "broken_chains": Metric("gauge", _STAGE, "Causal chains held by a record that was given up."),
+    "agent_paused": Metric("gauge", _STAGE, "1 while an operator has paused the agent."),
+    "outage": Metric("gauge", _STAGE, "1 while a dependency is down and only probes start."),
+    "outage_seconds": Metric(
+        "gauge", _STAGE, "Length of that outage or else of the oldest key's own. 0 with neither."
+    ),
+    "throttled_rate": Metric(
+        "gauge", _STAGE, "Starts a second that `Throttled` has led to. Absent while it sets none."
+    ),
+    "postponed_keys": Metric(
+        "gauge", (*_STAGE, "reason"), "Keys that wait, by reason: outage, throttled or delayed."
+    ),
+    "postponed_attempts_total": Metric(
+        "counter", (*_STAGE, "reason"), "Attempts that ended for those reasons, and did not count."
+    ),
     "lag_records": Metric("gauge", _PARTITION, "True lag: unfinished and unfetched records."),
     "oldest_unfinished_seconds": Metric(
         "gauge", _PARTITION, "Age of the record at the committed offset, or 0 if all is done."
@@ -93,6 +107,7 @@ def _samples(status: Status) -> Iterator[tuple[str, tuple[str, ...], float]]:
             yield "paused_keys", labels, stage["paused"]
             yield "causal_waiting_records", labels, stage["causal"]
             yield "broken_chains", labels, stage["broken_chains"]
+            yield from _flow_samples(stage["flow"], labels)
     for partition in status["partitions"]:
         labels = partition["topic"], str(partition["partition"])
         held = [r["running"] + r["delivering"] + r["waiting"] for r in partition["readers"]]
@@ -109,6 +124,19 @@ def _samples(status: Status) -> Iterator[tuple[str, tuple[str, ...], float]]:
     for sink_name, stats in sinks.items():
         yield from ((f"sink_{name}_total", (sink_name,), stats[name]) for name in COUNTERS)
         yield from ((f"sink_{name}", (sink_name,), stats[name]) for name in GAUGES)
+
+
+def _flow_samples(
+    flow: FlowStatus, labels: tuple[str, ...]
+) -> Iterator[tuple[str, tuple[str, ...], float]]:
+    yield "agent_paused", labels, flow["paused"]
+    yield "outage", labels, flow["outage"]
+    yield "outage_seconds", labels, flow["outage_seconds"]
+    if flow["throttled_rate"] is not None:
+        yield "throttled_rate", labels, flow["throttled_rate"]
+    for reason in ("outage", "throttled", "delayed"):
+        yield "postponed_keys", (*labels, reason), flow["waiting"][reason]
+        yield "postponed_attempts_total", (*labels, reason), flow["attempts"][reason]
 
 
 def _handler_times(

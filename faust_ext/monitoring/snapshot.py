@@ -19,13 +19,16 @@ from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.core.offsets.checkpoint import reader_id
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.partition_reader import PartitionReader
+from faust_ext.engine.setbacks import Kind
 from faust_ext.engine.stage import Stage
 from faust_ext.monitoring.status import (
     VERSION,
     AgentStatus,
+    FlowStatus,
     Node,
     PartitionStatus,
     ReaderCounts,
+    SetbackCounts,
     Snapshot,
     StageStatus,
     Status,
@@ -127,6 +130,7 @@ def _stage(stage: Stage) -> StageStatus:
         "paused": len(stage.paused),
         "causal": len(stage.causality.index.waiting) if stage.causality else 0,
         "broken_chains": len(stage.causality.broken) if stage.causality else 0,
+        "flow": _flow(stage),
         "outcomes": {
             "succeeded": stage.counters.successes,
             "failed": failures.counts["failed"],
@@ -135,6 +139,26 @@ def _stage(stage: Stage) -> StageStatus:
         },
         "runtimes": list(stage.counters.runtimes),
         "runtime_total": stage.counters.runtime_total,
+    }
+
+
+def _flow(stage: Stage) -> FlowStatus:
+    flow, setbacks, now = stage.flow, stage.setbacks, time.monotonic()
+    return {
+        "paused": flow.paused,
+        "outage": flow.outage.is_open,
+        "outage_seconds": round(setbacks.outage_seconds(now) or 0.0, 1),
+        "throttled_rate": None if flow.throttle is None else round(flow.throttle.rate(now), 2),
+        "waiting": _by_kind(setbacks.waiting),
+        "attempts": _by_kind(setbacks.totals),
+    }
+
+
+def _by_kind(counts: Counter[Kind]) -> SetbackCounts:
+    return {
+        "outage": counts["outage"],
+        "throttled": counts["throttled"],
+        "delayed": counts["delayed"],
     }
 
 

@@ -7,7 +7,9 @@ from typing import Literal, TypedDict
 VERSION = 1
 
 NodeKind = Literal["topic", "repartition", "channel", "agent", "firehose", "function"]
-KeyState = Literal["paused", "parked", "retrying", "slow", "causal"]
+KeyState = Literal[
+    "paused", "parked", "retrying", "outage", "throttled", "delayed", "slow", "causal"
+]
 
 
 class Node(TypedDict):
@@ -26,6 +28,32 @@ class Outcomes(TypedDict):
     dead_lettered: int
 
 
+class SetbackCounts(TypedDict):
+    """Counts for each of the errors that use no attempt."""
+
+    outage: int
+    #: ``Throttled``.
+    throttled: int
+    #: ``RetryAfter``.
+    delayed: int
+
+
+class FlowStatus(TypedDict):
+    """What holds a stage's records back."""
+
+    #: By an operator.
+    paused: bool
+    #: Only probes start.
+    outage: bool
+    #: How long that has lasted or, if records do start, how long a key has met outage errors.
+    outage_seconds: float
+    #: The starts a second that ``Throttled`` has led to. None while it sets no pace.
+    throttled_rate: float | None
+    #: Keys that wait at present, and attempts since the worker started.
+    waiting: SetbackCounts
+    attempts: SetbackCounts
+
+
 class StageStatus(TypedDict):
     """The counts of one stage of a key-parallel agent."""
 
@@ -39,6 +67,7 @@ class StageStatus(TypedDict):
     #: Records that wait for a causal dependency.
     causal: int
     broken_chains: int
+    flow: FlowStatus
     outcomes: Outcomes
     #: A histogram of the time that records took to run: one count for each bucket.
     runtimes: list[int]

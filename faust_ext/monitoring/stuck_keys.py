@@ -46,6 +46,8 @@ def _candidates(stage: Stage) -> Iterator[tuple[KeyState, Job, float | None]]:
     failures, controls = stage.failures, stage.controls
     for job in stage.paused[:MAX_ROWS]:
         yield "paused", job, None
+    for job, setback in islice(stage.setbacks.jobs.items(), MAX_ROWS):
+        yield "paused" if controls.pauses(job) else setback.kind, job, setback.since
     retrying = (j for j in islice(failures.failing, _RETRIES_SEARCHED) if j not in failures.parked)
     failing: dict[KeyState, Iterable[Job]] = {"parked": failures.parked, "retrying": retrying}
     for state, jobs in failing.items():
@@ -70,6 +72,7 @@ def _row(stage: Stage, state: KeyState, job: Job, since: float | None) -> StuckK
     age = max(0, time.time() - timestamp / 1000) if timestamp and timestamp > 0 else None
     if since is None and failure and failure.attempts:
         since = failure.since
+    cause = stage.setbacks.jobs.get(job) or failure
     waits_for = None
     if state == "causal" and isinstance(job, GraphJob) and job.after:
         chain, number = job.after[-1]
@@ -82,7 +85,7 @@ def _row(stage: Stage, state: KeyState, job: Job, since: float | None) -> StuckK
         "offset": job.record.offset,
         **describe_key([*paused, *own_keys, job.key][0]),
         "attempts": failure.attempts if failure else 0,
-        "error": failure.error or None if failure else None,
+        "error": cause.error or None if cause else None,
         "waits_for": waits_for,
         "seconds": None if since is None else round(time.monotonic() - since, 1),
         "record_age": None if age is None else round(age, 1),

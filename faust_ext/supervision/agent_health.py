@@ -5,12 +5,19 @@ from collections.abc import Iterator, Sequence
 
 from faust_ext.common.text import counted
 from faust_ext.core.scheduling.graph import MAX_SHELVED, Graph
+from faust_ext.engine.failure_policy import NOT_THE_HOST
 from faust_ext.engine.stage import Stage
 from faust_ext.supervision.stall import Busy
 
+#: A few keys that meet an outage error for less than this are not worth a reason.
+_BLIP_SECONDS = 3.0
+
 
 def agent_reasons(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) -> Iterator[str]:
+    for agent in dict.fromkeys(stage.agent for stage in stages if stage.flow.paused):
+        yield f"{agent} has been paused by an operator"
     for stage in stages:
+        yield from _dependency_reasons(stage, slow)
         yield from _stage_reasons(stage, slow)
     for work in busy:
         if work.seconds >= slow:
@@ -20,6 +27,19 @@ def agent_reasons(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) ->
             else:
                 place = f"{at.topic}[{at.partition}] offset {at.offset}"
                 yield f"{at.agent} has been running {place} for {work.seconds:.0f} s"
+
+
+def _dependency_reasons(stage: Stage, slow: float) -> Iterator[str]:
+    agent, outage, setbacks = stage.agent, stage.flow.outage, stage.setbacks
+    if (seconds := setbacks.outage_seconds(time.monotonic())) is not None:
+        lasted = f"an outage ({setbacks.outage_error}) for {seconds:.0f} s"
+        if outage.is_open:
+            yield f"{agent} has been waiting out {lasted}, and starts only a probe now and then"
+        elif seconds >= min(slow, _BLIP_SECONDS):
+            keys, first = counted(len(outage.waiting), "key"), next(iter(outage.waiting))
+            yield f"{agent} has {keys} waiting out {lasted}, first at {first.place}"
+    if stage.failures.fails_as_last_owner_did:
+        yield f"{agent} {NOT_THE_HOST}"
 
 
 def _stage_reasons(stage: Stage, slow: float) -> Iterator[str]:

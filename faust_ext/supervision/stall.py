@@ -125,8 +125,13 @@ class StallCheck:
     def _count_failing(self) -> int:
         """How many keys began to fail after the last success. A success restarts both clocks."""
         stages, before = self._engine.stages, self._seen
+        # A stage that starts no records has no chance of a success.
         self._seen = {
-            stage: (stage.counters.body_successes, stage.failures.fresh) for stage in stages
+            stage: (
+                stage.counters.body_successes,
+                0 if stage.flow.stopped else stage.failures.fresh,
+            )
+            for stage in stages
         }
         # Forwarding across a group_by() says nothing of the body behind it.
         bodies = sum(stage.counters.body_successes for stage in stages if stage.name == stage.agent)
@@ -206,8 +211,7 @@ class StallCheck:
 
     def _broken_host(self, cause: str) -> Fault:
         """Put the failures down to this host, and name the latest in the worst-hit stage."""
-        for stage in self._seen:
-            stage.failures.blame_host()
+        self._engine.blame_host()
         stage = max(self._seen, key=lambda each: self._seen[each][1])
         job = next(reversed(stage.failures.failing))
         error = RuntimeError(f"the latest key failed with {job.failure and job.failure.error}")
@@ -216,5 +220,5 @@ class StallCheck:
 
 
 def _has_work_to_ask_for(stage: Stage) -> bool:
-    ready = stage.may_start and bool(stage.lanes.ready)
+    ready = stage.may_start and stage.dispatcher.count_startable() > 0
     return ready and not any(actor.output_waits for actor in stage.actors)

@@ -48,6 +48,8 @@ class _StageView:
         stage = self._stage
         return {
             **{job.origin: "retrying" for job in stage.failures.failing},
+            **{job.origin: "limited" for job in stage.flow.detained()},
+            **{job.origin: setback.kind for job, setback in stage.setbacks.jobs.items()},
             **{job.origin: "paused" for job in stage.paused},
             **{job.origin: "parked" for job in stage.failures.parked},
         }
@@ -56,6 +58,14 @@ class _StageView:
     def _awaiting_turn(self) -> Collection[object]:
         filling = (job for actor in self._stage.running() if actor.filling for job in actor.jobs)
         return {*self._stage.lanes.ready, *filling}
+
+    def _why_ready_records_wait(self) -> str:
+        flow = self._stage.flow
+        if flow.stopped:
+            return "agent paused" if flow.paused else "outage"
+        if flow.throttle is not None:
+            return "slowed"
+        return "queued" if self._stage.options.rate_limit is None else "paced"
 
     def holds_up(self, reader: Reader, offset: int) -> bool:
         job = reader.tracker.pending.get(offset)
@@ -68,7 +78,7 @@ class _StageView:
         if reader in self._in_hand:
             return self._in_hand[reader]
         if reader in self._ready:
-            return "queued"
+            return self._why_ready_records_wait()
         return self._failing.get(reader, "output" if reader.ran > reader.finished else "waiting")
 
 
@@ -145,6 +155,13 @@ _CAUSES = {
     "retrying": "its records are waiting for {} to retry one",
     "parked": "its records are behind keys that {} has parked",
     "paused": "its records are behind keys of {} that are paused",
+    "agent paused": "its records are waiting for {} to be resumed",
+    "outage": "its records are waiting for a dependency of {} that is down",
+    "paced": "its records are waiting for the rate limit of {}",
+    "limited": "its records are waiting for the rate limit of their keys in {}",
+    "slowed": "its records are waiting for a dependency that throttles {}",
+    "throttled": "its records are behind keys of {} that a dependency keeps throttling",
+    "delayed": "its records are behind keys that {} has delayed with RetryAfter",
     "waiting": "its records are waiting in {}",
 }
 
@@ -175,7 +192,7 @@ class ReaderClocks:
             stopped, limit = tp in full, slow
             if state == "filling" and not stopped:  # take() waits as long as it was told to
                 since = self._moved_at[agent] = now
-            elif state in ("queued", "settling"):
+            elif state in ("queued", "paced", "slowed", "settling"):
                 # Waiting behind other partitions is no fault while the agent finishes theirs.
                 since = max(since, self._moved_at.get(agent, since))
             self._clocks[reader] = reader.finished, since

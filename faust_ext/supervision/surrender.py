@@ -68,6 +68,8 @@ class SurrenderTarget(NamedTuple):
     worker: Worker
     lease: Lease
     engine: Engine
+    #: Takes the seconds that it may use.
+    leave_lifespans: Callable[[float], Awaitable[None]]
 
 
 class Surrender:
@@ -82,7 +84,7 @@ class Surrender:
         callback: Callable[[Fault], object] | None,
         exit_process: bool,
     ) -> None:
-        self._app, self._worker, self._lease, self._engine = target
+        self._app, self._worker, self._lease, self._engine, self._leave_lifespans = target
         self._fault = fault
         self._mode = mode
         self._began = time.monotonic()
@@ -135,6 +137,8 @@ class Surrender:
             log_within(logging.CRITICAL, self._log_message, self._time_for(_LOG_END))
             if self._callback is not None:
                 _within(self._time_for(_CALLBACK_END), self._call_back)
+            if self._exit_process and self._mode is not ShutdownMode.NO_COMMIT:
+                self._clean_up()
         finally:
             if self._exit_process:
                 end_process(EXIT_CODE, self._time_for(_FLUSH_END), self._leave_if_last)
@@ -218,6 +222,18 @@ class Surrender:
                 asyncio.run(_awaited(result))
         except BaseException as error:
             log.error("on_surrender raised:\n%s", describe_traceback(error))
+
+    def _clean_up(self) -> None:
+        """Do what the app's stop would: let the error hooks finish, and leave the lifespans."""
+        seconds = min(_RESPONSE_SECONDS, self._time_for(_CALLBACK_END) / 2)
+
+        async def clean_up() -> None:
+            await self._engine.error_hooks.flush(seconds)
+            await self._leave_lifespans(seconds)
+
+        with contextlib.suppress(Exception, concurrent.futures.CancelledError):
+            if self._loop.is_running():
+                asyncio.run_coroutine_threadsafe(clean_up(), self._loop).result(2 * seconds)
 
     def _loop_responds(self) -> bool:
         responded = threading.Event()

@@ -47,6 +47,8 @@ class ControlTopic:
         controls = self._engine.controls
         if isinstance(control, bytes):
             controls.set_paused(control, on)
+        elif isinstance(control, str):
+            controls.set_agent_paused(control, on)
         else:
             controls.set_skipped(control, on)
             self._cleared.discard(control)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
 
+from faust_ext.core.offsets.failure_mark import MARK_BASE
 from faust_ext.core.offsets.progress import Progress
 
 PREFIX = "fx1:"
@@ -14,6 +15,8 @@ PREFIX = "fx1:"
 MAX_CHARACTERS = 32_767
 _MAX_INFLATED = 256 * 1024
 _READER_ID_BYTES = 8
+#: ``Progress.surrendered`` is stored as a frontier with this number, which is no key's.
+_SURRENDER_MARK = 2**62
 
 
 class UnusableCheckpoint(ValueError):
@@ -52,7 +55,7 @@ def _fit(offset: int, readers: Mapping[bytes, Progress], limit: int) -> tuple[st
     facts = max(progress.facts for progress in readers.values())
     while True:
         kept = {reader: progress.keep_oldest(facts) for reader, progress in readers.items()}
-        if all(progress.end == offset for progress in kept.values()):
+        if all(progress.end == offset and not progress.surrendered for progress in kept.values()):
             return "", 0
         payload = _payload(offset, kept)
         metadata = _wrap(payload)
@@ -67,12 +70,12 @@ def _fit(offset: int, readers: Mapping[bytes, Progress], limit: int) -> tuple[st
 def _payload(offset: int, readers: Mapping[bytes, Progress]) -> bytes:
     numbers = [offset, len(readers)]
     for reader, progress in readers.items():
-        low = progress.low
+        low, frontiers = progress.low, _frontiers(progress)
         numbers += (int.from_bytes(reader, "big"), low - offset, progress.end - low)
-        numbers += (progress.unfinished, len(progress.holes) // 2, len(progress.frontiers))
+        numbers += (progress.unfinished, len(progress.holes) // 2, len(frontiers))
         numbers += [after - before for before, after in pairwise([low, *progress.holes])]
         previous = low
-        for key, start in sorted(progress.frontiers.items(), key=lambda item: item[1]):
+        for key, start in frontiers:
             numbers += (key, start - previous)
             previous = start
     payload = bytearray()
@@ -82,6 +85,16 @@ def _payload(offset: int, readers: Mapping[bytes, Progress]) -> bytes:
             number >>= 7
         payload.append(number)
     return bytes(payload)
+
+
+def _frontiers(progress: Progress) -> list[tuple[int, int]]:
+    frontiers = sorted(progress.frontiers.items(), key=lambda item: item[1])
+    if progress.surrendered:
+        # An older release takes the first mark that it finds for the failure mark.
+        if all(key < MARK_BASE for key in progress.frontiers):
+            frontiers.insert(0, (MARK_BASE + progress.end - progress.low, progress.low))
+        frontiers.append((_SURRENDER_MARK, frontiers[-1][1]))
+    return frontiers
 
 
 def _wrap(payload: bytes) -> str:
@@ -115,7 +128,8 @@ def read_checkpoint(offset: int, metadata: str | None) -> dict[bytes, Progress]:
         frontiers = dict(zip(pairs[::2], starts, strict=True))
         if reader >> 8 * _READER_ID_BYTES or len(frontiers) < frontier_count:
             raise UnusableCheckpoint("it is damaged")
-        progress = Progress(low, low + span, holes, frontiers, unfinished)
+        surrendered = frontiers.pop(_SURRENDER_MARK, None) is not None
+        progress = Progress(low, low + span, holes, frontiers, unfinished, surrendered)
         readers[reader.to_bytes(_READER_ID_BYTES, "big")] = progress
     if next(numbers, None) is not None:
         raise UnusableCheckpoint("it is damaged")

@@ -1,20 +1,25 @@
 """Tells a partition's next owner how far its records were already failing.
 
 Many keys that begin to fail look like a broken host. Keys that were parked before a restart must
-not, or each successor would surrender in turn. docs/formats.md specifies how the mark is stored.
+not, or each successor would surrender in turn. For the same reason the next owner learns that an
+owner has surrendered over its failures. docs/formats.md specifies how both are stored.
 """
+
+from collections.abc import Callable
 
 from faust_ext.core.offsets.progress import Progress
 
 #: No key has a CRC-32 this high, so a reader that does not know the mark passes over it.
-_MARK_BASE = 2**32
+MARK_BASE = 2**32
 
 
 class FailureMark:
     """The offset below which one reader's unfinished records are known to have failed."""
 
-    def __init__(self, start: Progress) -> None:
-        marks = (start.low + key - _MARK_BASE for key in start.frontiers if key >= _MARK_BASE)
+    def __init__(self, start: Progress, surrendered: Callable[[], bool] = lambda: False) -> None:
+        #: Gives ``Progress.surrendered``, which is the same for all the readers of a stage.
+        self.surrendered = surrendered
+        marks = (start.low + key - MARK_BASE for key in start.frontiers if key >= MARK_BASE)
         #: Unfinished records below it were failing under an earlier owner. With no mark, that
         #: is assumed of all that the owner left behind while later ones succeeded.
         self.inherited = next(marks, start.end)
@@ -40,5 +45,5 @@ class FailureMark:
                 return progress
             # A checkpoint that reaches no further than its offset is not stored.
             end, holes, unfinished = low + 1, [low, low + 1], 1
-        frontiers = {_MARK_BASE + distance: low, **progress.frontiers}
+        frontiers = {MARK_BASE + distance: low, **progress.frontiers}
         return Progress(low, end, holes, frontiers, unfinished)

@@ -31,6 +31,8 @@ class Progress:
     frontiers: Mapping[int, int] = field(default_factory=dict)
     #: How many records below ``end`` are not done. For reports only.
     unfinished: int = 0
+    #: An owner gave up because its records failed, and none has succeeded since.
+    surrendered: bool = False
 
     def is_done(self, offset: int, key: bytes | None) -> bool:
         if offset < self.low:
@@ -63,7 +65,8 @@ class Progress:
             end = holes[-2]
             del holes[-2:]
         frontiers = {key: start for key, start in self.frontiers.items() if start < end}
-        return Progress(self.low, end, holes, frontiers, min(self.unfinished, end - self.low))
+        unfinished = min(self.unfinished, end - self.low)
+        return Progress(self.low, end, holes, frontiers, unfinished, self.surrendered)
 
     def keep_oldest(self, facts: int) -> "Progress":
         """Cut where describing it would take more than ``facts`` holes and frontiers."""

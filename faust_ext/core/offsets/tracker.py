@@ -9,6 +9,7 @@ Invariants:
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
 from faust_ext.core.offsets.failure_mark import FailureMark
@@ -101,6 +102,10 @@ class OffsetTracker(Generic[Entry]):
         return 0 if self.failure_mark is None else self.failure_mark.offset
 
     @property
+    def surrendered(self) -> bool:
+        return self.failure_mark is not None and self.failure_mark.surrendered()
+
+    @property
     def reruns_lanes(self) -> bool:
         return bool(self._rerun_lanes)
 
@@ -137,8 +142,9 @@ class OffsetTracker(Generic[Entry]):
 
     def progress(self, *, by_key: bool = False) -> Progress:
         """What is done now. ``by_key`` is shorter for long-stuck keys, but may repeat more."""
-        if self.inherited is not None:
-            return self.inherited
+        return replace(self.inherited or self._own_progress(by_key), surrendered=self.surrendered)
+
+    def _own_progress(self, by_key: bool) -> Progress:
         end = self.end
         frontiers: dict[int, int] = {}
         for summary in self.spilled.values():

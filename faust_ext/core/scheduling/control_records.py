@@ -7,13 +7,19 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 #: A record's topic, partition and offset.
 Place = tuple[str, int, int]
-#: A key to pause, or a record to skip.
-Control = bytes | Place
+#: A key to pause, the name of an agent to pause, or a record to skip.
+Control = bytes | str | Place
 
 
 def encode_control(control: Control, *, on: bool) -> tuple[bytes, bytes | None]:
     """A Kafka key and value. A tombstone turns the control off, so compaction removes it."""
-    key = ["pause", control.hex()] if isinstance(control, bytes) else ["skip", *control]
+    key: list[str | int]
+    if isinstance(control, bytes):
+        key = ["pause", control.hex()]
+    elif isinstance(control, str):
+        key = ["pause-agent", control]
+    else:
+        key = ["skip", *control]
     return _encode(key).encode(), _encode({"version": VERSION}).encode() if on else None
 
 
@@ -25,6 +31,8 @@ def decode_control(key: bytes, value: bytes | None) -> tuple[Control, bool]:
         match json.loads(key):
             case ["pause", str(digits)]:
                 return bytes.fromhex(digits), value is not None
+            case ["pause-agent", str(agent)]:
+                return agent, value is not None
             case ["skip", str(topic), int(partition), int(offset)]:
                 return (topic, partition, offset), value is not None
     except (TypeError, KeyError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""What an operator has asked for: keys to hold back and single records to pass over."""
+"""What an operator has asked for: agents and keys to hold back, and single records to pass over."""
 
 from faust_ext.core.scheduling.graph import GraphJob
 from faust_ext.core.scheduling.job import Job
@@ -15,19 +15,26 @@ def lane_names(job: Job) -> list[bytes]:
 
 
 class Controls:
-    """The pauses and skips in force, for all of an app's stages. False while there are none."""
+    """The pauses and skips in force, for all of an app's stages.
+
+    It is false while there are none that concern single keys or records.
+    """
 
     def __init__(self) -> None:
         #: Kafka keys, or the UTF-8 text of what ``key=`` or ``keys=`` returns.
         self.paused: set[bytes] = set()
         #: Topic, partition and offset.
         self.skipped: set[tuple[str, int, int]] = set()
+        self.paused_agents: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self.paused or self.skipped)
 
     def set_paused(self, key: bytes, on: bool) -> None:
         (self.paused.add if on else self.paused.discard)(key)
+
+    def set_agent_paused(self, agent: str, on: bool) -> None:
+        (self.paused_agents.add if on else self.paused_agents.discard)(agent)
 
     def set_skipped(self, place: tuple[str, int, int], on: bool) -> None:
         (self.skipped.add if on else self.skipped.discard)(place)

@@ -24,7 +24,7 @@ from faust_ext.sinks.firehose.limits import billed_size
 from faust_ext.sinks.firehose.options import Options
 from faust_ext.sinks.pacing import FIRST_BACKOFF, Pacer, backoff
 from faust_ext.sinks.stats import Counters
-from faust_ext.sinks.threads import DaemonThreads
+from faust_ext.worker.threads import DaemonThreads
 
 logger = logging.getLogger("faust_ext.sinks.delivery")
 

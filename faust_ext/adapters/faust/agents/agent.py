@@ -28,6 +28,9 @@ class KeyParallelAgent(StagedAgent):
         if not isinstance(source, TopicT):
             if isinstance(policy, DeadLetter):
                 self._refuse("has DeadLetter() on an in-memory channel", 'Use "park" or "skip"')
+            if (limit := self.options.rate_limit) and limit.scope == "group":
+                problem = 'has RateLimit(scope="group") on an in-memory channel'
+                self._refuse(problem, 'It has no partitions to share by, so use scope="worker"')
         elif source.pattern or not source.topics:
             self._refuse("reads a pattern, to which Faust never subscribes", "List the topics")
         elif not source.acks:

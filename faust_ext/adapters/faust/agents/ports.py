@@ -64,6 +64,16 @@ class AppHost:
     def reread(self, tp: TP, stage: str) -> None:
         self._app.consumer.assignments.reread(tp, stage)
 
+    def share_of(self, topics: Sequence[str]) -> float:
+        consumer = self._app.consumer
+        own = [tp for tp in consumer.assignments.assigned if tp.topic in topics]
+        total = 0
+        for topic in topics:
+            # The group's leader may know of new partitions before this worker's metadata does.
+            at_least = max((tp.partition + 1 for tp in own if tp.topic == topic), default=0)
+            total += max(at_least, consumer.topic_partitions(topic) or 0)
+        return len(own) / max(1, total)
+
     def watch_executors(self) -> Callable[[], None]:
         return follow_executors()
 

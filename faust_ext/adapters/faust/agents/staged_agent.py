@@ -174,6 +174,7 @@ class StagedAgent(AgentBase):
             key=None,
             keys=None,
             causal=None,
+            rate_limit=None,
             on_failure=policy,
         )
         name = f"{self.name} to {repartition.target.get_topic_name()}"

@@ -16,8 +16,9 @@ from faust_ext.adapters.faust.app_parts import (
     follow_running_loop,
     has_started_producer,
 )
-from faust_ext.common.faults import Fault, is_always_fatal
+from faust_ext.common.faults import Fault, causes_of, is_always_fatal
 from faust_ext.engine.engine import Engine
+from faust_ext.errors import RetryAfter, Throttled
 from faust_ext.options import Retry
 from faust_ext.sinks.base import BufferedSink, SinkHost, sinks_left_out
 from faust_ext.worker.fault_handler import FaultHandler
@@ -27,10 +28,17 @@ from faust_ext.worker.state import Worker
 _POLL_SECONDS = 0.001
 
 
+def _ends_the_test(error: BaseException) -> bool:
+    """A worker would wait after these two, perhaps for ever."""
+    waits = any(isinstance(cause, Throttled | RetryAfter) for cause in causes_of(error))
+    return waits or is_always_fatal(error)
+
+
 class AgentUnderTest(StagedAgent):
     """``results`` has what the body yielded or, if it never yields, each value that was put.
 
-    A record gets one attempt, whose error ``put`` raises. Firehose sinks are left out.
+    A record gets one attempt, whose error ``put`` raises. Firehose sinks and the rate limit are
+    left out.
     """
 
     logger = logging.getLogger("faust_ext.agents.under_test")
@@ -46,14 +54,16 @@ class AgentUnderTest(StagedAgent):
         self._yields = True
         self._owns_producer = False
         sinks = [s for s in changes.get("sink", agent.sinks) if not isinstance(s, BufferedSink)]
-        worker, faults = Worker(), FaultHandler(self._note_fault, is_always_fatal)
+        worker, faults = Worker(), FaultHandler(self._note_fault, _ends_the_test)
         super().__init__(
             agent.fun,
             engine=Engine(lambda: app.conf, worker, faults, Lease()),
             worker=worker,
             faults=faults,
             sink_host=SinkHost(lambda cause, error: faults.fail(Fault(cause, error))),
-            options=replace(agent.options, retry=Retry(attempts=1), on_failure="crash"),
+            options=replace(
+                agent.options, retry=Retry(attempts=1), rate_limit=None, on_failure="crash"
+            ),
             app=app,
             name=agent.name,
             channel=app.channel() if channel is None else channel,

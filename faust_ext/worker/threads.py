@@ -1,4 +1,4 @@
-"""The sink's default executor."""
+"""Threads for blocking code that must not hold up the end of the process."""
 
 import threading
 from collections.abc import Callable
