@@ -18,6 +18,7 @@ from faust_ext.errors import (
 )
 from faust_ext.options import Causal, DeadLetter, RateLimit, Retry
 from faust_ext.plugin import install
+from faust_ext.processes.pool import ProcessPool
 from faust_ext.sinks.firehose.sink import FirehoseSink
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.health import Health
@@ -34,6 +35,7 @@ __all__ = [
     "FirehoseSink",
     "Health",
     "ProcessDied",
+    "ProcessPool",
     "RateLimit",
     "RecordTimeout",
     "RejectedValue",

@@ -23,6 +23,7 @@ from faust_ext.app.lifespans import Lifespans
 from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.engine import Engine
 from faust_ext.monitoring.probes import ProbeServer, add_probe_pages
+from faust_ext.processes.children import close_idle_pools
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.health import HealthReporter
 from faust_ext.supervision.supervisor import Supervisor
@@ -131,6 +132,7 @@ class Lifecycle(Service):
         self._services.open()
         self._engine.error_hooks.close()
         await self._lifespans.leave(settings_of(self._app).ext_surrender_timeout / 3)
+        close_idle_pools()
         if self._unfollow_executors is not None:
             self._unfollow_executors()
             self._unfollow_executors = None

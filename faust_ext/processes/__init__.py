@@ -1,0 +1,1 @@
+"""``ProcessPool``: calls that run in child processes."""
