@@ -24,7 +24,7 @@ async def count(stream):
         counts[word] += 1
 
 
-@app.page("/count/{word}")
+@app.page("/count/{word}")  # pyright: ignore - Faust's types leave out a route's arguments
 async def show_count(view, request, word):
     """Each worker answers for the words that it owns."""
     return view.json({word: counts[word]})

@@ -2,6 +2,7 @@
 
 # First, since with aiokafka 0.15 Faust's driver cannot be imported without it.
 from faust_ext.adapters import kafka_version as _kafka_version  # noqa: F401
+from faust_ext.adapters.faust.agents.stream import KeyedStream as Stream
 from faust_ext.app.extension import Extension
 from faust_ext.common.faults import Fault
 from faust_ext.engine.error_hooks import Failure
@@ -42,6 +43,7 @@ __all__ = [
     "Retry",
     "RetryAfter",
     "SinkStopped",
+    "Stream",
     "TableMisuse",
     "Throttled",
     "install",

@@ -2,9 +2,9 @@
 
 import functools
 import logging
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from faust.types import CollectionT, TopicT
 from faust.types.tables import WindowWrapperT
@@ -28,9 +28,12 @@ from faust_ext.errors import ConfigurationError
 log = logging.getLogger("faust_ext.options")
 
 #: Exception classes, or a function that says whether an error is meant.
-ErrorTest = (
-    type[BaseException] | tuple[type[BaseException], ...] | Callable[[BaseException], object]
-)
+ErrorTest = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], object]
+
+#: A function of a record's value, or a model's field. To a type checker ``Order.customer`` is a
+#: ``str``, so each of these also allows what the function would return.
+KeyOption = Callable[[Any], Hashable] | Hashable
+KeysOption = Callable[[Any], Iterable[Hashable]] | Iterable[Hashable]
 
 MAX_CONCURRENCY = 100_000
 _JITTER = 0.25
@@ -91,7 +94,7 @@ def _is_meant(option: str, test: ErrorTest, error: BaseException, in_doubt: bool
     if isinstance(test, type | tuple):
         return isinstance(error, test)
     try:
-        return bool(test(error))
+        return bool(test(cast(Exception, error)))
     except Exception as mishap:
         _warn_once(option, type(mishap).__name__, type(error).__name__, in_doubt)
         return in_doubt
@@ -171,6 +174,19 @@ class Causal:
     timeout: float | None = None
     release_failed: bool = False
 
+    if TYPE_CHECKING:
+        # It also takes a model's fields, and turns them into functions.
+        def __init__(
+            self,
+            *,
+            position: Callable[[Any], Sequence[Hashable] | None] | Sequence[Hashable] | None,
+            after: Callable[[Any], Iterable[Sequence[Hashable]] | None]
+            | Iterable[Sequence[Hashable]]
+            | None = None,
+            timeout: float | None = None,
+            release_failed: bool = False,
+        ) -> None: ...
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "position", check_function("Causal(position=)", self.position))
         if self.after is not None:
@@ -207,12 +223,10 @@ class AgentOptions:
             if (value := getattr(self, name)) is not None:
                 check_instance(name, value, kind)
         for name in ("key", "keys"):
-            if getattr(self, name) is not None:
-                setattr(self, name, check_function(name, getattr(self, name)))
-                if self.ordering != "key":
-                    raise ConfigurationError(
-                        f"{name}= has no effect with ordering={self.ordering!r}. Remove one."
-                    )
+            if getattr(self, name) is not None and self.ordering != "key":
+                raise ConfigurationError(
+                    f"{name}= has no effect with ordering={self.ordering!r}. Remove one."
+                )
         if self.key and self.keys:
             raise ConfigurationError("key= and keys= contradict each other. Remove one.")
         if self.causal and self.ordering == "partition":

@@ -1,6 +1,6 @@
 """The ``Extension`` that ``install()`` returns: what users call, in front of the app's parts."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 import faust
@@ -13,7 +13,7 @@ from faust_ext.adapters.faust.conf import add_settings
 from faust_ext.adapters.faust.transport import check_untouched
 from faust_ext.app.lifespans import LifespanFunction
 from faust_ext.app.parts import Parts
-from faust_ext.common.checks import check_callable, check_instance
+from faust_ext.common.checks import check_callable, check_function, check_instance
 from faust_ext.engine.error_hooks import ErrorHook
 from faust_ext.errors import ConfigurationError
 from faust_ext.monitoring import metrics
@@ -22,6 +22,8 @@ from faust_ext.options import (
     AgentOptions,
     Causal,
     DeadLetter,
+    KeyOption,
+    KeysOption,
     RateLimit,
     Retry,
     check_tables,
@@ -56,8 +58,8 @@ class Extension:
         *,
         concurrency: int = 100,
         ordering: Literal["key", "partition", "none"] = "key",
-        key: Callable[[Any], Hashable] | None = None,
-        keys: Callable[[Any], Iterable[Hashable]] | None = None,
+        key: KeyOption | None = None,
+        keys: KeysOption | None = None,
         causal: Causal | None = None,
         retry: Retry | None = None,
         rate_limit: RateLimit | None = None,
@@ -89,8 +91,8 @@ class Extension:
         options = AgentOptions(
             concurrency=concurrency,
             ordering=ordering,
-            key=key,
-            keys=keys,
+            key=None if key is None else check_function("key", key),
+            keys=None if keys is None else check_function("keys", keys),
             causal=causal,
             retry=Retry() if retry is None else retry,
             rate_limit=rate_limit,

@@ -150,7 +150,7 @@ class StagedAgent(AgentBase):
         """Start-up goes no further, since Faust would make changelogs and join the group."""
         await self.sleep(self.app.conf.ext_surrender_timeout)
 
-    def run_body(self, stream: KeyedStream) -> Any:
+    def run_body(self, stream: KeyedStream[object]) -> Any:
         fun: Any = self.fun
         return fun(stream)
 

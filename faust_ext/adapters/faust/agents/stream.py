@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import faust
 from faust.types import AppT, ChannelT, EventT, TopicT
@@ -24,13 +24,17 @@ from faust_ext.engine.batches import Batches
 from faust_ext.engine.stage import Stage
 
 T = TypeVar("T")
+V = TypeVar("V", covariant=True)
 
 #: How long a stopping agent waits for the tasks and services that were added to its streams.
 _END_SECONDS = 2.0
 
 
-class KeyedStream(StreamBase):
-    """Offers what Faust's stream does, as far as that is safe with records in parallel."""
+class KeyedStream(StreamBase, Generic[V]):
+    """Offers what Faust's stream does, as far as that is safe with records in parallel.
+
+    Users know it as ``faust_ext.Stream``, generic in its values.
+    """
 
     def __init__(self, app: AppT, topology: Topology, stage: Stage, actor: Actor) -> None:
         self.app = app
@@ -42,7 +46,7 @@ class KeyedStream(StreamBase):
         self._repartitions = 0
         self._state = StreamState(stage, actor)
         #: The body's first stream and the last one derived from it. They all share the list.
-        self._chain = [self]
+        self._chain: list[KeyedStream[object]] = [self]
         if isinstance(actor.stream, KeyedStream):
             actor.stream._state.end()  # the body is starting afresh
         actor.set_stream(self)
@@ -64,16 +68,19 @@ class KeyedStream(StreamBase):
     def __repr__(self) -> str:
         return f"<KeyedStream of {self.prefix}>"
 
-    def filter(self, fun: Callable[[Any], Any]) -> KeyedStream:
+    def filter(self, fun: Callable[[V], object]) -> KeyedStream[V]:
         """Pass on the values for which ``fun`` is true. The other records are done at once."""
         self._add(Step("filter", fun))
         return self
 
-    def flat_map(self, fun: Callable[[Any], Any]) -> KeyedStream:
+    def flat_map(
+        self, fun: Callable[[V], Iterable[T] | AsyncIterable[T] | Awaitable[Iterable[T]]]
+    ) -> KeyedStream[T]:
         """Pass on each item of ``fun(value)``. The record is done when all of them are."""
-        return self._derive([*self._steps, Step("flat_map", fun)], self._repartitions)
+        derived = self._derive([*self._steps, Step("flat_map", fun)], self._repartitions)
+        return cast("KeyedStream[T]", derived)
 
-    def add_processor(self, processor: Callable[[Any], Any]) -> None:
+    def add_processor(self, processor: Callable[[V], object]) -> None:
         self._add(Step("map", processor))
 
     def _add(self, step: Step) -> None:
@@ -81,16 +88,16 @@ class KeyedStream(StreamBase):
         if self._state.task is None or not any(map(step.repeats, self._steps)):
             self._steps.append(step)
 
-    def _derive(self, steps: list[Step], repartitions: int) -> KeyedStream:
+    def _derive(self, steps: list[Step], repartitions: int) -> KeyedStream[V]:
         derived = object.__new__(type(self))
         vars(derived).update(vars(self), _steps=steps, _repartitions=repartitions)
         self._chain[1:] = [derived]
         return derived
 
-    def get_root_stream(self) -> KeyedStream:
+    def get_root_stream(self) -> KeyedStream[object]:
         return self._chain[0]
 
-    def get_active_stream(self) -> KeyedStream:
+    def get_active_stream(self) -> KeyedStream[object]:
         return self._chain[-1]
 
     def info(self) -> dict[str, Any]:
@@ -102,7 +109,7 @@ class KeyedStream(StreamBase):
             "prev": None if self is self._chain[0] else self._chain[0],
         }
 
-    def echo(self, *channels: str | ChannelT[Any]) -> KeyedStream:
+    def echo(self, *channels: str | ChannelT[Any]) -> KeyedStream[V]:
         """Send every value to these channels too."""
         targets = [self._topology.named(each, self._repartitions) for each in channels]
 
@@ -116,26 +123,26 @@ class KeyedStream(StreamBase):
 
     def group_by(
         self,
-        key: Any,
+        key: Callable[[V], object] | object,
         *,
         name: str | None = None,
         topic: TopicT | str | None = None,
         partitions: int | None = None,
-    ) -> KeyedStream:
-        """Repartition by ``key``, so that one worker and one lane get all of a key's values."""
+    ) -> KeyedStream[V]:
+        """Repartition by a function or a model's field, so that one lane gets a key's values."""
         with self._state.refusals():
             made = self._topology.group_by(
                 self._repartitions, self._steps, key, name=name, topic=topic, partitions=partitions
             )
         return self._after_repartition() if made else self
 
-    def through(self, channel: str | ChannelT[Any]) -> KeyedStream:
+    def through(self, channel: str | ChannelT[Any]) -> KeyedStream[V]:
         """Go on from another topic, keeping each record's key."""
         with self._state.refusals():
             made = self._topology.through(self._repartitions, self._steps, channel)
         return self._after_repartition() if made else self
 
-    def _after_repartition(self) -> KeyedStream:
+    def _after_repartition(self) -> KeyedStream[V]:
         """Faust runs earlier filters and processors on the far side of the topic, so keep them."""
         sent_on = [] if makes_values(self._steps) else list(self._steps)
         return self._derive(sent_on, self._repartitions + 1)
@@ -145,11 +152,11 @@ class KeyedStream(StreamBase):
             self._topology.settle(self._repartitions)
             self._state.begin_loop()
 
-    def __aiter__(self) -> AsyncIterator[Any]:
+    def __aiter__(self) -> AsyncIterator[V]:
         self._begin()
-        return self if self._steps else self._actor
+        return self if self._steps else cast("AsyncIterator[V]", self._actor)
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> V:
         # Hot path: the state's queue of values is filled and emptied here.
         actor, left = self._actor, self._state.left
         if self._state.task is None:
@@ -158,13 +165,13 @@ class KeyedStream(StreamBase):
             left.clear()
         while not left:
             left.extend(await apply_steps(actor, self._steps, await actor.__anext__()))
-        return left.popleft()
+        return left.popleft()  # type: ignore[return-value]  # a cast would cost a call
 
     def _each(self, present: Callable[[Any], T]) -> Loop[T]:
         source = self if self._steps else self._actor
         return Loop(self._begin, _Presented(source, present))
 
-    def events(self) -> AsyncIterator[Any]:
+    def events(self) -> AsyncIterator[EventT[Any]]:
         return self._each(lambda value: self._event(self._actor.completion, value))
 
     def _event(self, job: Job | Batch | None, value: Any) -> EventT[Any]:
@@ -175,14 +182,14 @@ class KeyedStream(StreamBase):
             return event
         return self.app.create_event(event.key, value, event.headers, event.message)
 
-    def items(self) -> AsyncIterator[tuple[Any, Any]]:
+    def items(self) -> AsyncIterator[tuple[Any, V]]:
         def item(value: Any) -> tuple[Any, Any]:
             event = self._event(self._actor.completion, value)
             return event.key, event.value
 
         return self._each(item)
 
-    def enumerate(self, start: int = 0) -> AsyncIterator[tuple[int, Any]]:
+    def enumerate(self, start: int = 0) -> AsyncIterator[tuple[int, V]]:
         """The actors of an agent share one count."""
         return self._each(lambda value: (start + next(self._topology.numbers), value))
 
@@ -209,16 +216,16 @@ class KeyedStream(StreamBase):
         current_event_variable.set(None)
         return values
 
-    def take(self, max_: int, within: Seconds | None) -> AsyncIterator[list[Any]]:
+    def take(self, max_: int, within: Seconds | None) -> AsyncIterator[list[V]]:
         """Up to ``max_`` values, at most ``within`` seconds after the first of them arrived."""
         return self._batches(max_, within, lambda job, value: value)
 
-    def take_events(self, max_: int, within: Seconds | None) -> AsyncIterator[list[Any]]:
+    def take_events(self, max_: int, within: Seconds | None) -> AsyncIterator[list[EventT[Any]]]:
         return self._batches(max_, within, self._event)
 
     def take_with_timestamp(
         self, max_: int, within: Seconds | None, timestamp_field_name: str
-    ) -> AsyncIterator[list[Any]]:
+    ) -> AsyncIterator[list[V]]:
         def stamp(job: Job, value: Any) -> Any:
             if isinstance(value, dict) and timestamp_field_name:
                 value[timestamp_field_name] = job().message.timestamp

@@ -81,7 +81,7 @@ class AgentUnderTest(StagedAgent):
         if self._fault is not None:
             raise self._fault.error or RuntimeError(self._fault.cause)
 
-    def run_body(self, stream: KeyedStream) -> Any:
+    def run_body(self, stream: KeyedStream[object]) -> Any:
         sinks_left_out.set(True)
         running = super().run_body(stream)
         self._yields = inspect.isasyncgen(running)
