@@ -1,5 +1,6 @@
 """Prometheus metrics, read from the worker's snapshots. No label holds a record's key."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import accumulate
@@ -55,7 +56,7 @@ METRICS = {
         "gauge", _STAGE, "Length of that outage or else of the oldest key's own. 0 with neither."
     ),
     "throttled_rate": Metric(
-        "gauge", _STAGE, "Starts a second that `Throttled` has led to. Absent while it sets none."
+        "gauge", _STAGE, "Starts a second that `Throttled` has led to. +Inf while it sets none."
     ),
     "postponed_keys": Metric(
         "gauge", (*_STAGE, "reason"), "Keys that wait, by reason: outage, throttled or delayed."
@@ -132,8 +133,8 @@ def _flow_samples(
     yield "agent_paused", labels, flow["paused"]
     yield "outage", labels, flow["outage"]
     yield "outage_seconds", labels, flow["outage_seconds"]
-    if flow["throttled_rate"] is not None:
-        yield "throttled_rate", labels, flow["throttled_rate"]
+    rate = flow["throttled_rate"]
+    yield "throttled_rate", labels, math.inf if rate is None else rate
     for reason in ("outage", "throttled", "delayed"):
         yield "postponed_keys", (*labels, reason), flow["waiting"][reason]
         yield "postponed_attempts_total", (*labels, reason), flow["attempts"][reason]

@@ -15,6 +15,8 @@ FROZEN = [
     (b"key3", False, b'["pause","6b657933"]', None),
     (("orders", 2, 41), True, b'["skip","orders",2,41]', b'{"version":1}'),
     (("orders", 2, 41), False, b'["skip","orders",2,41]', None),
+    ("orders.enrich", True, b'["pause-agent","orders.enrich"]', b'{"version":1}'),
+    ("orders.enrich", False, b'["pause-agent","orders.enrich"]', None),
 ]
 
 

@@ -45,14 +45,27 @@ def test_successors_stay_up_with_parked_keys_until_new_ones_fail(kafka, workers,
     assert "20 keys have begun to fail" in worker.log()
 
 
-def test_a_broken_host_surrenders_each_time_that_it_starts(kafka, workers):
+def test_a_surrender_over_failures_is_not_repeated_until_a_record_has_succeeded(kafka, workers):
     topic = kafka.create_topic()
     kafka.produce(topic, GOOD)
-    settings = {"ext_stall_timeout": STALL}
-    for _ in range(2):
-        worker = workers.start(APP, topic=topic, settings=settings, env={"BROKEN": 1})
+    launch = {"topic": topic, "settings": {"ext_stall_timeout": STALL}}
+
+    def surrender():
+        worker = workers.start(APP, **launch, env={"BROKEN": 1})
         assert worker.wait() == 70
         assert "25 keys have begun to fail" in worker.log()
+
+    surrender()
+    for _ in range(2):
+        worker = workers.start(APP, **launch, env={"BROKEN": 1})
+        wait_reason(workers, "Retry(outage=)")
+        workers.wait_events("report", len(workers.events("report")) + 20 * STALL)
+        assert worker.stop() == 0
+    worker = workers.start(APP, **launch)
+    workers.wait_committed(topic)
+    assert worker.stop() == 0
+    kafka.produce(topic, GOOD)
+    surrender()
 
 
 async def fresh_failures_of_a_successor(cluster):

@@ -24,6 +24,7 @@ AGENT = reader_id("orders.enrich")
 # Written by format version 1. Every later release must read it the same way.
 FROZEN_V1 = "fx1:8V1QD3vBzrTw3cSLS7c/6nvFyHCjbyMTJxMjA+NZIIO5ee2HZxwpC48/aOho3vWZZUbXF0YGIAAA"
 FROZEN_V1_WITH_MARK = "fx1:9vQBUHvBzth8ZuL1xZ/f9J1gZOBiYmJkYGRj7GhoaBBgAAA="
+FROZEN_V1_SURRENDERED = "fx1:FnIDl3vBzrjw3cSLS7c/6nvFyMDFxMTEwMjG2NXQ0CDA0AAFDgwA"
 
 
 def ledger_with(pending, end, start=0):
@@ -66,6 +67,21 @@ def test_the_frozen_failure_mark_opens_and_hides_no_record():
         1010,
         1011,
     ]
+
+
+def test_the_frozen_surrender_mark_opens_and_hides_no_record():
+    (progress,) = read_checkpoint(1000, FROZEN_V1_SURRENDERED).values()
+    assert (progress.surrendered, FailureMark(progress).inherited) == (True, 1010)
+    assert [n for n in range(998, 1011) if not progress.is_done(n, b"k")] == [1000, 1007, 1010]
+
+
+@given(st.sets(st.integers(0, 3000)), st.integers(60, 400), st.booleans())
+def test_a_surrender_is_saved_however_much_else_fits(pending, limit, surrendered):
+    tracker = ledger_with(dict.fromkeys(pending, b"k"), 3001)
+    tracker.failure_mark = FailureMark(Progress(0, 0), lambda: surrendered)
+    _, progress = saved(tracker, limit)
+    assert progress.surrendered == surrendered
+    assert not any(progress.is_done(offset, b"k") for offset in pending)
 
 
 @given(st.sets(st.integers(0, 300)))

@@ -41,7 +41,10 @@ def _first_filters(repartition: RepartitionStep) -> list[Step]:
 
 
 async def forward(
-    repartition: RepartitionStep, record_writer: RecordWriter, stream: KeyedStream[object], actor: Actor
+    repartition: RepartitionStep,
+    record_writer: RecordWriter,
+    stream: KeyedStream[object],
+    actor: Actor,
 ) -> None:
     topic = repartition.target.get_topic_name()
     encoder = Encoder(stream.app, repartition.target)
