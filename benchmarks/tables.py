@@ -20,6 +20,8 @@ HEADINGS = {
     "from_fault": "From the fault",
     "stock": "Stock, from the fault",
     "steps": "Steps",
+    "refused": "Calls refused",
+    "catch_up": "Seconds from its return to the last record",
     "hop": "ms a hop",
 }
 

@@ -2,7 +2,16 @@
 
 from functools import partial
 
-from benchmarks.suites import causal, firehose, latency, search, stuck, takeover, throughput
+from benchmarks.suites import (
+    calling,
+    causal,
+    firehose,
+    latency,
+    search,
+    stuck,
+    takeover,
+    throughput,
+)
 
 SUITES = {
     "search": search.search,
@@ -13,6 +22,8 @@ SUITES = {
     "latency": latency.latency,
     "plain": throughput.plain,
     "word-count": throughput.word_count,
+    "processes": calling.processes,
+    "dependency": calling.dependency,
     "firehose": firehose.firehose,
     "firehose-one-core": firehose.one_core,
     "firehose-quota": firehose.quota,

@@ -20,7 +20,7 @@ PAGE = ROOT / "docs" / "performance.md"
 
 def test_suites_run_merge_into_one_file_and_fill_the_page(kafka, tmp_path):
     path = tmp_path / "results.json"
-    for suites in (["sleep-100", "plain"], ["firehose"]):
+    for suites in (["sleep-100", "plain"], ["firehose", "processes", "dependency"]):
         run = subprocess.run(
             [sys.executable, "-m", "benchmarks", "--quick", f"--results={path}", *suites],
             cwd=ROOT,
@@ -30,11 +30,12 @@ def test_suites_run_merge_into_one_file_and_fill_the_page(kafka, tmp_path):
         )
         assert run.returncode == 0, run.stderr
     stored = json.loads(path.read_text())
-    assert list(stored) == ["sleep-100", "plain", "firehose"]
+    assert list(stored) == ["sleep-100", "plain", "firehose", "processes", "dependency"]
     results = Results(path)
     targets = [t for suite in stored for each in results.sections(suite) for t in each.targets]
-    assert len(targets) == 5
-    assert all(target["value"] > 0 and target["met"] is not None for target in targets)
+    assert len(targets) == 10
+    assert all(target["value"] > 0 for target in targets)
+    assert sum(target["met"] is not None for target in targets) == 9
 
     page = tmp_path / PAGE.name
     shutil.copy(PAGE, page)

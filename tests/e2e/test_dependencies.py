@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cli.commands import fetch, wait_status
 from tests.e2e.apps import HEAD, REPORT, numbered, wait_reason
@@ -57,9 +58,9 @@ def test_without_outage_each_of_three_workers_exits_at_most_once(kafka, workers,
     assert sum(exits) >= 1
     workers.clear_flag("down")
     workers.wait_committed(topic)
-    dead = {each.json()["n"] for each in kafka.read(f"{topic}-dead")} if "Dead" in policy else ()
+    dead = {each.json["n"] for each in kafka.read(f"{topic}-dead")} if "Dead" in policy else ()
     assert len(dead) <= 300
-    disposed = [record for record in records if record.json()["n"] in dead]
+    disposed = [record for record in records if record.json["n"] in dead]
     check_nothing_lost(records, workers.events(), disposed=disposed)
 
 
@@ -78,8 +79,10 @@ def test_an_outage_is_waited_out_across_a_rebalance_and_a_restart(kafka, workers
         return status["agents"][0]["stages"][0]["flow"]["outage_seconds"] > 3 * STALL
 
     wait_status(workers, second, lasted)
-    metrics = fetch(f"{second.url}/ext/metrics")[1]
-    assert 'faust_ext_outage{agent="work",stage="work"} 1.0' in metrics
+    families = text_string_to_metric_families(fetch(f"{second.url}/ext/metrics")[1])
+    metrics = {sample.name: sample.value for family in families for sample in family.samples}
+    assert metrics["faust_ext_outage"] == 1
+    assert metrics["faust_ext_outage_seconds"] > 3 * STALL
     assert len(workers.events("start")) < 400
     workers.clear_flag("down")
     workers.wait_committed(topic)

@@ -12,13 +12,14 @@ APP = (
     HEAD
     + """
 import time, sentry_sdk
+from sentry_sdk.integrations.logging import LoggingIntegration
 
 def before_send(event, hint):
     error = hint["exc_info"][1] if "exc_info" in hint else None
     note("sentry", error=repr(error), **event.get("extra", {}))
 
 # With no DSN, and a hook that drops each event, nothing is sent.
-sentry_sdk.init(dsn="", before_send=before_send, auto_enabling_integrations=False)
+sentry_sdk.init(dsn="", before_send=before_send, integrations=[LoggingIntegration(event_level=40)])
 
 @ext.on_error
 def blocks(failure):

@@ -96,6 +96,6 @@ def test_only_the_bad_order_is_given_up_when_the_service_allows_less_than_it_sai
     wait_status(workers, worker, lambda status: flow(status)["throttled_rate"])
     workers.wait_committed(topic, timeout=90)
     check_rows(postgres, 250)
-    assert [record.json()["number"] for record in kafka.read(f"{workers.group}-dead")] == [-1]
+    assert [record.json["number"] for record in kafka.read(f"{workers.group}-dead")] == [-1]
     assert worker.stop() == 0
     assert "CheckViolationError" in worker.log().partition("Gave up on offset")[2]

@@ -71,6 +71,7 @@ class GroupClient:
         self._left = False
         self._last_member = ""
         self._refresh_due = 0.0
+        self._partition_counts: dict[str, int] = {}
 
     @property
     def client(self) -> Client:
@@ -84,6 +85,12 @@ class GroupClient:
     @property
     def fetcher(self) -> Any:
         return self._thread._ensure_consumer()._fetcher
+
+    def count_partitions(self, topic: str) -> int:
+        """As last listed, or 0. Faust's ``topic_partitions`` knows only on the group's leader."""
+        if listed := self.client.cluster.partitions_for_topic(topic):
+            self._partition_counts[topic] = len(listed)
+        return self._partition_counts.get(topic, 0)
 
     @property
     def membership(self) -> Membership:

@@ -71,7 +71,7 @@ class AppHost:
         for topic in topics:
             # The group's leader may know of new partitions before this worker's metadata does.
             at_least = max((tp.partition + 1 for tp in own if tp.topic == topic), default=0)
-            total += max(at_least, consumer.topic_partitions(topic) or 0)
+            total += max(at_least, consumer.group.count_partitions(topic))
         return len(own) / max(1, total)
 
     def watch_executors(self) -> Callable[[], None]:
