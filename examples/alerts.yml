@@ -10,6 +10,19 @@ groups:
         annotations:
           summary: "{{ $labels.agent }} has {{ $value }} parked keys. The status page says why."
 
+      - alert: FaustExtDependencyDown
+        expr: max by (app, agent) (faust_ext_outage_seconds) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.agent }} has waited {{ $value | humanizeDuration }} for a dependency."
+
+      - alert: FaustExtAgentLeftPaused
+        expr: max by (app, agent) (faust_ext_agent_paused) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} has waited four hours for `ext resume`."
+
       - alert: FaustExtKeyLeftPaused
         expr: sum by (app, agent) (faust_ext_paused_keys) > 0
         for: 4h
