@@ -73,6 +73,13 @@ class Uniform:
         return name
 
 
+class Distinct(Uniform):
+    """Each record has a key of its own."""
+
+    def key_numbers(self):
+        return range(self.records)
+
+
 class Zipf(Uniform):
     """Key k is drawn with weight 1 / (k + 1)."""
 

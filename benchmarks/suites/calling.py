@@ -5,7 +5,7 @@ import timeit
 from functools import partial
 
 from benchmarks.apps.computation import compute
-from benchmarks.loads import Uniform
+from benchmarks.loads import Distinct, Uniform
 from benchmarks.results import Section
 
 BODY_SECONDS = 200e-6
@@ -39,7 +39,7 @@ def dependency(rig):
 
     def ride_out():
         down = 1 if rig.quick else OUTAGE_SECONDS
-        sample = run(Uniform(rig.size(2000), keys=2000), down=down)
+        sample = run(Distinct(rig.size(2000)), down=down)
         return {**sample, "catch_up": sample["seconds"] - down}
 
     rig.compare(outage, {"faust_ext": ride_out})
