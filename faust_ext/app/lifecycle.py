@@ -24,6 +24,7 @@ from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.engine import Engine
 from faust_ext.monitoring.probes import ProbeServer, add_probe_pages
 from faust_ext.processes.children import close_idle_pools
+from faust_ext.processes.pool import refuse_app_in_child
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.health import HealthReporter
 from faust_ext.supervision.supervisor import Supervisor
@@ -72,6 +73,7 @@ class Lifecycle(Service):
 
     async def on_start(self) -> None:
         app = self._app
+        refuse_app_in_child()
         self._supervisor.check_not_surrendered()
         check_configuration(app.conf)
         has_ext_agents = any(isinstance(agent, AgentBase) for agent in app.agents.values())
@@ -114,7 +116,7 @@ class Lifecycle(Service):
         """The first step of the app's stop, while the consumer and producer still work."""
         self._worker.handle(WorkerEvent.STOP)
         await self._supervisor.oversee_stop(self._drain_and_leave)
-        await self._engine.error_hooks.flush()
+        await self._engine.finish_reports()
 
     async def _drain_and_leave(self, latest_exit: float) -> bool:
         """Whether the drain was clean. One that failed because Kafka was away counts as clean."""

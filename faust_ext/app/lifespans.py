@@ -46,6 +46,10 @@ class Lifespans:
             )
         self._functions.append(function)
 
+    @property
+    def entered(self) -> bool:
+        return bool(self._runs)
+
     async def enter(self) -> None:
         """Raises what one of them raised. It returns early if ``leave`` is called meanwhile."""
         self._in_force = True
@@ -86,20 +90,27 @@ class _Run:
         try:
             async with _manager_of(function):
                 self.entered.set_result(contextvars.copy_context())
-                await self._leaving.wait()
+                await self._wait_to_leave()
         except (Exception, asyncio.CancelledError) as error:
             raised = error
-        if self._leaving.is_set():
+        if self._leaving.is_set() or self.entered.done():
             if isinstance(raised, Exception):
                 trace = describe_traceback(raised)
                 log.error("The lifespan %s raised as it was left:\n%s", self.name, trace)
-        elif self.entered.done():
-            # As when a task of its task group fails. What it provided is gone.
-            self._faults.fail(Fault(f"the lifespan {self.name} ended while the app ran", raised))
         elif isinstance(raised, Exception):
             self.entered.set_exception(raised)
         else:
             self.entered.set_exception(RuntimeError(f"The lifespan {self.name} was cancelled."))
+
+    async def _wait_to_leave(self) -> None:
+        try:
+            await self._leaving.wait()
+        except asyncio.CancelledError:
+            # As when a task of its task group fails. The worker must know before the lifespan
+            # closes anything, or records would fail on closed clients and be given up.
+            if not self._leaving.is_set():
+                self._faults.fail(Fault(f"the lifespan {self.name} ended while the app ran"))
+            raise
 
     async def leave(self, seconds: float) -> None:
         self._leaving.set()

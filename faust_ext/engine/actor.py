@@ -62,6 +62,8 @@ class Actor:
         #: When the attempt began, or was last seen to be waiting for output or for its batch.
         self.started = 0.0
         self.output_waits = 0
+        #: A job or batch, and the seconds by which its time-out has been put off.
+        self._extended: tuple[object, float] = None, 0.0
         #: The attempt cannot succeed any more, and what the body raises is not the record's error.
         self.interrupted = False
         #: Fails the record in hand, even if the body goes on.
@@ -279,8 +281,20 @@ class Actor:
             self._note_waiters()
         if self.output_waits or self.filling:
             self.started = now
-        elif timeout and now - self.started >= timeout and not self.interrupted:
+        elif timeout and now - self.started >= timeout + self._extra_time and not self.interrupted:
             self.interrupt(RecordTimeout(f"still running after timeout={timeout:g} seconds"))
+
+    def excuse(self, seconds: float, *, from_stall: bool) -> None:
+        """It has waited that long for its turn at something, which ``timeout`` does not count."""
+        if from_stall:
+            self.started = min(self.started + seconds, monotonic())
+        else:
+            self._extended = self.completion, self._extra_time + seconds
+
+    @property
+    def _extra_time(self) -> float:
+        attempt, seconds = self._extended
+        return seconds if attempt is self.completion else 0.0
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         assert isinstance(completion, Job | Batch)
@@ -350,6 +364,7 @@ class Actor:
         jobs, batch, started = self.jobs, self.batch, self.started
         self.error = None
         self.interrupted = False
+        self._extended = None, 0.0
         self._false_starts = 0
         self._report_end()
         self._note_waiters()

@@ -4,7 +4,12 @@ Cancelling ``await asyncio.to_thread(save)`` ends the wait but not the thread, s
 its lanes until such calls have really ended. ``Host.watch_executors`` supplies them.
 """
 
+from concurrent.futures import Future
 from typing import Protocol
+
+
+class KillableFuture(Future[None]):
+    """That of a call which, unlike a thread, is ended if its caller's wait is cancelled."""
 
 
 class Call(Protocol):

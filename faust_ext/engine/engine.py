@@ -65,6 +65,12 @@ class Engine:
         for stage in self.stages:
             stage.failures.blame_host()
 
+    async def finish_reports(self, seconds: float = 2.0) -> None:
+        """The worker is ending, so log what is still owed and let the error hooks catch up."""
+        for stage in self.stages:
+            stage.failures.log.log_left_out()
+        await self.error_hooks.flush(seconds)
+
     def add(self, stages: list[Stage]) -> None:
         self.stages += stages
 

@@ -19,7 +19,6 @@ log = logging.getLogger("faust_ext.hooks")
 MAX_QUEUED = 10_000
 #: An async hook is cancelled after this long, so that it gets the next failure.
 CALL_SECONDS = 30.0
-_FLUSH_SECONDS = 2.0
 _QUIET_SECONDS = 10.0
 #: Failures that a plain hook's thread is given at once.
 _CHUNK = 100
@@ -63,7 +62,7 @@ class ErrorHooks:
         for queue in self._queues:
             queue.put(failure)
 
-    async def flush(self, seconds: float = _FLUSH_SECONDS) -> None:
+    async def flush(self, seconds: float) -> None:
         """Give the hooks a moment to catch up, as the worker ends."""
         if busy := [queue.task for queue in self._queues if queue.task and not queue.task.done()]:
             await asyncio.wait(busy, timeout=seconds)

@@ -38,7 +38,8 @@ class FailureLog:
         self._lines = 0
         self._traced: set[type] = set()
         self._left_out: Counter[str] = Counter()
-        self._left_out_level = logging.WARNING
+        #: How many of those would have been errors.
+        self._errors_left_out = 0
 
     def note(self, what: str, error: BaseException, job: Job) -> None:
         """A warning, for a record that will run again soon."""
@@ -57,7 +58,7 @@ class FailureLog:
             text, fields = describe_error(error), self._fields(job)
             log.error("%s: %s: %s", self._agent, what, text, exc_info=error, extra=fields)
         else:
-            self._left_out_level = logging.ERROR
+            self._errors_left_out += 1
 
     def _fields(self, job: Job) -> dict[str, object]:
         return {
@@ -79,18 +80,22 @@ class FailureLog:
         return False
 
     def flush(self, now: float) -> None:
-        if now < self._window_ends:
-            return
+        if now >= self._window_ends:
+            self.log_left_out()
+            self._window_ends = now + _WINDOW_SECONDS
+            self._lines = 0
+            self._traced.clear()
+
+    def log_left_out(self) -> None:
         if self._left_out:
             kinds = ", ".join(f"{count} {kind}" for kind, count in self._left_out.most_common())
+            if self._errors_left_out:
+                kinds += f". {self._errors_left_out} of them were parked, skipped or dead-lettered"
             log.log(
-                self._left_out_level,
+                logging.ERROR if self._errors_left_out else logging.WARNING,
                 "%s: %d more failures were not logged: %s",
                 *(self._agent, self._left_out.total(), kinds),
                 extra={"agent": self._agent},
             )
-        self._window_ends = now + _WINDOW_SECONDS
-        self._lines = 0
-        self._traced.clear()
         self._left_out.clear()
-        self._left_out_level = logging.WARNING
+        self._errors_left_out = 0

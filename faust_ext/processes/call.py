@@ -1,7 +1,6 @@
 """One call of a ``ProcessPool``, as the worker sees it."""
 
 import asyncio
-import functools
 import inspect
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +9,9 @@ from time import monotonic
 from typing import ParamSpec, TypeVar, cast
 
 from faust_ext.common.text import describe_error, printable
+from faust_ext.engine.actor import Actor
+from faust_ext.engine.calls import KillableFuture
 from faust_ext.processes.protocol import Result
-from faust_ext.worker.scope import Scope
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,9 +29,9 @@ class Call:
         "_outcome",
         "_waiter",
         "abandoned_at",
-        "module",
+        "actor",
+        "attempt",
         "request",
-        "scope",
         "since",
     )
 
@@ -40,16 +40,14 @@ class Call:
         function: Callable[..., object],
         args: Sequence[object],
         kwargs: Mapping[str, object],
-        scope: Scope | None,
+        actor: Actor | None,
     ) -> None:
         try:
             self.request = pickle.dumps((function, args, kwargs), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             raise _cannot_send(function, error) from error
-        inner = function.func if isinstance(function, functools.partial) else function
-        #: What a child must import first.
-        self.module: str = getattr(inner, "__module__", None) or "builtins"
-        self.scope = scope
+        self.actor = actor
+        self.attempt = actor and actor.completion
         self.since = monotonic()
         #: When its caller was cancelled.
         self.abandoned_at: float | None = None
@@ -61,13 +59,19 @@ class Call:
     def ended(self) -> bool:
         return self._answer is not None
 
+    @property
+    def waiting_actor(self) -> Actor | None:
+        """The actor that made it, while that still has the same record in hand."""
+        actor = self.actor
+        return actor if actor and self.attempt and actor.completion is self.attempt else None
+
     def wait(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
         self._waiter = loop.create_future()
         return self._waiter
 
     def wait_through_executor(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
         """The engine follows ``run_in_executor``, and so holds the key until the call has ended."""
-        self._outcome = Future()
+        self._outcome = KillableFuture()
         self._outcome.set_running_or_notify_cancel()
         return loop.run_in_executor(_Submitted(self._outcome), lambda: None)
 

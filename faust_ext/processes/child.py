@@ -11,7 +11,8 @@ from time import monotonic
 from typing import Protocol
 
 from faust_ext.processes.call import Call
-from faust_ext.processes.protocol import ANSWER, REQUEST, Result
+from faust_ext.processes.lifeline import Lifeline
+from faust_ext.processes.protocol import ANSWER, CHILD_NAME, REQUEST, Result
 from faust_ext.processes.serve import preload, serve
 
 _READ_BYTES = 256 * 1024
@@ -19,6 +20,8 @@ _READ_BYTES = 256 * 1024
 _GATHER_SECONDS = 0.003
 _SHORTEST_GATHER_SECONDS = 0.001
 _REAP_SECONDS = 1.0
+#: What a new child is told to import. Its answer shows that it has started.
+START = "builtins"
 
 
 class ChildOwner(Protocol):
@@ -28,6 +31,8 @@ class ChildOwner(Protocol):
         """They have not begun, and this child will not run them."""
 
     def child_has_room(self) -> None: ...
+
+    def child_imported(self, module: str) -> None: ...
 
     def child_ended(self, child: "Child", how: str, call: Call | None) -> None:
         """``call`` is the one that it was running."""
@@ -45,16 +50,19 @@ class Child:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = context.Process(
-                target=serve, args=(theirs, self._withdrawn), name="faust_ext ProcessPool"
+                target=serve, args=(theirs, self._withdrawn), name=CHILD_NAME
             )
             self._process.start()
+        assert self._process.pid is not None
+        self._lifeline = Lifeline(self._process.pid)
         self._socket.setblocking(False)
         self._fd = self._socket.fileno()
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._writing = self._closed = False
         self._gathering: asyncio.TimerHandle | None = None
         self._last_number = 0
-        self._modules: set[str] = set()
+        #: Modules that it must import, one at a time, before it is sent more calls.
+        self.imports = [START]
         #: Unanswered calls by number. None stands for the import of a module.
         self.sent: dict[int, Call | None] = {}
         #: When the first of them began, at the latest.
@@ -62,9 +70,9 @@ class Child:
         #: A running mean for its calls. Until one has ended, they count as slow.
         self.call_seconds = 1.0
         self._has_timed_a_call = False
-        self.has_started = False
         self.killed = False
         loop.add_reader(self._fd, self._on_readable)
+        self._import_next()
 
     @property
     def running(self) -> Call | None:
@@ -74,13 +82,9 @@ class Child:
     def loading(self) -> bool:
         return bool(self.sent) and self.running is None
 
-    def has_loaded(self, module: str) -> bool:
-        """If not, it is told to, and should be sent nothing until it has room again."""
-        if module in self._modules:
-            return True
-        self._modules.add(module)
-        self._send([None], [Call(preload, (module,), {}, None).request])
-        return False
+    def _import_next(self) -> None:
+        if self.imports and not self.sent:
+            self._send([None], [Call(preload, self.imports[:1], {}, None).request])
 
     def send(self, calls: Sequence[Call]) -> None:
         self._send(calls, [call.request for call in calls])
@@ -145,18 +149,28 @@ class Child:
             end = start + ANSWER.size + length
             if end > len(incoming):
                 break
-            start, call = end, self.sent.pop(number, None)
-            if call is not None and result == Result.WITHDRAWN:
-                self._owner.take_back([call])
-            elif call is not None:
-                call.end((result, bytes(incoming[end - length : end])))
-                weight = 0.2 if self._has_timed_a_call else 1.0
-                self.call_seconds += weight * (seconds - self.call_seconds)
-                self._has_timed_a_call = True
+            start = end
+            if number in self.sent:  # and has not been withdrawn
+                data = bytes(incoming[end - length : end])
+                self._take_answer(self.sent.pop(number), result, data, seconds)
         if start:
             del incoming[:start]
-            self.busy_since, self.has_started = monotonic(), True
+            self.busy_since = monotonic()
+            self._import_next()
             self._owner.child_has_room()
+
+    def _take_answer(self, call: Call | None, result: int, data: bytes, seconds: float) -> None:
+        if call is None:
+            self._owner.child_imported(self.imports.pop(0))
+        elif result in (Result.RETURNED, Result.RAISED):
+            call.end((result, data))
+            weight = 0.2 if self._has_timed_a_call else 1.0
+            self.call_seconds += weight * (seconds - self.call_seconds)
+            self._has_timed_a_call = True
+        else:
+            if result == Result.NEEDS_IMPORT and data.decode() not in self.imports:
+                self.imports.append(data.decode())
+            self._owner.take_back([call])
 
     def withdraw(self) -> None:
         """Give back every call but the one that may be running.
@@ -172,6 +186,7 @@ class Child:
     def kill(self) -> None:
         """Its running call ends when the process has."""
         self.killed = True
+        self._lifeline.kill_group()
         self._process.kill()
 
     def check_alive(self) -> None:
@@ -195,8 +210,9 @@ class Child:
         self._owner.child_ended(self, _describe_end(self._process.exitcode), (calls or [None])[0])
 
     def end_process(self) -> None:
-        self._process.kill()
+        self.kill()
         self._process.join(_REAP_SECONDS)
+        self._lifeline.close()
 
 
 def _describe_end(code: int | None) -> str:

@@ -6,15 +6,13 @@ import contextvars
 import itertools
 import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from time import monotonic
 
 from faust_ext.errors import ConfigurationError, ProcessDied
 from faust_ext.processes.call import Call
-from faust_ext.processes.child import Child
-from faust_ext.worker.scope import Scope, waiting_for_output
+from faust_ext.processes.child import START, Child
 
 log = logging.getLogger("faust_ext.processes")
 
@@ -53,10 +51,9 @@ class Children:
         #: Callbacks would otherwise keep the context, and so the record, of the first caller.
         self._context = contextvars.Context()
         self._dispatching = self._watching = False
-        self._failed_starts = 0
-        self._next_start = 0.0
-        #: Callers whose time-out stands still, because they only wait for a free child.
-        self._excused: dict[Scope, ExitStack] = {}
+        #: By module, the children that have ended while importing it since one last succeeded.
+        self._failed_imports: Counter[str] = Counter()
+        self._next_start = self._watched_at = 0.0
         live.add(self)
 
     @property
@@ -108,15 +105,19 @@ class Children:
             call.end(ProcessDied(f"The ProcessPool child that was running this call {how}."))
         elif not self.closed:
             log.warning("A child of a ProcessPool %s while it had no call", how)
-            self._note_failed_start(how)
+            if child.imports:
+                self._note_failed_import(child.imports[0], how)
         self.child_has_room()
 
-    def _note_failed_start(self, how: str) -> None:
-        self._failed_starts += 1
+    def child_imported(self, module: str) -> None:
+        del self._failed_imports[module]
+
+    def _note_failed_import(self, module: str, how: str) -> None:
+        self._failed_imports[module] += 1
         self._next_start = monotonic() + _RESTART_SECONDS
-        working = any(child.has_started and not child.loading for child in self._children)
-        if self._failed_starts >= _MAX_FAILED_STARTS * self._count and not working:
-            self._failed_starts = 0
+        others_serve = module == START and any(not child.imports for child in self._children)
+        if self._failed_imports[module] >= _MAX_FAILED_STARTS * self._count and not others_serve:
+            del self._failed_imports[module]
             problem = (
                 f"The children of a ProcessPool cannot start: the last {how}. Each imports the "
                 f"program's main module and the function's, within {LOAD_SECONDS:g} s. See their "
@@ -145,7 +146,7 @@ class Children:
                 ahead = min(share, _MAX_AHEAD, int(_AHEAD_SECONDS / (child.call_seconds + 1e-9)))
                 self._fill(child, max(1, ahead) - len(child.sent))
         if not self._watching:
-            self._watching = True
+            self._watching, self._watched_at = True, now
             self.loop.call_later(_WATCH_SECONDS, self._watch)
 
     def _start_children(self) -> None:
@@ -153,7 +154,7 @@ class Children:
             while len(self._children) < self._count:
                 self._children.append(Child(self, self.loop))
         except Exception as error:
-            self._note_failed_start(f"could not be made ({error!r})")
+            self._note_failed_import(START, f"could not be made ({error!r})")
         # After multiprocessing's own handler, so that it runs first: that one waits for children.
         atexit.unregister(_end_processes)
         atexit.register(_end_processes)
@@ -161,18 +162,10 @@ class Children:
     def _fill(self, child: Child, room: int) -> None:
         queue, calls = self._queue, list[Call]()
         while queue and len(calls) < room:
-            if queue[0].ended:
-                queue.popleft()
-            elif calls and queue[0].module != calls[0].module:
-                child.send(calls)
-                room, calls = room - len(calls), []
-            elif calls or child.has_loaded(queue[0].module):
-                calls.append(queue.popleft())
-            else:
-                break
+            if not (call := queue.popleft()).ended:
+                calls.append(call)
         if calls:
             child.send(calls)
-            self._failed_starts = 0
 
     # Watching, while there are calls.
 
@@ -184,7 +177,8 @@ class Children:
         for child in list(self._children):
             if child.sent and now - child.busy_since >= _SLOW_SECONDS:
                 self._check_slow(child, now)
-        self._excuse_waiters(now)
+        self._excuse_waiters(now - self._watched_at)
+        self._watched_at = now
         self.child_has_room()
 
     def _check_slow(self, child: Child, now: float) -> None:
@@ -198,20 +192,17 @@ class Children:
             if child.running is call and now - call.abandoned_at >= _GRACE_SECONDS:
                 child.kill()
 
-    def _excuse_waiters(self, now: float) -> None:
+    def _excuse_waiters(self, seconds: float) -> None:
         """Or one call that hangs would time out the records that queue behind it."""
         behind = (itertools.islice(child.sent.values(), 1, None) for child in self._children)
-        waiting = {
-            call.scope
-            for call in itertools.chain(self._queue, *behind)
-            if call and call.scope and now - call.since >= _WATCH_SECONDS and not call.ended
-        }
-        waiting -= {child.running.scope for child in self._children if child.running}
-        for scope in self._excused.keys() - waiting:
-            self._excused.pop(scope).close()
-        for scope in waiting - self._excused.keys():
-            self._excused[scope] = ExitStack()
-            self._excused[scope].enter_context(waiting_for_output(scope))
+        calls = itertools.chain(self._queue, *behind)
+        waiting = {call.waiting_actor for call in calls if call and not call.ended}
+        running = [child.running and child.running.waiting_actor for child in self._children]
+        # A record's call is watched, and an import has its limit. Any other may never end.
+        will_end = any(running) or not all(child.running for child in self._children)
+        for actor in waiting.difference(running):
+            if actor is not None:
+                actor.excuse(seconds, from_stall=will_end)
 
     def close(self) -> None:
         self.closed = True
@@ -226,7 +217,7 @@ class Children:
 
 
 def _takes_calls(child: Child, now: float) -> bool:
-    if child.killed or child.loading:
+    if child.killed or child.imports:
         return False
     return not child.sent or now - child.busy_since < _SLOW_SECONDS
 

@@ -1,6 +1,7 @@
 """``ProcessPool``, which lets a body that computes use several cores."""
 
 import asyncio
+import multiprocessing
 import os
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
@@ -10,6 +11,7 @@ from faust_ext.engine.actor import Actor
 from faust_ext.errors import ConfigurationError
 from faust_ext.processes.call import Call, check_function
 from faust_ext.processes.children import Children, live
+from faust_ext.processes.protocol import CHILD_NAME
 from faust_ext.worker.scope import current_scope
 
 P = ParamSpec("P")
@@ -18,6 +20,15 @@ T = TypeVar("T")
 MAX_PROCESSES = 1024
 #: Pools that have children at one time. More means that a body makes one for each record.
 MAX_POOLS = 32
+
+
+def refuse_app_in_child() -> None:
+    """A child imports the main module again, and must not join the group as one more worker."""
+    if multiprocessing.current_process().name == CHILD_NAME:
+        raise ConfigurationError(
+            "An app was started in a child of a ProcessPool. Put app.main() under "
+            '`if __name__ == "__main__":`.'
+        )
 
 
 class ProcessPool:
@@ -39,15 +50,16 @@ class ProcessPool:
         If the caller is cancelled while the call runs, as by ``timeout=``, the child is replaced.
         """
         loop, scope = asyncio.get_running_loop(), current_scope.get()
+        actor = scope if isinstance(scope, Actor) else None
         children = self._children
         if children is None or children.loop is not loop or children.closed:
             children = self._open(loop)
         check_function(function)
-        call = Call(function, args, kwargs, scope)
+        call = Call(function, args, kwargs, actor)
         children.submit(call)
         try:
             # A body cannot go on while it waits here itself, but can leave a task behind.
-            if isinstance(scope, Actor) and not scope.runs_body(asyncio.current_task(loop)):
+            if actor is not None and not actor.runs_body(asyncio.current_task(loop)):
                 await call.wait_through_executor(loop)
             else:
                 await call.wait(loop)

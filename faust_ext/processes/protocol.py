@@ -3,6 +3,8 @@
 import enum
 import struct
 
+CHILD_NAME = "faust_ext ProcessPool"
+
 #: A call's number, and the length of the pickled function, arguments and keyword arguments.
 REQUEST = struct.Struct("=QQ")
 #: The call's number, the length of the pickle, the ``Result``, and the seconds that it took.
@@ -18,3 +20,5 @@ class Result(enum.IntEnum):
     RAISED = 1
     #: The pool took it back before it began. There is no pickle.
     WITHDRAWN = 2
+    #: It has not begun, since the child must first import a module. The data is that one's name.
+    NEEDS_IMPORT = 3

@@ -3,26 +3,34 @@
 import contextlib
 import ctypes
 import importlib
-import multiprocessing
+import io
 import os
 import pickle
 import signal
 import socket
 import sys
-import threading
 import time
 import traceback
 
 from faust_ext.common.text import describe_error
+from faust_ext.errors import ConfigurationError
 from faust_ext.processes.protocol import ANSWER, REQUEST, Result
 
 _PR_SET_PDEATHSIG = 1
 
+#: The modules that the pool has had this child import, and what went wrong, if anything did.
+_imports: dict[str, Exception | None] = {}
+
 
 def serve(channel: socket.socket, withdrawn: ctypes.c_uint64) -> None:
     """``withdrawn`` is shared memory: calls up to that number must not begin."""
-    _end_with_parent()
-    # Ctrl-C and systemd signal every process, and the worker needs its children while it drains.
+    os.setpgid(0, 0)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # It always ends by being killed, which flushes nothing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    # systemd signals every process of a unit, and the worker needs its children while it drains.
     # Unlike SIG_IGN, a handler is not passed on to programs that a call starts.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
@@ -41,27 +49,42 @@ def serve(channel: socket.socket, withdrawn: ctypes.c_uint64) -> None:
 
 
 def preload(module: str) -> None:
-    """An import can take seconds, which must not count against the first call's time-out."""
-    importlib.import_module(module)
+    """An import can take seconds, so it is no part of a call, which may have a time-out."""
+    _imports[module] = None
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        _imports[module] = error
 
 
-def _end_with_parent() -> None:
-    if sys.platform == "linux":
-        # Unlike the thread below, this works while a call holds the GIL.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+class _NotImported(Exception):
+    """Its argument is the module's name."""
 
-    def watch() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+class _Unpickler(pickle.Unpickler):
+    """Imports nothing by itself."""
+
+    def find_class(self, module: str, name: str) -> object:
+        if module not in sys.modules and _imports.get(module, "not tried") is not None:
+            raise _NotImported(module)
+        return super().find_class(module, name)
+
+
+def _decline(module: str) -> tuple[Result, bytes]:
+    if (error := _imports.get(module)) is None:
+        return Result.NEEDS_IMPORT, module.encode()
+    problem = (
+        f"A ProcessPool's child cannot import {module} ({describe_error(error)}). Each child runs "
+        "that module's top level again, so move what must happen only once into an @ext.lifespan."
+    )
+    return _raised(ConfigurationError(problem), error)
 
 
 def _run(request: bytes) -> tuple[Result, bytes]:
     try:
-        function, args, kwargs = pickle.loads(request)
+        function, args, kwargs = _Unpickler(io.BytesIO(request)).load()
+    except _NotImported as missing:
+        return _decline(str(missing))
     except Exception as error:
         problem = (
             f"A ProcessPool's child cannot load a call ({describe_error(error)}). Define the "
@@ -70,10 +93,11 @@ def _run(request: bytes) -> tuple[Result, bytes]:
         return _raised(pickle.UnpicklingError(problem), error)
     try:
         value = function(*args, **kwargs)
-    except (MemoryError, SystemExit, KeyboardInterrupt):
+    except (MemoryError, SystemExit, KeyboardInterrupt) as error:
         # Raised in the worker, these would end it. Here they cost only this call.
         traceback.print_exc()
-        os._exit(1)
+        code = error.code if isinstance(error, SystemExit) else 1
+        os._exit(code if isinstance(code, int) else 1)
     except BaseException as error:
         return _raised(error, error)
     try:

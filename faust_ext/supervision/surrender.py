@@ -228,7 +228,7 @@ class Surrender:
         seconds = min(_RESPONSE_SECONDS, self._time_for(_CALLBACK_END) / 2)
 
         async def clean_up() -> None:
-            await self._engine.error_hooks.flush(seconds)
+            await self._engine.finish_reports(seconds)
             await self._leave_lifespans(seconds)
 
         with contextlib.suppress(Exception, concurrent.futures.CancelledError):

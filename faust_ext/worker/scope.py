@@ -41,12 +41,9 @@ current_scope: ContextVar[Scope | None] = ContextVar("faust_ext_scope", default=
 
 
 @contextmanager
-def waiting_for_output(scope: Scope | None = None) -> Iterator[None]:
-    """Keeps a wait for a slow destination from counting as a time-out or a stall.
-
-    It is the running code that waits, unless another ``scope`` is given.
-    """
-    scope = scope or current_scope.get()
+def waiting_for_output() -> Iterator[None]:
+    """Keeps a wait for a slow destination from counting as a time-out or a stall."""
+    scope = current_scope.get()
     if scope is None:
         yield
         return

@@ -19,7 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from faust_ext.adapters.asyncio.waiters import body_waited_for, in_gather
 from faust_ext.engine.actor import Actor
-from faust_ext.engine.calls import Call
+from faust_ext.engine.calls import Call, KillableFuture
 from faust_ext.worker.scope import current_scope
 
 log = logging.getLogger("faust_ext.agents.executors")
@@ -73,7 +73,8 @@ class _ExecutorCall:
         """Its attempt has failed. A ``gather`` would go on to start what is still queued."""
         task = self._task
         subject = self._answer if task is None or self._is_body(task) else task
-        if self._awaited and in_gather(subject):
+        killable = self.owned and isinstance(self._outcome, KillableFuture)
+        if killable or (self._awaited and in_gather(subject)):
             self._outcome.cancel()
             self._answer.cancel()
 
