@@ -1,13 +1,15 @@
 """The errors that users may meet, and the two that they may raise."""
 
-import contextlib
 import math
 from datetime import timedelta
+from typing import SupportsFloat
 
 from faust.exceptions import ImproperlyConfigured
 
 #: A dependency cannot stop an agent for longer with one answer. It is asked again after this.
 _LONGEST_THROTTLE_SECONDS = 3600.0
+
+_Delay = SupportsFloat | timedelta | str | bytes | None
 
 
 class ConfigurationError(ImproperlyConfigured):
@@ -45,13 +47,8 @@ class Throttled(Exception):
     Retry-After header, which counts as None unless it is a number.
     """
 
-    def __init__(self, retry_after: float | timedelta | str | None = None) -> None:
-        self.retry_after: float | None = None
-        if isinstance(retry_after, str):
-            with contextlib.suppress(ValueError):
-                self.retry_after = _seconds("Throttled", float(retry_after))
-        elif retry_after is not None:
-            self.retry_after = _seconds("Throttled", retry_after)
+    def __init__(self, retry_after: _Delay = None) -> None:
+        self.retry_after = _seconds(retry_after)
         if self.retry_after is None:
             super().__init__()
         else:
@@ -60,16 +57,26 @@ class Throttled(Exception):
 
 
 class RetryAfter(Exception):
-    """Raise it when a record is not due yet. Only its key waits, and no attempt is used."""
+    """Raise it when a record is not due yet. Only its key waits, and no attempt is used.
 
-    def __init__(self, seconds: float | timedelta) -> None:
-        self.seconds = _seconds("RetryAfter", seconds)
+    It takes the same as ``Throttled``, and waits a second if that gives no number.
+    """
+
+    def __init__(self, seconds: _Delay) -> None:
+        given = _seconds(seconds)
+        self.seconds = 1.0 if given is None else given
         super().__init__(self.seconds)
 
 
-def _seconds(name: str, given: object) -> float:
-    seconds = given.total_seconds() if isinstance(given, timedelta) else given
-    if not isinstance(seconds, int | float) or not math.isfinite(seconds):
-        raise ValueError(f"{name} was given {given!r}. Give a number of seconds, or a timedelta.")
+def _seconds(given: _Delay) -> float | None:
+    """An odd header is no error, which would count against a good record."""
+    if given is None:
+        return None
+    try:
+        seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
+    except ValueError:
+        return None
+    except TypeError:
+        raise TypeError(f"{given!r} is no delay. Give seconds, or a timedelta.") from None
     # A time that was worked out from the clock may have passed since.
-    return max(0.0, float(seconds))
+    return max(0.0, seconds) if math.isfinite(seconds) else None

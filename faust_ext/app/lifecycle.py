@@ -16,9 +16,10 @@ from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_settings
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker, OutsideAgents
 from faust_ext.adapters.faust.plain_agents.crashes import watch_plain_agents
 from faust_ext.adapters.faust.service_gate import ServiceGate
+from faust_ext.adapters.faust.services import cancel_app_tasks
 from faust_ext.adapters.faust.shutdown import drain_and_leave
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
-from faust_ext.adapters.faust.transport import started_consumer
+from faust_ext.adapters.faust.transport import before_stop, started_consumer
 from faust_ext.app.lifespans import Lifespans
 from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.engine import Engine
@@ -101,6 +102,9 @@ class Lifecycle(Service):
         except BaseException:
             await self.on_stop()  # a host program need not stop an app that failed to start
             raise
+        if self._lifespans.entered:
+            # The producer is the last of Faust's services to stop, so a lifespan can still send.
+            before_stop(app.producer, self._leave_lifespans)
         if self._supervisor.owns_process and settings_of(app).ext_gc_freeze:
             gc.collect()  # garbage that is frozen would never be freed
             gc.freeze()
@@ -129,11 +133,18 @@ class Lifecycle(Service):
         answered = await drain_and_leave(consumer, latest_exit)
         return consumer.drain.clean or not answered
 
+    async def _leave_lifespans(self) -> None:
+        """What may use their clients ends first."""
+        seconds = settings_of(self._app).ext_surrender_timeout / 3
+        self._engine.error_hooks.close()
+        if self._lifespans.entered and self._app.should_stop:
+            await cancel_app_tasks(self._app, seconds / 4)
+        await self._lifespans.leave(seconds)
+
     async def on_stop(self) -> None:
         self._worker.handle(WorkerEvent.FINISH)
         self._services.open()
-        self._engine.error_hooks.close()
-        await self._lifespans.leave(settings_of(self._app).ext_surrender_timeout / 3)
+        await self._leave_lifespans()
         close_idle_pools()
         if self._unfollow_executors is not None:
             self._unfollow_executors()

@@ -9,7 +9,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard, TypeVar, get_args
 
 from faust_ext.errors import ConfigurationError
 
@@ -105,7 +105,7 @@ def check_error_test(
 ) -> tuple[type[BaseException], ...] | Callable[[BaseException], object]:
     """Exception classes, or a plain function of the error."""
     if isinstance(value, type) or not callable(value):
-        return check_exception_types(name, value)
+        return check_exception_types(name, get_args(value) or value)  # A | B, as isinstance takes
     if not is_plain_function(value):
         raise bad_value(name, value, "exception classes, or a plain (not async) function")
     return value

@@ -90,6 +90,8 @@ class BodyRunner:
             actor.give_back(error)
             await actor.wait_for_room()
             return True
+        if await actor.dispatcher.setbacks.wait_to_start_again(error):
+            return True
         false_starts = actor.count_false_start()
         if false_starts >= _MAX_FALSE_STARTS:
             actor.give_up("an agent keeps raising before it takes a record", error)

@@ -149,6 +149,10 @@ class Dispatcher:
         """Whether a rebalance or a stop is waiting for the records in hand."""
         return not self.open or self._worker.ending
 
+    @property
+    def waits_for_dependency(self) -> bool:
+        return self.setbacks.waits_for_dependency
+
     def count_startable(self) -> int:
         ready = len(self.lanes.ready)
         return min(ready, self.flow.room(time.monotonic())) if ready and self.paced else ready

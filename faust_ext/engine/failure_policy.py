@@ -32,7 +32,8 @@ log = logging.getLogger("faust_ext.agents.failures")
 NOT_THE_HOST = (
     "is failing as it did on a worker that surrendered, so the host is not the cause. Until a "
     "record succeeds, this worker stays and parks what runs out of attempts. If a dependency is "
-    "down, list its errors in Retry(outage=)"
+    "down, list its errors in Retry(outage=). If the records are all bad, set "
+    "ext_max_consecutive_disposals=0"
 )
 
 
@@ -43,6 +44,9 @@ def fault_at(job: Job, agent: str, cause: str = "", error: BaseException | None 
 
 class JobOwner(Protocol):
     """Where a failed job goes when the policy lets go of it: the stage's dispatcher."""
+
+    @property
+    def waits_for_dependency(self) -> bool: ...
 
     def requeue(self, jobs: Sequence[Job]) -> None:
         """Their next attempt is due."""
@@ -188,16 +192,19 @@ class FailurePolicy:
             self._park(job, error)
         elif policy == "crash":
             self._crash('a record ran out of attempts and on_failure is "crash"', job, error)
-        elif self._surrendered:
+        elif self._surrendered and limit:
             self._park(job, error)
         elif isinstance(policy, DeadLetter) and isinstance(error, BrokenChain):
             # It only follows a dead letter that has been counted.
             self._send_dead_letter(job, policy.topic_name, error)
+        elif limit and self._disposals >= limit and self._owner.waits_for_dependency:
+            self._park(job, error)  # good records have had no chance to succeed in between
         elif limit and self._disposals >= limit:
             cause = (
                 f"{limit} records in a row were skipped or dead-lettered, which looks like a bad "
                 "deploy or an outage. Mend the agent, list a dependency's errors in "
-                "Retry(outage=), or raise ext_max_consecutive_disposals"
+                "Retry(outage=), or, if the records are all bad, set "
+                "ext_max_consecutive_disposals=0 until they have passed"
             )
             self._blame_host()
             self._crash(cause, job, error)

@@ -74,6 +74,15 @@ class FlowControl:
         """Whether records wait for something that may take any time."""
         return self.paused or self.outage.is_open
 
+    def is_held(self, now: float) -> bool:
+        """That, or a wait that a dependency has asked for."""
+        return self.stopped or (self.throttle is not None and now < self.throttle.held_until)
+
+    @property
+    def is_slowed(self) -> bool:
+        """Whether ready records start more slowly than the actors could take them."""
+        return self.stopped or bool(self._pacers())
+
     @property
     def shares_a_limit(self) -> bool:
         return self._limit is not None and self._limit.scope == "group"
@@ -111,6 +120,8 @@ class FlowControl:
             return False
         if self.outage.is_open:
             self.outage.put_probe_first(self._lanes.ready)
+        else:
+            self.outage.put_check_first(self._lanes.ready)
         return True
 
     def is_early(self, job: Job) -> bool:

@@ -17,6 +17,7 @@ from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.flow_control import FlowControl
+from faust_ext.engine.start_backoff import StartBackoff
 from faust_ext.errors import RetryAfter, Throttled
 from faust_ext.options import Retry
 
@@ -61,6 +62,7 @@ class Setbacks:
         self.waiting: Counter[Kind] = Counter()
         #: The name of the latest outage error's type. Its text may hold a record's value.
         self.outage_error = ""
+        self.starts = StartBackoff()
         #: When the outage began that the log has told of.
         self._logged_outage: float | None = None
 
@@ -90,6 +92,31 @@ class Setbacks:
                 self.forget(job)
             return False
         return True
+
+    async def wait_to_start_again(self, error: BaseException) -> bool:
+        """The same for a body that raised with no record in hand. It waits before saying yes."""
+        causes = causes_of(error)
+        waits = [each.retry_after or 0.0 for each in causes if isinstance(each, Throttled)]
+        waits += [each.seconds for each in causes if isinstance(each, RetryAfter)]
+        if not waits and not self._retry.is_outage(error):
+            return False
+        self.outage_error = type(root_causes(error)[0]).__name__
+        if self.starts.seconds(time.monotonic()) is None:
+            log.warning("%s waits to start its body: %s", self._agent, describe_error(error))
+        await self.starts.wait(max(waits, default=0.0))
+        return True
+
+    @property
+    def waits_for_dependency(self) -> bool:
+        """Whether a dependency or an operator may be why a record has yet to succeed."""
+        now = time.monotonic()
+        waiting = self.waiting["outage"] or self.waiting["throttled"]
+        return bool(waiting) or self._flow.is_held(now) or self.starts.seconds(now) is not None
+
+    def throttled_seconds(self, now: float) -> float:
+        """The longest that a job has been refused."""
+        jobs = self.jobs.values() if self.waiting["throttled"] else ()
+        return next((now - each.since for each in jobs if each.kind == "throttled"), 0.0)
 
     def _note(self, jobs: Sequence[Job], kind: Kind, error: BaseException, now: float) -> int:
         """Returns how often in a row this has happened to every one of them."""
@@ -145,7 +172,7 @@ class Setbacks:
         if outage.is_open:
             return now - outage.since
         oldest = next(iter(outage.waiting), None)
-        return None if oldest is None else now - self.jobs[oldest].since
+        return self.starts.seconds(now) if oldest is None else now - self.jobs[oldest].since
 
     def log_outage(self, now: float) -> None:
         """Call it several times a second."""

@@ -56,7 +56,7 @@ class SpillPolicy:
     def _held(self, shared: bool) -> Collection[Job]:
         """Ready jobs that will not make room soon. Keys that work may lie further on in the log."""
         ready, flow = self._dispatcher.lanes.ready, self._dispatcher.flow
-        if not flow.stopped:
+        if not (flow.is_slowed if shared else flow.stopped):
             return ()
         return {job for job in ready if shared or job in flow.outage.waiting}
 

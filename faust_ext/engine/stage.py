@@ -145,7 +145,7 @@ class Stage:
         self._update_observers()
 
     def open_reader(self, tp: TP, first_reader: bool, start: Progress) -> PartitionReader:
-        if start.surrendered:
+        if start.surrendered and self._settings.ext_max_checkpoint_chars:
             self.failures.inherit_surrender()
         self.readers[tp] = PartitionReader(
             self,
@@ -288,7 +288,7 @@ class Stage:
             actor.tick(now, timeout)
         if self.lingering.conclude_ended():
             self._hasten_skips()
-        if self.causality is not None and self.flow.stopped:
+        if self.causality is not None and self.setbacks.waits_for_dependency:
             self.causality.restart_timeouts(now)
         elif self.causality is not None and self.dispatcher.open:
             self.causality.expire(now)

@@ -31,13 +31,19 @@ def agent_reasons(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) ->
 
 def _dependency_reasons(stage: Stage, slow: float) -> Iterator[str]:
     agent, outage, setbacks = stage.agent, stage.flow.outage, stage.setbacks
-    if (seconds := setbacks.outage_seconds(time.monotonic())) is not None:
+    now = time.monotonic()
+    if (seconds := setbacks.outage_seconds(now)) is not None:
         lasted = f"an outage ({setbacks.outage_error}) for {seconds:.0f} s"
         if outage.is_open:
             yield f"{agent} has been waiting out {lasted}, and starts only a probe now and then"
+        elif not outage.waiting:
+            yield f"{agent} has been waiting out {lasted}, which its body meets before its loop"
         elif seconds >= min(slow, _BLIP_SECONDS):
             keys, first = counted(len(outage.waiting), "key"), next(iter(outage.waiting))
             yield f"{agent} has {keys} waiting out {lasted}, first at {first.place}"
+    if (seconds := setbacks.throttled_seconds(now)) >= slow:
+        keys = counted(setbacks.waiting["throttled"], "key")
+        yield f"{agent} has {keys} that a dependency throttles, the first for {seconds:.0f} s"
     if stage.failures.fails_as_last_owner_did:
         yield f"{agent} {NOT_THE_HOST}"
 

@@ -124,12 +124,14 @@ class StallCheck:
 
     def _count_failing(self) -> int:
         """How many keys began to fail after the last success. A success restarts both clocks."""
-        stages, before = self._engine.stages, self._seen
+        stages, before, now = self._engine.stages, self._seen, time.monotonic()
         # A stage that starts no records has no chance of a success.
         self._seen = {
             stage: (
                 stage.counters.body_successes,
-                0 if stage.flow.stopped else stage.failures.fresh,
+                0
+                if stage.flow.is_held(now) or stage.setbacks.starts.seconds(now)
+                else stage.failures.fresh,
             )
             for stage in stages
         }
@@ -220,5 +222,7 @@ class StallCheck:
 
 
 def _has_work_to_ask_for(stage: Stage) -> bool:
+    if stage.setbacks.starts.seconds(time.monotonic()) is not None:
+        return False
     ready = stage.may_start and stage.dispatcher.count_startable() > 0
     return ready and not any(actor.output_waits for actor in stage.actors)

@@ -8,6 +8,7 @@ import pytest
 
 import faust_ext
 from tests.e2e.apps import HEAD, numbered
+from tests.support.promises import check_nothing_lost
 
 APP = (
     HEAD
@@ -119,6 +120,75 @@ def test_in_an_embedded_app(workers, topic, tmp_path, what, wanted):
         finally:
             host.kill()
     assert story(workers) == wanted
+
+
+CLIENTS = (
+    HEAD
+    + """
+import contextlib
+is_open = False
+
+@contextlib.asynccontextmanager
+async def client():
+    global is_open
+    is_open = True
+    try:
+        yield
+    finally:
+        is_open = False
+        note("closed")
+        await asyncio.sleep(1)
+
+async def keep_alive():
+    await until_flag("break")
+    raise OSError("the keep-alive failed")
+
+@ext.lifespan
+async def clients():
+    async with client(), asyncio.TaskGroup() as group:
+        task = group.create_task(keep_alive())
+        yield
+        task.cancel()
+        await (await app.topic(TOPIC + "-out").send(value="goodbye"))
+
+@app.task
+async def poll():
+    while True:
+        note("polled", is_open=is_open)
+        await asyncio.sleep(0.05)
+
+@ext.agent(topic, retry=Retry(attempts=1), on_failure="skip", ordering="partition")
+async def work(stream):
+    async for value in stream:
+        with handling():
+            await asyncio.sleep(0.02)
+            assert is_open
+"""
+)
+needs_task_groups = pytest.mark.skipif(sys.version_info < (3, 11), reason="needs TaskGroup")
+
+
+@needs_task_groups
+def test_no_record_is_given_up_while_a_failed_one_closes_its_clients(kafka, workers):
+    records = kafka.produce(topic := kafka.create_topic(), numbered(2000, 10))
+    worker = workers.start(CLIENTS, topic=topic)
+    workers.wait_events("done", 10)
+    workers.set_flag("break")
+    assert worker.wait() == 70
+    assert "the keep-alive failed" in worker.log()
+    check_nothing_lost(records, workers.events(), committed=workers.committed(topic))
+
+
+@needs_task_groups
+def test_it_can_send_as_it_is_left_and_tasks_have_ended_by_then(kafka, workers):
+    topic = kafka.create_topic()
+    kafka.create_topic(name=f"{topic}-out")
+    worker = workers.start(CLIENTS, topic=topic)
+    workers.wait_events("polled")
+    assert worker.stop() == 0
+    assert [record.json for record in kafka.read(f"{topic}-out")] == ["goodbye"]
+    assert workers.events("closed")
+    assert workers.events("polled", is_open=False) == []
 
 
 SANDBOXED = """

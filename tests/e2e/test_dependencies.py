@@ -90,6 +90,45 @@ def test_an_outage_is_waited_out_across_a_rebalance_and_a_restart(kafka, workers
     check_lane_order(records, workers.events())
 
 
+SHARED = (
+    HEAD
+    + REPORT
+    + """
+@ext.agent(topic, name="refused")
+async def refused(stream):
+    async for value in stream.filter(lambda value: value["n"] % 2):
+        raise faust_ext.Throttled(2)
+
+@ext.agent(topic, name="connecting", retry=Retry(outage=OSError | EOFError), concurrency=2)
+async def connecting(stream):
+    raise ConnectionRefusedError
+    async for value in stream:
+        pass
+"""
+)
+
+
+def test_health_names_an_agent_that_is_always_throttled_or_cannot_connect(kafka, workers):
+    kafka.produce(topic := kafka.create_topic(), numbered(40, 40))
+    settings = {"ext_slow_record_timeout": 3 * STALL, "ext_stall_timeout": STALL}
+    worker = workers.start(SHARED, topic=topic, settings=settings)
+    wait_reason(workers, "that a dependency throttles, the first for")
+    wait_reason(workers, "which its body meets before its loop")
+    assert worker.stop() == 0
+
+
+def test_an_agent_with_a_low_limit_does_not_hold_up_another_on_its_topic(kafka, workers):
+    limited = """
+@ext.agent(topic, rate_limit=faust_ext.RateLimit(1))
+async def limited(stream):
+    async for value in stream:
+        pass
+"""
+    kafka.produce(topic := kafka.create_topic(), numbered(3000, 20))
+    workers.start(APP + limited, **launch(topic, ""))
+    workers.wait_events("done", 3000)
+
+
 def test_the_page_shows_an_outage_and_its_length(broker, workers, tmp_path):
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("chromium and chromedriver are not on the PATH")

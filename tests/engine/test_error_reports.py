@@ -1,6 +1,7 @@
 """What ``@ext.on_error`` and an error tracker hear of failed records."""
 
 import logging
+import re
 import threading
 
 import pytest
@@ -79,6 +80,15 @@ def test_each_failed_attempt_is_reported_whatever_other_hooks_do(kafka, workers,
     assert worker.stop() == 0
     assert workers.committed(topic) == {0: 1 if outcome == "parked" else 3}
     assert "a bug in the hook" in worker.log()
+
+
+def test_records_that_the_log_left_out_are_counted_before_the_worker_stops(kafka, workers):
+    kafka.produce(topic := kafka.create_topic(), [(f"key{n}", "bad") for n in range(30)])
+    worker = workers.start(APP, topic=topic, env={"OPTIONS": "dict(on_failure='skip')"})
+    workers.wait_committed(topic)
+    assert worker.stop() == 0
+    counted = re.findall(r"(\d+) of them were parked, skipped", worker.log())
+    assert worker.log().count(" was skipped: ") + sum(map(int, counted)) == 30
 
 
 @pytest.mark.asyncio

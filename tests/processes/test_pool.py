@@ -1,9 +1,12 @@
 """A pool with real children, and no worker."""
 
 import asyncio
+import contextlib
+import importlib
 import os
 import pickle
 import random
+import sys
 import threading
 from collections import Counter
 
@@ -116,3 +119,40 @@ def test_no_call_runs_after_its_cancelled_caller_has_ended(pool, run, tmp_path):
 def test_a_bad_size_is_named(count):
     with pytest.raises(ConfigurationError, match="processes="):
         ProcessPool(count)
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Makes a module with a class, whose import runs the given line in children only."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def make(line):
+        source = f"import os, time\nclass Value: pass\nif os.getpid() != {os.getpid()}: {line}"
+        (tmp_path / "heavy.py").write_text(source)
+        monkeypatch.delitem(sys.modules, "heavy", raising=False)
+        return importlib.import_module("heavy")
+
+    return make
+
+
+def test_the_import_of_an_arguments_class_outlasts_callers_that_give_up(pool, module):
+    value = module("time.sleep(1.5)").Value()
+
+    async def main():
+        for _ in range(200):
+            with contextlib.suppress(asyncio.TimeoutError):
+                return await asyncio.wait_for(pool.run(act, "echo", value), 0.3)
+
+    assert type(asyncio.run(main())) is type(value)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [("raise OSError('in use')", "cannot import heavy.*in use"), ("os._exit(3)", "code 3")],
+)
+def test_a_module_that_children_cannot_import_is_no_fault_of_a_record(module, line, problem):
+    with (
+        contextlib.closing(ProcessPool(1)) as pool,
+        pytest.raises(ConfigurationError, match=problem),
+    ):
+        asyncio.run(pool.run(module(line).Value))

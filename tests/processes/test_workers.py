@@ -111,3 +111,70 @@ def test_a_script_without_a_main_guard_is_told_of_it(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert done.returncode == 1
     assert 'if __name__ == "__main__":' in done.stderr.splitlines()[-1]
+
+
+WAITERS = (
+    HEAD
+    + """
+import subprocess, time
+pool = faust_ext.ProcessPool(1)
+
+def start_a_program():
+    program = subprocess.Popen(["sleep", "600"])
+    note("program", id=program.pid)
+    program.wait()
+
+@app.task
+async def hog():
+    if flag("hog"):
+        await pool.run(start_a_program)
+
+@ext.agent(topic, retry=Retry(attempts=1), on_failure="skip", **OPTIONS)
+async def work(stream):
+    async for how in stream:
+        with handling():
+            if how == "await":
+                await pool.run(start_a_program)
+            if how == "wait":
+                await asyncio.wait([asyncio.ensure_future(pool.run(start_a_program))])
+            while how == "loop":
+                await pool.run(time.sleep, 0.1)
+            await pool.run(abs, 1)
+"""
+)
+TIMED = {"OPTIONS": "dict(timeout=2)"}
+
+
+@pytest.mark.parametrize("how", ["await", "wait"])
+def test_a_timeout_ends_the_programs_that_a_call_started(kafka, workers, how):
+    kafka.produce(topic := kafka.create_topic(), [("key", how), ("key", "next")])
+    workers.start(WAITERS, topic=topic, env=TIMED)
+    workers.wait_committed(topic)
+    assert has_ended(workers.events("program")[0]["id"])
+    assert [event["offset"] for event in workers.events("done")] == [1]
+
+
+def test_kill_9_ends_them_too(kafka, workers):
+    kafka.produce(topic := kafka.create_topic(), [("key", "await")])
+    worker = workers.start(WAITERS, topic=topic)
+    (program,) = workers.wait_events("program")
+    worker.kill()
+    wait_until(lambda: has_ended(program["id"]))
+
+
+def test_bodies_that_take_turns_at_one_child_for_ever_still_time_out(kafka, workers):
+    kafka.produce(topic := kafka.create_topic(), [(f"key{n}", "loop") for n in range(3)])
+    workers.start(WAITERS, topic=topic, env=TIMED)
+    workers.wait_committed(topic)
+    assert len(workers.events("failed")) == 3
+
+
+def test_a_pool_that_a_task_holds_for_ever_is_a_stall_and_fails_no_record(kafka, workers):
+    topic = kafka.create_topic()
+    workers.set_flag("hog")
+    worker = workers.start(WAITERS, topic=topic, env=TIMED, settings={"ext_stall_timeout": 3})
+    workers.wait_events("program")
+    kafka.produce(topic, [("key", "next")])
+    assert worker.wait() == 70
+    assert "an agent is stuck" in worker.log()
+    assert workers.committed(topic).get(0, 0) == 0

@@ -41,6 +41,12 @@ def find_dead_service(consumer: Consumer) -> str | None:
     return next((name for task, name in _VITAL_TASKS.items() if task not in running), None)
 
 
+async def cancel_app_tasks(app: Any, seconds: float) -> None:
+    """Faust cancels each ``@app.task`` only after all of the app's services have stopped."""
+    if tasks := [task for task in app._futures if task.cancel()]:
+        await asyncio.wait(tasks, timeout=seconds)
+
+
 def consumer_loop(consumer: Consumer) -> asyncio.AbstractEventLoop | None:
     """The loop of the thread that sends heartbeats, unless that thread has ended."""
     service: Any = consumer._thread

@@ -146,12 +146,12 @@ def started_consumer(app: Any) -> Consumer | None:
     return consumer if consumer._thread._consumer._coordinator is not None else None
 
 
-def before_stop(app: Any, wind_down: Callable[[], Awaitable[None]]) -> None:
-    """Run ``wind_down`` first when the app stops, while all its parts still work."""
-    stock = app.on_stop
+def before_stop(service: Any, wind_down: Callable[[], Awaitable[None]]) -> None:
+    """Run ``wind_down`` first when the app or its producer stops, while that still works."""
+    stock = service.on_stop
 
     async def on_stop() -> None:
         await wind_down()
         await stock()
 
-    app.on_stop = on_stop
+    service.on_stop = on_stop

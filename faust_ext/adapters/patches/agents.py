@@ -18,6 +18,13 @@ PATCHES = (
         "An @ext.agent runs our stages in place of Faust's actors.",
     ),
     Patch(
+        "adapters.faust.agents.channels",
+        Kind.REPLACED,
+        "mode.utils.queues:FlowControlQueue",
+        "put",
+        "What a record sends to an @ext.agent's in-memory channel must keep it uncommitted.",
+    ),
+    Patch(
         "adapters.faust.agents.under_test",
         Kind.OVERRIDDEN,
         "faust:Agent",

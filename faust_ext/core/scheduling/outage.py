@@ -5,7 +5,8 @@ attempt at a time probes, with backoff. A success closes it, and a ramp brings t
 its full concurrency.
 
 A key that keeps failing while others succeed is *isolated*: it waits alone, on a longer backoff,
-and says nothing more about the dependency.
+and says nothing more about the dependency. Where there are such keys, a run of failures is likely
+to be more of the same, so it must be longer to open an outage.
 """
 
 import math
@@ -19,11 +20,19 @@ from faust_ext.core.scheduling.job import Job
 
 #: Distinct keys that open an outage.
 OPENING_KEYS = 5
+#: That number doubles for each key that has failed again after another's success, up to this.
+_MOST_OPENING_KEYS = 200
+#: Fewer keys are enough once nothing has succeeded for this long.
+_OPENING_SECONDS = 5.0
+#: The ramp begins with this many keys that had failed, to learn whether they are still down.
+_CHECKS = 6
 #: Times that a key must fail again after another's success. Once can be a second blip.
 _ISOLATING_STRIKES = 2
 _SHORTEST_WAIT_SECONDS = 0.05
 #: So that the dependency's return is noticed soon, whatever the agent's ``Retry(maximum=)``.
 _LONGEST_PROBE_WAIT_SECONDS = 2.0
+#: While probes find keys that have not been tried, any of which may work.
+_LONGEST_SEARCH_WAIT_SECONDS = 0.5
 _JITTER = 0.25
 #: The ramp doubles with each round of successes, and also in this time, for a slow body's sake.
 _RAMP_SECONDS = 0.25
@@ -82,6 +91,8 @@ class Outage:
         #: The keys that have failed since the last success, and when the first of them did.
         self._streak: set[Hashable] = set()
         self.since = 0.0
+        #: How many of them failed for the first time, and how many waiting jobs have a strike.
+        self._newcomers = self._struck = 0
         #: When that attempt began. The success of an earlier one says nothing of the present.
         self._streak_started = 0.0
         self._successes = 0
@@ -116,9 +127,13 @@ class Outage:
         if self._failed_probes % 2 == 0:
             newest_first = zip(range(len(ready) - 1, -1, -1), reversed(ready), strict=True)
             index = next((n for n, job in newest_first if job not in self.waiting), index)
-        job = ready[index]
-        del ready[index]
-        ready.appendleft(job)
+        _move_to_front(ready, index)
+
+    def put_check_first(self, ready: deque[Job]) -> None:
+        if self._ramp is not None and self._ramp.starts < _CHECKS:
+            _move_to_front(
+                ready, next((n for n, job in enumerate(ready) if job in self.waiting), 0)
+            )
 
     def runs_alone(self, job: Job, now: float) -> bool:
         """Whether it must not share a batch."""
@@ -150,15 +165,17 @@ class Outage:
             if not was_probe and waiter.successes != self._successes:
                 waiter.successes = self._successes
                 waiter.strikes += 1
+                self._struck += waiter.strikes == 1
                 if waiter.strikes == _ISOLATING_STRIKES:
                     self.isolated.add(job)
             waiter.failures += 1
+        failures = min(self.waiting[job].failures for job in jobs)
         if was_probe:
             self._failed_probes += 1
-            self._next_probe = now + self._wait(self._failed_probes + 1, self._longest)
+            longest = self._longest if failures > 1 else _LONGEST_SEARCH_WAIT_SECONDS
+            self._next_probe = now + self._wait(self._failed_probes + 1, max(self._first, longest))
         elif not self.is_open:
             self._extend_streak([job for job in jobs if job not in self.isolated], started, now)
-        failures = min(self.waiting[job].failures for job in jobs)
         if self.isolated.issuperset(jobs):
             return self._wait(failures, self._longest_alone)
         return 0.0 if self.is_open else self._wait(failures, self._longest)
@@ -168,10 +185,13 @@ class Outage:
 
     def _extend_streak(self, jobs: Sequence[Job], started: float, now: float) -> None:
         if not self._streak:
-            self.since, self._streak_started = now, started
+            self.since, self._streak_started, self._newcomers = now, started, 0
         # With ordering="none" the records of one key are in many lanes.
         self._streak.update(job if job.lane is not None else job.key or job for job in jobs)
-        if len(self._streak) >= OPENING_KEYS:
+        self._newcomers += sum(self.waiting[job].failures == 1 for job in jobs)
+        needed = min(_MOST_OPENING_KEYS, OPENING_KEYS << min(self._struck, 16))
+        sure = not self._struck or self._newcomers >= needed or now - self.since >= _OPENING_SECONDS
+        if sure and len(self._streak) >= OPENING_KEYS:
             self.is_open, self._ramp, self._probe, self._failed_probes = True, None, None, 0
             self._probing_from = self._next_probe = now + self._wait(1, self._longest)
 
@@ -194,11 +214,18 @@ class Outage:
 
     def forget(self, job: Job) -> None:
         """It is done, has gone, or has failed in another way."""
-        if self.waiting.pop(job, None) is not None:
+        if (waiter := self.waiting.pop(job, None)) is not None:
+            self._struck -= waiter.strikes > 0
             self.isolated.discard(job)
             if not self.waiting:
                 self.is_open = False
                 self._streak.clear()
+
+
+def _move_to_front(ready: deque[Job], index: int) -> None:
+    job = ready[index]
+    del ready[index]
+    ready.appendleft(job)
 
 
 def _is_turn_alone(waited: float, tries: int) -> bool:

@@ -5,6 +5,9 @@ success. At each later refusal the limit lies between the rate that was accepted
 the rate that was refused. The pace drops below the first, and climbs quickly to a little below
 the second. From there it creeps up: slowly at first, since the limit is probably still there,
 and ever faster in case it has been lifted.
+
+Some dependencies refuse a few calls at any rate. If halving the pace has not ended the refusals,
+they cause no more cuts for as long as they stay few.
 """
 
 import math
@@ -28,6 +31,10 @@ _UNLIMITED = 500_000.0
 _LONGEST_BACKOFF_SECONDS = 5.0
 #: Far beyond ``_UNLIMITED``, and still within a float.
 _MAX_GROWTH = 50.0
+#: Refusals are few below this share of the last calls, of which about so many count.
+_FEW, _RECENT_CALLS = 0.2, 100
+#: Cuts, none at a higher rate than the first, that show that the rate is not the cause.
+_VAIN_CUTS = 3
 
 
 class Throttle:
@@ -48,12 +55,16 @@ class Throttle:
         self._successes: deque[float] = deque()
         #: The seconds in which the creeping is counted.
         self._patience = 1.0
+        self._calls, self._refused_share = 0, 0.0
+        #: The rate at which a series of cuts began, and how many there have been since.
+        self._first_cut_at, self._cuts = 0.0, 0
+        self._tolerating = False
         #: Nothing starts before this time.
-        self.held_until = now
+        self.held_until = self._climbs_from = now
 
     def rate(self, now: float) -> float:
         """Starts a second."""
-        seconds = max(0.0, now - max(self.held_until, self._refused_at))
+        seconds = max(0.0, now - self._climbs_from)
         climb = _DOUBLING_SECONDS * math.log2(self._high / self._low)
         if seconds < climb:
             return self._low * math.exp(math.log(2) * seconds / _DOUBLING_SECONDS)
@@ -78,6 +89,7 @@ class Throttle:
         self._pacer.refund()
 
     def succeeded(self, started: float, now: float) -> None:
+        self._count(refused=False)
         self._successes.append(now)
         self._forget_old_successes(now)
         if started > self._refused_before:
@@ -87,9 +99,11 @@ class Throttle:
 
     def hold(self, until: float) -> None:
         self.held_until = max(self.held_until, until)
+        if not self._tolerating:
+            self._climbs_from = self.held_until
 
     def refused(self, started: float, now: float, retry_after: float) -> None:
-        if started > self._refused_at:
+        if started > self._refused_at and not self._tolerates(now):
             rate = self.rate(now)
             self._refused_before, self._refused_at = self._refused_at, now
             if self._refusals_in_a_row:
@@ -104,6 +118,19 @@ class Throttle:
                 self._cut(rate, now, retry_after)
             self._refusals_in_a_row += 1
         self.hold(now + retry_after)
+
+    def _count(self, *, refused: bool) -> None:
+        self._calls = min(self._calls + 1, _RECENT_CALLS)
+        self._refused_share += (refused - self._refused_share) / self._calls
+
+    def _tolerates(self, now: float) -> bool:
+        """Take note of a refusal, and say whether it is one of a few that no cut will end."""
+        self._count(refused=True)
+        if self._refused_share >= _FEW:
+            self._first_cut_at, self._cuts, self._tolerating = 0.0, 0, False
+        elif self._cuts >= _VAIN_CUTS and self.rate(now) <= self._first_cut_at / 2:
+            self._tolerating = True
+        return self._tolerating
 
     def _forget_old_successes(self, now: float) -> float:
         """Returns the seconds that the others cover."""
@@ -121,4 +148,7 @@ class Throttle:
         self.hold(now + 1 / self._low)
         # Refusals should be rarer where each costs a pause, or where calls are few.
         self._patience = seconds + min(retry_after, _LONGEST_BACKOFF_SECONDS)
+        if refused > self._first_cut_at and not self._searching:  # a search overshoots
+            self._first_cut_at, self._cuts = refused, 0
+        self._cuts += 1
         self._searching = False

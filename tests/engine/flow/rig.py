@@ -54,14 +54,14 @@ class Host(_Host):
 class Agent:
     """`handle(records)` is one attempt, at one record or, with `take`, at a batch."""
 
-    def __init__(self, handle, *, take=None, commit=None, log=(), **options):
+    def __init__(self, handle, *, take=None, commit=None, log=(), settings=None, **options):
         self._handle, self._take = handle, take
         self.log = list(log)
         #: The time and records of each attempt, and each key's offsets in order of success.
         self.attempts, self.done = [], defaultdict(list)
         self.faults, self.host, self.worker = [], Host(), Worker()
         defaults = {name: setting.default for name, setting in SETTINGS.items()}
-        settings = SimpleNamespace(**defaults)
+        settings = SimpleNamespace(**defaults | (settings or {}))
         faults = FaultHandler(self._fail, lambda error: False)
         self.engine = engine = Engine(lambda: settings, self.worker, faults, Lease())
         engine.spill = None

@@ -2,9 +2,11 @@
 
 import asyncio
 import gc
+import random
 import tracemalloc
 from collections import deque
 from datetime import timedelta
+from decimal import Decimal
 from itertools import pairwise
 
 import pytest
@@ -203,3 +205,25 @@ async def test_retry_after_delays_one_key_and_uses_no_attempt():
 def test_a_bad_option_is_named(make, named):
     with pytest.raises(ConfigurationError, match=named):
         make()
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1])
+@simulated
+async def test_a_few_refusals_at_any_rate_do_not_bring_the_agent_to_a_crawl(share):
+    async def call(records):
+        await asyncio.sleep(0.01)
+        if random.random() < share:
+            raise Throttled
+
+    agent = Agent(call, **STRICT)
+    agent.produce(range(5000))
+    await agent.finish(120)
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds"),
+    [(2, 2), ("2", 2), (b"2", 2), (Decimal(2), 2), (-1, 0), (None, None), ("Wed, 21 Oct", None)],
+)
+def test_a_delay_is_a_number_or_the_text_of_a_header(given, seconds):
+    assert Throttled(given).retry_after == seconds
+    assert RetryAfter(given).seconds == (1 if seconds is None else seconds)

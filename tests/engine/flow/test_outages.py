@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 
 import pytest
 from hypothesis import given
@@ -165,3 +166,90 @@ async def test_whatever_a_dependency_does_each_record_succeeds_once_and_in_order
         agent.set_paused(False)
     await agent.finish(60 + 6 * len(endings))
     assert not agent.stage.setbacks.jobs
+
+
+@pytest.mark.parametrize("down", [0.6, 0.9])
+@simulated
+async def test_a_stream_of_new_keys_that_are_mostly_down_does_not_starve_the_rest(down):
+    agent, rng, up = Agent(hooks := Dependency(), **STRICT), random.Random(2), []
+    for key in range(1800):
+        (hooks.down_for.add if rng.random() < down else up.append)(b"%d" % key)
+        agent.produce([key])
+        await asyncio.sleep(0.05)
+        if key > 400 and len(up) > 4:
+            assert up[-4] in agent.done
+
+
+@simulated
+async def test_a_few_keys_that_work_are_found_in_a_backlog_of_keys_that_are_down():
+    agent = Agent(hooks := Dependency(), **STRICT)
+    hooks.down_for = {b"%d" % n for n in range(620) if n % 31 != 30}
+    agent.produce(range(620))
+    await asyncio.sleep(60)
+    assert len(agent.done) == 20
+
+
+@simulated
+async def test_a_second_outage_right_after_the_first_is_met_with_probes_too():
+    agent = Agent(database := Dependency(0.05, down=True), **STRICT)
+    agent.produce(range(2000))
+    await asyncio.sleep(10)
+    database.down = False
+    while not agent.done:
+        await asyncio.sleep(0.01)
+    database.down, again = True, now()
+    await asyncio.sleep(20)
+    assert len(agent.starts(again)) < 400
+    database.down = False
+    await agent.finish(5)
+
+
+@simulated
+async def test_an_outage_that_the_body_meets_before_its_loop_is_waited_out():
+    database, connects = Dependency(down=True), []
+
+    class Connecting(Agent):
+        async def _body(self, actor):
+            connects.append(now())
+            await database([])
+            await super()._body(actor)
+
+    agent = Connecting(database, **STRICT)
+    agent.produce(range(5000))
+    await asyncio.sleep(60)
+    assert len(connects) < 200
+    assert agent.stage.setbacks.outage_seconds(now()) == pytest.approx(60, abs=0.1)
+    database.down = False
+    await agent.finish(6)
+
+
+@simulated
+async def test_bad_records_during_an_outage_cause_no_surrender():
+    async def call(records):
+        if records[0].key.startswith(b"bad"):
+            raise ValueError
+        await database(records)
+
+    agent, database = Agent(call, **STRICT), Dependency(down=True)
+    agent.produce(range(10))
+    await asyncio.sleep(1)
+    agent.produce(f"bad{n}" for n in range(150))
+    await asyncio.sleep(200)
+    assert agent.faults == []
+    database.down = False
+    await asyncio.sleep(35)
+    assert (agent.faults, agent.commit().offset) == ([], 160)
+
+
+@simulated
+async def test_turning_the_limit_off_gets_a_successor_past_a_run_of_bad_records():
+    options = {"retry": Retry(attempts=1), "on_failure": "skip"}
+    first = Agent(Dependency(down=True), **options)
+    first.produce(range(150))
+    await asyncio.sleep(5)
+    options |= {"commit": first.commit(), "log": first.log}
+    successor = Agent(
+        Dependency(down=True), settings={"ext_max_consecutive_disposals": 0}, **options
+    )
+    await asyncio.sleep(5)
+    assert (len(first.faults), successor.commit().offset) == (1, 150)

@@ -1,22 +1,47 @@
-"""Gives a stage the items of an in-memory channel. Nothing here outlasts the process."""
+"""Gives a stage the items of an in-memory channel, and holds the records that they were sent for.
+
+A channel keeps nothing across a restart. So a Kafka record is not done until what it sent through
+one is, or a stop during an outage or a pause would lose it.
+"""
 
 import asyncio
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from faust.types import TP, ChannelT
 
 from faust_ext.adapters.faust.decoding import CHANNEL, ChannelDecoder
 from faust_ext.core.offsets.progress import Progress
+from faust_ext.engine.actor import Actor
 from faust_ext.engine.stage import Stage
+from faust_ext.worker.scope import Completion, current_scope
 
-_ROOM_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.01
+
+_pumps: WeakSet["ChannelPump"] = WeakSet()
+
+
+class _Hold(NamedTuple):
+    """What one item keeps from being done."""
+
+    sender: Completion
+    #: The channels that lie between the Kafka record and the item, its own included.
+    path: frozenset["ChannelPump"]
 
 
 class ChannelPump:
     """Does for a channel what the consumer does for a partition, with made-up offsets."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, channel: ChannelT[Any], max_buffered: int) -> None:
         self._reader = stage.open_reader(TP(CHANNEL, 0), False, Progress(0, 0))
+        self._channel = channel
+        self._max_buffered = max_buffered
+        #: By the item's offset.
+        self._holds: dict[int, _Hold] = {}
+        self._holding = asyncio.Event()
+        queue: Any = channel.queue
+        self._stock_put, queue.put = queue.put, self._send
+        _pumps.add(self)
 
     def put(self, item: object) -> int:
         """Returns the offset that the item was given."""
@@ -28,8 +53,47 @@ class ChannelPump:
     def is_pending(self, offset: int) -> bool:
         return offset in self._reader.tracker.pending
 
-    async def run(self, channel: ChannelT[Any], max_buffered: int) -> None:
+    async def _send(self, item: object) -> None:
+        if self._hold_for_caller() is not None:
+            while self._reader.buffered >= self._max_buffered or not self._channel.empty():
+                await asyncio.sleep(_POLL_SECONDS)
+        if (hold := self._hold_for_caller()) is None:
+            await self._stock_put(item)
+            return
+        hold.sender.hold()
+        self._holds[self.put(item)] = hold
+        self._holding.set()
+
+    def _hold_for_caller(self) -> _Hold | None:
+        scope = current_scope.get()
+        if scope is None or (sender := scope.completion) is None:
+            return None
+        path: set[ChannelPump] = set()
+        if isinstance(scope, Actor) and not scope.dispatcher.reads_kafka:
+            jobs = scope.jobs
+            source = next(pump for pump in _pumps if pump._reader is jobs[0].origin)
+            holds = (source._holds.get(job.record.offset) for job in jobs)
+            path = {pump for hold in holds if hold for pump in hold.path}
+            # Items that go round in a circle may never end, so only the first round holds.
+            if not path or self in path:
+                return None
+        return _Hold(sender, frozenset({self, *path}))
+
+    async def read_channel(self) -> None:
+        """Takes in what was sent for no record."""
         while True:
-            while self._reader.buffered >= max_buffered:
-                await asyncio.sleep(_ROOM_POLL_SECONDS)
-            self.put(await channel.get())
+            while self._reader.buffered >= self._max_buffered:
+                await asyncio.sleep(_POLL_SECONDS)
+            self.put(await self._channel.get())
+
+    async def release_senders(self) -> None:
+        """It polls, so that finishing a record from Kafka costs no callback."""
+        reader, seen = self._reader, 0
+        while await self._holding.wait():
+            await asyncio.sleep(_POLL_SECONDS)
+            if reader.finished != seen:
+                seen = reader.finished
+                for offset in self._holds.keys() - reader.tracker.pending.keys():
+                    self._holds.pop(offset).sender.release()
+            if not self._holds:
+                self._holding.clear()

@@ -138,9 +138,12 @@ class StagedAgent(AgentBase):
             await services.wait()
             stage.resume()
 
-        spawn, self._pump = self._faults.spawn, ChannelPump(stage)
-        pump = self._pump.run(channel_of(stage), self.app.conf.ext_max_buffered_records)
-        self._channel_tasks = [spawn(f"the channel reader of {self.name}", pump)]
+        spawn, limit = self._faults.spawn, self.app.conf.ext_max_buffered_records
+        self._pump = pump = ChannelPump(stage, channel_of(stage), limit)
+        self._channel_tasks = [
+            spawn(f"the channel reader of {self.name}", work)
+            for work in (pump.read_channel(), pump.release_senders())
+        ]
         if self._services is not None and self._services.closed:
             self._channel_tasks += [spawn(f"{self.name}'s wait", resume_after(self._services))]
         else:
