@@ -70,9 +70,12 @@ class ChannelPump:
             return None
         path: set[ChannelPump] = set()
         if isinstance(scope, Actor) and not scope.dispatcher.reads_kafka:
-            jobs = scope.jobs
-            source = next(pump for pump in _pumps if pump._reader is jobs[0].origin)
-            holds = (source._holds.get(job.record.offset) for job in jobs)
+            holds = (
+                pump._holds.get(job.record.offset)
+                for pump in _pumps
+                for job in scope.jobs
+                if job.origin is pump._reader
+            )
             path = {pump for hold in holds if hold for pump in hold.path}
             # Items that go round in a circle may never end, so only the first round holds.
             if not path or self in path:
