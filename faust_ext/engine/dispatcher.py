@@ -8,6 +8,7 @@ actor, a lingering attempt, ``paused``, ``_held``, its reader's ``tombstones``, 
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 from faust_ext.core.scheduling.causal import CausalIndex
 from faust_ext.core.scheduling.controls import Controls
@@ -36,6 +37,10 @@ from faust_ext.worker.state import Worker
 #: How often ``ready`` is searched for jobs that will never run, and how many may go at once.
 _SWEEP_SECONDS = 1.0
 _MAX_SWEPT = 5000
+_IN_DOUBT_SECONDS = 0.5
+
+#: Whether the partition for which an in-memory channel's item was sent is still this worker's.
+Claim = Literal["ours", "in doubt", "moved"]
 
 
 class Dispatcher:
@@ -43,6 +48,8 @@ class Dispatcher:
 
     # Most of these are read for every record, which is quickest from slots.
     __slots__ = (
+        "_claim",
+        "_cut_off",
         "_faults",
         "_halted",
         "_has_had_tombstones",
@@ -133,6 +140,9 @@ class Dispatcher:
         #: Partitions that start no records although the stage is open, and their ready jobs.
         self._halted: set[TP] = set()
         self._held: list[Job] = []
+        #: Partitions whose drain ran out of time, until records flow again.
+        self._cut_off: set[TP] = set()
+        self._claim: Callable[[Job], Claim] | None = None
         #: Whether records may start.
         self.open = False
         self.stopping = False
@@ -163,6 +173,7 @@ class Dispatcher:
 
     def resume(self) -> None:
         self.open = True
+        self._cut_off.clear()
         if self._halted:
             self._halted.clear()
             self._update_admits_all()
@@ -186,6 +197,16 @@ class Dispatcher:
     def has_halted(self, jobs: Iterable[Job]) -> bool:
         """Whether any of them is from a halted partition."""
         return bool(self._halted) and any(job.origin.tp in self._halted for job in jobs)
+
+    def note_cut_off(self, tps: Iterable[TP]) -> None:
+        self._cut_off.update(tps)
+
+    def may_have_lost(self, job: Job) -> bool:
+        """Whether another worker may be running it, although its partition is not closed yet."""
+        return not job.origin.closed and (self.lease.lapsed or job.origin.tp in self._cut_off)
+
+    def check_claims(self, claim: Callable[[Job], Claim]) -> None:
+        self._claim, self.admits_all = claim, False
 
     def tombstone_arrived(self) -> None:
         self._has_had_tombstones, self.admits_all = True, False
@@ -233,7 +254,7 @@ class Dispatcher:
     def _update_admits_all(self) -> None:
         self.paced = self.flow.is_in_use or bool(self.setbacks.jobs)
         unusual = self.key_extractor.needs_graph or self._has_had_tombstones or self.paced
-        self.admits_all = not (unusual or self.controls or self._halted)
+        self.admits_all = not (unusual or self.controls or self._halted or self._claim)
 
     def _release_held(self) -> None:
         self.lanes.requeue_first(self._held)
@@ -252,6 +273,12 @@ class Dispatcher:
             return False
         if self._halted and job.origin.tp in self._halted:
             self._held.append(job)
+            return False
+        if self._claim is not None and (claim := self._claim(job)) != "ours":
+            if claim == "moved":
+                self.dispose(job)
+            else:
+                self.failures.postpone((job,), _IN_DOUBT_SECONDS)
             return False
         if controls.pauses(job) and not controls.skips(job):
             self.paused.append(job)

@@ -58,6 +58,7 @@ class Engine:
             spill=self.spill,
             hooks=self.error_hooks,
             blame_host=self.blame_host,
+            channel_failures=lambda: [stage.failures for stage in self.stages if not stage.topics],
         )
 
     def blame_host(self) -> None:

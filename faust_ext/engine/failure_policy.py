@@ -126,8 +126,12 @@ class FailurePolicy:
         self._surrendered = True
 
     @property
+    def fails_after_surrender(self) -> bool:
+        return self.has_surrendered() and self._failed_since_success
+
+    @property
     def fails_as_last_owner_did(self) -> bool:
-        return self.has_surrendered() and self._failed_since_success and not self._worker.ending
+        return self.fails_after_surrender and not self._worker.ending
 
     def notice_successes(self) -> None:
         if self._successes_seen == self._counters.body_successes:

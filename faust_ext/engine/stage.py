@@ -17,6 +17,7 @@ from faust_ext.engine.body_runner import Body, BodyRunner, Emit
 from faust_ext.engine.calls import owns_running_call
 from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.error_hooks import ErrorHooks
+from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts
 from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.ports import Host, Source
@@ -51,7 +52,9 @@ class Stage:
         spill: SpillStore,
         hooks: ErrorHooks,
         blame_host: Callable[[], None],
+        channel_failures: Callable[[], Sequence[FailurePolicy]],
     ) -> None:
+        self._channel_failures = channel_failures
         self._host = host
         self._settings = settings
         self.worker = worker
@@ -146,7 +149,8 @@ class Stage:
 
     def open_reader(self, tp: TP, first_reader: bool, start: Progress) -> PartitionReader:
         if start.surrendered and self._settings.ext_max_checkpoint_chars:
-            self.failures.inherit_surrender()
+            for failures in (self.failures, *self._channel_failures()):
+                failures.inherit_surrender()
         self.readers[tp] = PartitionReader(
             self,
             tp,
@@ -157,9 +161,14 @@ class Stage:
             observers=self._observers if first_reader else None,
             sized=self.dispatcher.reads_kafka,
             max_buffered=self._settings.ext_max_buffered_records,
-            surrendered=self.failures.has_surrendered,
+            surrendered=self._has_surrendered,
         )
         return self.readers[tp]
+
+    def _has_surrendered(self) -> bool:
+        """An agent on an in-memory channel has no checkpoint, so the others' speak for it."""
+        others = (each.fails_after_surrender for each in self._channel_failures())
+        return self.failures.has_surrendered() or any(others)
 
     def jobs_arrived(self, reader: PartitionReader, jobs: Sequence[Job]) -> None:
         if reader.tombstones is not None and reader.tombstones.in_force:
@@ -209,6 +218,8 @@ class Stage:
         if not all(actor.filling for actor in self.running()):
             return
         stopped = {reader for tp, reader in self.readers.items() if tp in full}
+        if full and not self.topics:  # a channel's items keep their senders in the buffer
+            stopped = set(self.readers.values())
         for actor in self.running():
             if actor.batch and any(job.origin in stopped for job in actor.jobs):
                 actor.batch.mark_out_of_room()
@@ -252,6 +263,7 @@ class Stage:
         return waiting or self.failures.dead_letters_in_flight > 0
 
     def cancel_running(self, tps: Collection[TP]) -> None:
+        self.dispatcher.note_cut_off(tps)
         for actor in self.running():
             if self._is_drained_with(tps, actor.jobs):
                 actor.interrupt(None)

@@ -85,6 +85,8 @@ class StallCheck:
         if fault := self._endless_call(awake):
             return fault
         untimed = [busy for busy in self.busy if not busy.timed]
+        if any(map(_may_keep_askers_waiting, self._engine.stages)):
+            untimed = []
         sink_waits = any(sink.full or sink.trouble() for sink in self._sinks.sinks)
         if not flowing or sink_waits or self._waits.held_writes or self._waits.any_shared:
             return None
@@ -219,6 +221,13 @@ class StallCheck:
         error = RuntimeError(f"the latest key failed with {job.failure and job.failure.error}")
         stacks = task_stacks(self._busy_tasks())
         return replace(fault_at(job, stage.agent), cause=cause, error=error, stacks=stacks)
+
+
+def _may_keep_askers_waiting(stage: Stage) -> bool:
+    """An agent on an in-memory channel cannot answer ``ask`` during its outage or pause."""
+    if stage.topics or not stage.lanes.size:
+        return False
+    return stage.flow.is_held(time.monotonic()) or any(stage.setbacks.waiting.values())
 
 
 def _has_work_to_ask_for(stage: Stage) -> bool:

@@ -5,6 +5,8 @@ one is, or a stop during an outage or a pause would lose it.
 """
 
 import asyncio
+import contextlib
+from collections.abc import Collection
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -12,9 +14,11 @@ from faust.types import TP, ChannelT
 
 from faust_ext.adapters.faust.decoding import CHANNEL, ChannelDecoder
 from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
+from faust_ext.engine.dispatcher import Claim, Dispatcher
 from faust_ext.engine.stage import Stage
-from faust_ext.worker.scope import Completion, current_scope
+from faust_ext.worker.scope import Completion, Scope, current_scope, waiting_for_output
 
 _POLL_SECONDS = 0.01
 
@@ -27,6 +31,8 @@ class _Hold(NamedTuple):
     sender: Completion
     #: The channels that lie between the Kafka record and the item, its own included.
     path: frozenset["ChannelPump"]
+    #: The Kafka records that led to it. Empty unless all are known, which a plain agent's are not.
+    records: Collection[tuple[Dispatcher, Job]]
 
 
 class ChannelPump:
@@ -34,6 +40,7 @@ class ChannelPump:
 
     def __init__(self, stage: Stage, channel: ChannelT[Any], max_buffered: int) -> None:
         self._reader = stage.open_reader(TP(CHANNEL, 0), False, Progress(0, 0))
+        self._stage = stage
         self._channel = channel
         self._max_buffered = max_buffered
         #: By the item's offset.
@@ -41,6 +48,9 @@ class ChannelPump:
         self._holding = asyncio.Event()
         queue: Any = channel.queue
         self._stock_put, queue.put = queue.put, self._send
+        #: Items that are sent for a record pass the channel's queue by, and may use its room.
+        self._max_sent = max_buffered + queue.maxsize
+        stage.dispatcher.check_claims(self._claim)
         _pumps.add(self)
 
     def put(self, item: object) -> int:
@@ -54,33 +64,52 @@ class ChannelPump:
         return offset in self._reader.tracker.pending
 
     async def _send(self, item: object) -> None:
-        if self._hold_for_caller() is not None:
-            while self._reader.buffered >= self._max_buffered or not self._channel.empty():
-                await asyncio.sleep(_POLL_SECONDS)
-        if (hold := self._hold_for_caller()) is None:
+        scope = current_scope.get()
+        if scope is None or scope.completion is None:
             await self._stock_put(item)
             return
-        hold.sender.hold()
-        self._holds[self.put(item)] = hold
-        self._holding.set()
+        relays = isinstance(scope, Actor) and not scope.dispatcher.reads_kafka
+        while self._reader.buffered >= self._max_sent or not self._channel.empty():
+            # Two channels' agents can wait for each other, which must still count as a stall.
+            excused = not relays or self._stage.setbacks.waits_for_dependency
+            with waiting_for_output() if excused else contextlib.nullcontext():
+                await asyncio.sleep(_POLL_SECONDS)
+        if (hold := self._hold_for(scope)) is not None:
+            hold.sender.hold()
+            self._holds[self._reader.tracker.end] = hold
+            self._holding.set()
+        self.put(item)
 
-    def _hold_for_caller(self) -> _Hold | None:
-        scope = current_scope.get()
-        if scope is None or (sender := scope.completion) is None:
+    def _hold_for(self, scope: Scope) -> _Hold | None:
+        if (sender := scope.completion) is None:
             return None
-        path: set[ChannelPump] = set()
-        if isinstance(scope, Actor) and not scope.dispatcher.reads_kafka:
-            holds = (
-                pump._holds.get(job.record.offset)
-                for pump in _pumps
-                for job in scope.jobs
-                if job.origin is pump._reader
-            )
-            path = {pump for hold in holds if hold for pump in hold.path}
-            # Items that go round in a circle may never end, so only the first round holds.
-            if not path or self in path:
-                return None
-        return _Hold(sender, frozenset({self, *path}))
+        if not isinstance(scope, Actor):
+            return _Hold(sender, frozenset({self}), ())
+        if scope.dispatcher.reads_kafka:
+            return _Hold(sender, frozenset({self}), [(scope.dispatcher, job) for job in scope.jobs])
+        holds = [
+            pump._holds.get(job.record.offset)
+            for pump in _pumps
+            for job in scope.jobs
+            if job.origin is pump._reader
+        ]
+        path = {pump for hold in holds if hold for pump in hold.path}
+        # Items that go round in a circle may never end, so only the first round holds.
+        if not path or self in path:
+            return None
+        known = [hold.records for hold in holds if hold and hold.records]
+        records = {each for some in known for each in some} if len(known) == len(holds) else ()
+        return _Hold(sender, frozenset({self, *path}), records)
+
+    def _claim(self, job: Job) -> Claim:
+        """A partition's next owner sends its items again, and old ones must not land on those."""
+        hold = self._holds.get(job.record.offset)
+        if hold is None or not hold.records:
+            return "ours"
+        if all(record.origin.closed for _, record in hold.records):
+            return "moved"
+        in_doubt = any(owner.may_have_lost(record) for owner, record in hold.records)
+        return "in doubt" if in_doubt else "ours"
 
     async def read_channel(self) -> None:
         """Takes in what was sent for no record."""

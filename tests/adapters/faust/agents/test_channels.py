@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.apps import HEAD, numbered
+from tests.e2e.apps import HEAD, REPORT, numbered, wait_reason, wait_report
 
 APP = (
     HEAD
@@ -47,3 +47,79 @@ def test_a_stop_during_an_outage_behind_two_channels_loses_nothing(kafka, worker
     workers.start(APP, **launch)
     workers.wait_committed(topic)
     assert {event["n"] for event in workers.events("stored")} == set(range(200))
+
+
+PAIR = (
+    HEAD
+    + REPORT
+    + """
+@ext.agent(app.channel(), **OPTIONS)
+async def store(stream):
+    async for values in stream.take(50, within=None if flag("full batches") else 0.01):
+        note("tried")
+        if flag("down"):
+            raise ConnectionError
+        for value in values:
+            note("stored", **value)
+
+@ext.agent(topic, timeout=1, retry=Retry(attempts=1), on_failure="skip")
+async def first(stream):
+    async for key, value in stream.items():
+        for _ in range(int(os.environ.get("SENDS", 1))):
+            await store.send(key=key, value={"key": key.decode(), "n": value["n"]})
+        note("sent")
+"""
+)
+WAITS = {"OPTIONS": "dict(retry=Retry(outage=ConnectionError))"}
+
+
+def test_items_of_a_partition_that_has_moved_are_left_to_its_next_owner(kafka, workers):
+    topic = kafka.create_topic(partitions=2)
+    kafka.produce(topic, numbered(200, 10))
+    launch = {"topic": topic, "env": WAITS, "settings": {"ext_drain_timeout": 1}}
+    workers.set_flag("down")
+    workers.start(PAIR, **launch)
+    workers.wait_events("sent", 200)
+    second = workers.start(PAIR, **launch)
+    workers.wait_events("tried", pid=second.pid)
+    workers.clear_flag("down")
+    workers.wait_committed(topic)
+    wait_report(workers, lambda report: report["held"] == 0 and report["pid"] != second.pid, "rest")
+    for key in range(10):
+        stored = [event["n"] for event in workers.events("stored", key=f"key{key}")]
+        assert stored == list(range(key, 200, 10))
+
+
+def test_a_wait_for_room_in_a_channel_is_no_time_out_and_no_stall(kafka, workers):
+    kafka.produce(topic := kafka.create_topic(), numbered(20, 20))
+    small = {"ext_max_buffered_records": 20, "stream_buffer_maxsize": 10, "ext_stall_timeout": 2}
+    workers.set_flag("down")
+    workers.start(PAIR, topic=topic, env=WAITS | {"SENDS": 10}, settings=small)
+    workers.wait_events("tried")
+    workers.wait_events("report", len(workers.events("report")) + 40)
+    workers.clear_flag("down")
+    workers.wait_committed(topic)
+    assert (len(workers.events("sent")), len(workers.events("stored"))) == (20, 200)
+
+
+def test_a_batch_runs_part_filled_once_its_senders_fill_the_buffer(kafka, workers):
+    kafka.produce(topic := kafka.create_topic(), numbered(100, 100))
+    workers.set_flag("full batches")
+    workers.start(PAIR, topic=topic, settings={"ext_max_buffered_records": 10})
+    workers.wait_events("stored", 80)
+
+
+def test_a_surrender_over_a_channel_agents_failures_is_not_repeated(kafka, workers):
+    kafka.produce(topic := kafka.create_topic(), numbered(100, 100))
+    workers.set_flag("down")
+    launch = {
+        "topic": topic,
+        "env": {"OPTIONS": "dict(retry=Retry(attempts=1), on_failure='skip')"},
+    }
+    launch["settings"] = {"ext_max_consecutive_disposals": 10, "ext_drain_timeout": 1}
+    assert workers.start(PAIR, **launch).wait() == 70
+    for _ in range(2):
+        worker = workers.start(PAIR, **launch)
+        wait_reason(workers, "Retry(outage=)")
+        assert worker.stop() == 0
+        assert " was skipped" not in worker.log()
