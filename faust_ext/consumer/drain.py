@@ -11,6 +11,7 @@ from faust_ext.common.stacks import thread_stacks
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.committer import Committer
 from faust_ext.consumer.ports import PlainAgents
+from faust_ext.engine.actor import Actor
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.failure_policy import fault_at
 from faust_ext.engine.stage import Stage
@@ -98,9 +99,13 @@ class Drain:
         stages = [stage for stage in self._engine.stages if stage.topics or self._worker.ending]
         # If other partitions run on, no plain agent reads these: see ``AssignmentManager.halt``.
         plain_agents = None if self._worker.running else self._plain_agents
+        channels = [stage for stage in self._engine.stages if not stage.topics]
         self._sinks.disable_linger(True)
+        for stage in channels:
+            stage.dispatcher.disable_linger(True)  # their items keep records from being done
         await self._end_running_records(tps, stages, plain_agents)
         await self._wait_for_output(tps, stages, plain_agents)
+        await self._cut_off_channels(tps, channels)
         await self._commit()
         self._assignments.drained(tps)
         if self._worker.running:
@@ -164,6 +169,24 @@ class Drain:
             self._deadline = min(self._deadline, time.monotonic() + _GRACE_SECONDS)
             await self._until(settled)
         flushed.cancel()
+
+    async def _cut_off_channels(self, tps: frozenset[TP], channels: list[Stage]) -> None:
+        """Items that these partitions sent must not go on running beside the next owner's."""
+        for stage in self._engine.stages:
+            stage.dispatcher.note_cut_off(tps)
+        for stage in channels:
+            stage.dispatcher.disable_linger(False)
+
+        def in_doubt() -> list[Actor]:
+            actors = (actor for stage in channels for actor in stage.running())
+            return [actor for actor in actors if actor.dispatcher.doubts_any(actor.jobs)]
+
+        for actor in in_doubt():
+            actor.interrupt(None)
+        unwound_by = time.monotonic() + _GRACE_SECONDS
+        await self._until(
+            lambda: not in_doubt() or time.monotonic() >= unwound_by, grace=_GRACE_SECONDS
+        )
 
     async def _commit(self) -> None:
         committer = self._committer

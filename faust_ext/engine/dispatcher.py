@@ -54,6 +54,7 @@ class Dispatcher:
         "_halted",
         "_has_had_tombstones",
         "_held",
+        "_linger_disabled",
         "_next_sweep",
         "_reread",
         "_worker",
@@ -140,12 +141,12 @@ class Dispatcher:
         #: Partitions that start no records although the stage is open, and their ready jobs.
         self._halted: set[TP] = set()
         self._held: list[Job] = []
-        #: Partitions whose drain ran out of time, until records flow again.
+        #: Partitions that have been drained, until records flow again.
         self._cut_off: set[TP] = set()
         self._claim: Callable[[Job], Claim] | None = None
         #: Whether records may start.
         self.open = False
-        self.stopping = False
+        self.stopping = self._linger_disabled = False
         #: While set, ``admit`` may be skipped for a job that has not failed, of an open reader.
         self.admits_all = False
         self._has_had_tombstones = False
@@ -157,7 +158,12 @@ class Dispatcher:
     @property
     def draining(self) -> bool:
         """Whether a rebalance or a stop is waiting for the records in hand."""
-        return not self.open or self._worker.ending
+        return not self.open or self._worker.ending or self._linger_disabled
+
+    def disable_linger(self, disabled: bool) -> None:
+        """Have part-filled batches run at once."""
+        self._linger_disabled = disabled
+        self.scheduler.wake_batch_filler()
 
     @property
     def waits_for_dependency(self) -> bool:
@@ -204,6 +210,10 @@ class Dispatcher:
     def may_have_lost(self, job: Job) -> bool:
         """Whether another worker may be running it, although its partition is not closed yet."""
         return not job.origin.closed and (self.lease.lapsed or job.origin.tp in self._cut_off)
+
+    def doubts_any(self, jobs: Iterable[Job]) -> bool:
+        claim = self._claim
+        return claim is not None and any(claim(job) != "ours" for job in jobs)
 
     def check_claims(self, claim: Callable[[Job], Claim]) -> None:
         self._claim, self.admits_all = claim, False

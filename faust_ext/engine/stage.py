@@ -263,7 +263,6 @@ class Stage:
         return waiting or self.failures.dead_letters_in_flight > 0
 
     def cancel_running(self, tps: Collection[TP]) -> None:
-        self.dispatcher.note_cut_off(tps)
         for actor in self.running():
             if self._is_drained_with(tps, actor.jobs):
                 actor.interrupt(None)

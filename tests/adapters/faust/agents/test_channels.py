@@ -59,6 +59,8 @@ async def store(stream):
         note("tried")
         if flag("down"):
             raise ConnectionError
+        while flag("slow"):
+            await asyncio.sleep(0.05)
         for value in values:
             note("stored", **value)
 
@@ -73,16 +75,17 @@ async def first(stream):
 WAITS = {"OPTIONS": "dict(retry=Retry(outage=ConnectionError))"}
 
 
-def test_items_of_a_partition_that_has_moved_are_left_to_its_next_owner(kafka, workers):
+@pytest.mark.parametrize("trouble", ["down", "slow"])
+def test_items_of_a_partition_that_has_moved_are_left_to_its_next_owner(kafka, workers, trouble):
     topic = kafka.create_topic(partitions=2)
     kafka.produce(topic, numbered(200, 10))
     launch = {"topic": topic, "env": WAITS, "settings": {"ext_drain_timeout": 1}}
-    workers.set_flag("down")
+    workers.set_flag(trouble)
     workers.start(PAIR, **launch)
     workers.wait_events("sent", 200)
     second = workers.start(PAIR, **launch)
     workers.wait_events("tried", pid=second.pid)
-    workers.clear_flag("down")
+    workers.clear_flag(trouble)
     workers.wait_committed(topic)
     wait_report(workers, lambda report: report["held"] == 0 and report["pid"] != second.pid, "rest")
     for key in range(10):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.adapters.faust.tables.rig import HEAD, repartition, wait_through
 
 
@@ -241,7 +243,8 @@ async def ask():
     assert doubled == {21: 3, **dict.fromkeys(range(1, 10), 1)}
 
 
-def test_a_stop_runs_a_channels_part_filled_batch_at_once(kafka, workers):
+@pytest.mark.parametrize("event", ["stop", "rebalance"])
+def test_a_drain_runs_a_channels_part_filled_batch_at_once(kafka, workers, event):
     app = (
         HEAD
         + """
@@ -251,6 +254,7 @@ inner = app.channel()
 async def work(stream):
     async for value in stream:
         yield value
+        note("sent")
 
 @ext.agent(inner)
 async def batches(stream):
@@ -261,6 +265,11 @@ async def batches(stream):
     topic = kafka.create_topic()
     kafka.produce(topic, [("key", n) for n in range(3)])
     worker = workers.start(app, topic=topic, settings={"ext_drain_timeout": 600})
-    workers.wait_committed(topic)
+    workers.wait_events("sent", 3)
+    assert workers.committed(topic).get(0, 0) == 0
+    if event == "rebalance":
+        workers.start(app, topic=topic)
+        workers.wait_committed(topic, timeout=30)
     assert worker.stop() == 0
-    assert [event["values"] for event in workers.events("batch")] == [[0, 1, 2]]
+    assert workers.committed(topic) == {0: 3}
+    assert [each["values"] for each in workers.events("batch")] == [[0, 1, 2]]
