@@ -132,10 +132,7 @@ class Drain:
                 stage.cancel_running(tps)
             if plain_agents is not None:
                 plain_agents.cancel_busy()
-            unwound_by = time.monotonic() + _GRACE_SECONDS
-            await self._until(
-                lambda: idle() or time.monotonic() >= unwound_by, grace=_GRACE_SECONDS
-            )
+            await self._let_unwind(idle)
         if plain_agents is not None:
             plain_agents.forget_records_in_hand()
 
@@ -183,10 +180,12 @@ class Drain:
 
         for actor in in_doubt():
             actor.interrupt(None)
+        await self._let_unwind(lambda: not in_doubt())
+
+    async def _let_unwind(self, ended: Callable[[], bool]) -> None:
+        """Give bodies that have just been cancelled a moment to end, whatever the deadline."""
         unwound_by = time.monotonic() + _GRACE_SECONDS
-        await self._until(
-            lambda: not in_doubt() or time.monotonic() >= unwound_by, grace=_GRACE_SECONDS
-        )
+        await self._until(lambda: ended() or time.monotonic() >= unwound_by, grace=_GRACE_SECONDS)
 
     async def _commit(self) -> None:
         committer = self._committer

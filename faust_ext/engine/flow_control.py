@@ -75,7 +75,7 @@ class FlowControl:
         return self.paused or self.outage.is_open
 
     def is_held(self, now: float) -> bool:
-        """That, or a wait that a dependency has asked for."""
+        """Whether it is ``stopped``, or waits out the ``retry_after`` of a ``Throttled``."""
         return self.stopped or (self.throttle is not None and now < self.throttle.held_until)
 
     @property

@@ -44,6 +44,13 @@ class Setback:
     count: int = 0
 
 
+def _requested_waits(error: BaseException) -> tuple[list[float], list[float]]:
+    """The seconds of each ``Throttled`` in the error, and of each ``RetryAfter``."""
+    causes = causes_of(error)
+    refusals = [each.retry_after or 0.0 for each in causes if isinstance(each, Throttled)]
+    return refusals, [each.seconds for each in causes if isinstance(each, RetryAfter)]
+
+
 class Setbacks:
     """Sends such jobs to wait, and tells the stage's flow control what the dependency said."""
 
@@ -70,9 +77,8 @@ class Setbacks:
         self, jobs: Sequence[Job], heads: Sequence[Job], error: BaseException, started: float
     ) -> bool:
         """Whether the error is of these kinds. ``heads`` are the first jobs of their lanes."""
-        causes, now = causes_of(error), time.monotonic()
-        refusals = [each.retry_after or 0.0 for each in causes if isinstance(each, Throttled)]
-        delays = [each.seconds for each in causes if isinstance(each, RetryAfter)]
+        refusals, delays = _requested_waits(error)
+        now = time.monotonic()
         if refusals:
             count = self._note(heads, "throttled", error, now)
             self._throttle(heads, count, max(refusals), started, now)
@@ -94,10 +100,9 @@ class Setbacks:
         return True
 
     async def wait_to_start_again(self, error: BaseException) -> bool:
-        """The same for a body that raised with no record in hand. It waits before saying yes."""
-        causes = causes_of(error)
-        waits = [each.retry_after or 0.0 for each in causes if isinstance(each, Throttled)]
-        waits += [each.seconds for each in causes if isinstance(each, RetryAfter)]
+        """For a body that raised with no record in hand: wait if it is a setback, and say so."""
+        refusals, delays = _requested_waits(error)
+        waits = refusals + delays
         if not waits and not self._retry.is_outage(error):
             return False
         self.outage_error = type(root_causes(error)[0]).__name__

@@ -32,7 +32,6 @@ class Call:
         "actor",
         "attempt",
         "request",
-        "since",
     )
 
     def __init__(
@@ -48,7 +47,6 @@ class Call:
             raise _cannot_send(function, error) from error
         self.actor = actor
         self.attempt = actor and actor.completion
-        self.since = monotonic()
         #: When its caller was cancelled.
         self.abandoned_at: float | None = None
         self._answer: tuple[int, bytes] | Exception | None = None

@@ -8,6 +8,7 @@ import psutil
 from tests.cli.commands import Ext
 from tests.support.net import free_port
 from tests.support.paths import ROOT
+from tests.support.pids import has_ended
 from tests.support.wait import wait_until
 
 ORDERS = ROOT / "examples" / "orders.py"
@@ -54,11 +55,4 @@ def test_it_listens_on_loopback_only_and_its_worker_does_not_outlive_it(tmp_path
     listening = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
     assert ("127.0.0.1", port) in listening
     assert {address.ip for address in listening} == {"127.0.0.1"}
-
-    def gone():
-        try:
-            return worker.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_until(gone)
+    wait_until(lambda: has_ended(worker.pid))

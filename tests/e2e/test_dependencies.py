@@ -1,13 +1,11 @@
 """Groups of real workers whose dependency is down, or has a limit."""
 
-import shutil
-
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cli.commands import fetch, wait_status
 from tests.e2e.apps import HEAD, REPORT, numbered, wait_reason
-from tests.monitoring.browser import chromium
+from tests.monitoring.browser import chromium, needs_chromium
 from tests.support.promises import check_lane_order, check_nothing_lost
 from tests.support.wait import wait_until
 
@@ -129,9 +127,8 @@ async def limited(stream):
     workers.wait_events("done", 3000)
 
 
+@needs_chromium
 def test_the_page_shows_an_outage_and_its_length(broker, workers, tmp_path):
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not on the PATH")
     broker.produce(topic := broker.create_topic(), numbered(20, 20))
     workers.set_flag("down")
     worker = workers.start(APP, web=True, **launch(topic, "retry=Retry(outage=OSError)"))

@@ -1,7 +1,6 @@
 """The status page in a browser, its JSON and the metrics, all from one troubled worker."""
 
 import json
-import shutil
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from faust_ext.monitoring.metrics import METRICS, PREFIX
 from faust_ext.testing import EmbeddedBroker, FirehoseDouble
 from tests.cli.commands import Ext, fetch, states, wait_status
-from tests.monitoring.browser import chromium
+from tests.monitoring.browser import chromium, needs_chromium
 from tests.support.client import KafkaClient
 from tests.support.wait import wait_until
 from tests.support.workers import Workers
@@ -125,9 +124,8 @@ def test_the_commands_ask_the_worker(scene):
     assert "refused the token" in ext.refusal("status", "--url", worker.url, "--token", "wrong")
 
 
+@needs_chromium
 def test_the_page_shows_markup_as_text_and_refreshes_itself(scene, tmp_path):
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not on the PATH")
     _, worker, topic = scene
     with chromium(tmp_path) as browser:
 

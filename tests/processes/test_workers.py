@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.e2e.apps import HEAD
+from tests.support.pids import has_ended
 from tests.support.promises import check_lane_order, check_nothing_lost
 from tests.support.wait import wait_until
 
@@ -45,13 +46,6 @@ async def work(stream):
 def tasks(count, **special):
     whats = {number: what for what, number in special.items()}
     return [(f"key{n % 50}", {"what": whats.get(n, "add")}) for n in range(count)]
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_child_that_dies_or_passes_the_timeout_fails_only_its_own_record(kafka, workers):

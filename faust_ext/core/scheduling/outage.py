@@ -91,10 +91,12 @@ class Outage:
         #: The keys that have failed since the last success, and when the first of them did.
         self._streak: set[Hashable] = set()
         self.since = 0.0
-        #: How many of them failed for the first time, and how many waiting jobs have a strike.
-        self._newcomers = self._struck = 0
         #: When that attempt began. The success of an earlier one says nothing of the present.
         self._streak_started = 0.0
+        #: The streak's jobs that failed for the first time.
+        self._newcomers = 0
+        #: Waiting jobs with a strike: a failure that came after another job's success.
+        self._struck = 0
         self._successes = 0
         self._probing_from = self._next_probe = self._probe_started = 0.0
         self._probe: Job | None = None
@@ -130,6 +132,7 @@ class Outage:
         _move_to_front(ready, index)
 
     def put_check_first(self, ready: deque[Job]) -> None:
+        """As a ramp begins, a key that had failed goes first, to show if it is still down."""
         if self._ramp is not None and self._ramp.starts < _CHECKS:
             _move_to_front(
                 ready, next((n for n, job in enumerate(ready) if job in self.waiting), 0)
