@@ -17,6 +17,8 @@ from faust_ext.adapters.aiokafka.topic_ids import TopicId, identify
 
 _IDENTIFY_SECONDS = 5.0
 _SMALLEST_FETCH_BYTES = 16 * 1024
+#: A reply is in memory up to this many times while asyncio and aiokafka read and parse it.
+_REPLY_COPIES = 4
 
 
 @dataclass(slots=True)
@@ -67,7 +69,7 @@ class FetchReplies:
     def attach(self, fetcher: Any) -> None:
         self._fetcher, self._client, fetcher._client = fetcher, fetcher._client, self
         self._max_partition_bytes = fetcher._max_partition_fetch_bytes
-        most = max(self._max_unread_bytes, self._max_partition_bytes)
+        most = max(self._max_unread_bytes // _REPLY_COPIES, self._max_partition_bytes)
         fetcher._fetch_max_bytes = min(fetcher._fetch_max_bytes, most)
         stock = fetcher._proc_fetch_request
 
