@@ -41,7 +41,7 @@ EXIT_CODE = 70
 
 # Each step must be over when this share of the time limit has passed.
 _RECORDS_END, _COMMIT_END, _LEAVE_END, _LOG_END, _CALLBACK_END = 1 / 3, 0.5, 0.7, 0.8, 0.9
-_ARMED, _FLUSH_END = 0.2, 0.95
+_REAPER_END, _FLUSH_END = 0.2, 0.95
 #: A worker that leaves its group last scales those shares by this, to keep time for leaving.
 _BEFORE_LEAVING = 0.8
 #: How long a thread or loop that works takes to respond, at the very most.
@@ -126,8 +126,9 @@ class Surrender:
                 with contextlib.suppress(Exception):
                     faulthandler.dump_traceback_later(self._seconds + 1, exit=True, file=2)
                 # It runs no Python either, so another process has to kill our children.
-                # That is arranged before any code of the user's gets a chance to hold the GIL.
-                _within(min(_RESPONSE_SECONDS, self._time_left(_ARMED)), end_children_with_process)
+                # Wait for that to start, or an on_surrender that holds the GIL could prevent it.
+                seconds = min(_RESPONSE_SECONDS, self._time_left(_REAPER_END))
+                _within(seconds, end_children_with_process)
             if (consumer := self._consumer) is not None:
                 with contextlib.suppress(Exception):
                     self._drain(consumer)
