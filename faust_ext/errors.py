@@ -40,6 +40,10 @@ class ProcessDied(RuntimeError):
     """The child process that was running a ``ProcessPool`` call has ended."""
 
 
+class Quarantined(Exception):
+    """A record has ended ``max_crashes`` workers, so ``on_failure`` applies without its running."""
+
+
 class Throttled(Exception):
     """Raise it when a dependency wants fewer calls. The agent slows down, and no attempt is used.
 

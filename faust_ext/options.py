@@ -209,6 +209,7 @@ class AgentOptions:
     rate_limit: RateLimit | None = None
     timeout: float | None = None
     on_failure: str | DeadLetter = "park"
+    max_crashes: int | None = 3
     tables: tuple[CollectionT | WindowWrapperT, ...] = ()
 
     def __post_init__(self) -> None:
@@ -217,6 +218,8 @@ class AgentOptions:
         if not isinstance(self.on_failure, DeadLetter):
             policies = ("park", "skip", "crash")
             check_choice("on_failure", self.on_failure, policies, also="DeadLetter(topic)")
+        if self.max_crashes is not None:
+            check_count("max_crashes", self.max_crashes)
         if self.timeout is not None:
             self.timeout = check_seconds("timeout", self.timeout)
         for name, kind in (("retry", Retry), ("causal", Causal), ("rate_limit", RateLimit)):

@@ -96,6 +96,13 @@ _ALL = [
         "to scan all that was imported. An embedded app never does.",
     ),
     Setting(
+        "ext_rebalance",
+        "cooperative",
+        partial(check_choice, choices=("cooperative", "eager")),
+        "`cooperative` stops only the partitions that move to another worker. `eager` stops all "
+        "of this worker's at every rebalance, as stock Faust does.",
+    ),
+    Setting(
         "ext_drain_timeout",
         10.0,
         partial(_seconds, zero=True),
@@ -199,6 +206,7 @@ class Settings(Protocol):
     ext_max_consecutive_disposals: int
     ext_max_record_age: float
     ext_max_spill_bytes: int
+    ext_rebalance: str
     ext_slow_record_timeout: float
     ext_stall_keys: int
     ext_stall_timeout: float

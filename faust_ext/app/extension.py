@@ -65,6 +65,7 @@ class Extension:
         rate_limit: RateLimit | None = None,
         timeout: float | None = None,
         on_failure: Literal["park", "skip", "crash"] | DeadLetter = "park",
+        max_crashes: int | None = 3,
         tables: Iterable[CollectionT | WindowWrapperT] = (),
         sink: Iterable[Any] | None = None,
         name: str | None = None,
@@ -75,6 +76,7 @@ class Extension:
 
         ``key`` or ``keys`` take a record's lanes from its value instead of its Kafka key.
         ``timeout`` is seconds for one attempt; None sets no limit.
+        A record that has ended ``max_crashes`` workers is quarantined; None never does that.
         ``tables`` are those that the body reaches in ways that start-up cannot see.
         """
         refuse_unknown(topic_options, ("sink", "name", *_TOPIC_OPTIONS))
@@ -98,6 +100,7 @@ class Extension:
             rate_limit=rate_limit,
             timeout=timeout,
             on_failure=on_failure,
+            max_crashes=max_crashes,
             tables=check_tables(tables),
         )
         sinks = [sink] if callable(sink) or isinstance(sink, str | faust.ChannelT) else sink

@@ -259,6 +259,16 @@ def skip(topic: str, partition: int, offset: int, cancel: bool) -> None:
 
 @ext.command()
 @click.argument("topic")
+@click.argument("partition", type=click.IntRange(min=0))
+@click.argument("offset", type=click.IntRange(min=0))
+def retry(topic: str, partition: int, offset: int) -> None:
+    """Run a quarantined record once more, after a fix."""
+    asyncio.run(interventions.retry_quarantined(_target(), (topic, partition, offset)))
+    click.echo(printable(f"Its worker will run {topic}[{partition}] offset {offset} once, alone."))
+
+
+@ext.command()
+@click.argument("topic")
 @_dry_run
 @click.option("--pass-over", is_flag=True, help="Leave behind records that cannot go back.")
 @click.option("--include-old", is_flag=True, help="Also send what may have gone back before.")

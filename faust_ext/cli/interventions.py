@@ -1,4 +1,4 @@
-"""The commands that write to the app's own compacted topics: pause, skip, reset progress."""
+"""The commands that write to the app's own compacted topics: pause, skip, retry and reset."""
 
 import contextlib
 from collections import Counter
@@ -11,7 +11,15 @@ from faust_ext.adapters.aiokafka.admin import Admin, Outgoing
 from faust_ext.adapters.faust.agent_base import AgentBase
 from faust_ext.adapters.faust.control_topic import control_topic_name
 from faust_ext.cli.target import CommandError, Target, partitions_of
-from faust_ext.core.scheduling.control_records import Control, Place, decode_control, encode_control
+from faust_ext.core.offsets.checkpoint import UnusableCheckpoint
+from faust_ext.core.offsets.extension import cases_in
+from faust_ext.core.scheduling.control_records import (
+    Control,
+    Place,
+    Rerun,
+    decode_control,
+    encode_control,
+)
 from faust_ext.engine.causal_topic import causal_topic_name, decode_chain_state
 from faust_ext.loading.jsonlines import MAX_KEY_BYTES
 from faust_ext.monitoring.stuck_keys import describe_key
@@ -137,6 +145,25 @@ async def _check_skippable(target: Target, admin: Admin, place: Place) -> None:
         raise CommandError(
             f"{where} offset {offset} is already done: the commit is at {commits[tp].offset}."
         )
+
+
+async def retry_quarantined(target: Target, place: Place) -> None:
+    topic, number, offset = place
+    async with target.connect() as admin:
+        await _require_control(target, admin)
+        await _check_skippable(target, admin, place)
+        commit = (await admin.commits(target.group, [TP(topic, number)])).get(TP(topic, number))
+        deaths: set[int] = set()
+        with contextlib.suppress(UnusableCheckpoint):
+            cases = cases_in(commit) if commit else []
+            deaths = {case.deaths for at, case in cases if at == offset and case.quarantined}
+        if not deaths:
+            raise CommandError(
+                f"{topic}[{number}] offset {offset} is not quarantined. `ext status` lists the "
+                "records that are, and `ext redrive` sends dead letters back."
+            )
+        for count in deaths:
+            await _write(target, admin, Rerun(place, count), on=True)
 
 
 async def reset_progress(

@@ -1,7 +1,8 @@
-"""``ext status`` without ``--url``: a group's lag, pauses and skips, from Kafka alone."""
+"""``ext status`` without ``--url``: a group's lag, controls and quarantine, from Kafka alone."""
 
+import contextlib
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from faust.types import TP
 
@@ -10,6 +11,7 @@ from faust_ext.cli.interventions import active_controls
 from faust_ext.cli.target import Target
 from faust_ext.common.columns import columns
 from faust_ext.core.offsets.checkpoint import Commit, UnusableCheckpoint, read_checkpoint
+from faust_ext.core.offsets.extension import cases_in, read_extension
 from faust_ext.monitoring.status import KeyText
 from faust_ext.monitoring.status_text import key_label
 from faust_ext.monitoring.stuck_keys import describe_key
@@ -40,6 +42,17 @@ class Skip(TypedDict):
     offset: int
 
 
+class Suspect(TypedDict):
+    """An unfinished record that has ended workers."""
+
+    topic: str
+    partition: int
+    offset: int
+    state: Literal["quarantined", "suspect"]
+    deaths: int
+    cause: str
+
+
 class GroupStatus(TypedDict):
     """What ``ext status --json`` prints."""
 
@@ -50,6 +63,30 @@ class GroupStatus(TypedDict):
     paused_agents: list[str]
     paused: list[KeyText]
     skips: list[Skip]
+    quarantine: list[Suspect]
+
+
+def _behind(commit: Commit) -> list[tuple[int, int]]:
+    """For each reader: how many records are unfinished, and below which offset."""
+    summaries, extension = read_checkpoint(commit.offset, commit.metadata), read_extension(commit)
+    if extension.behind is not None:
+        return [extension.behind]
+    if extension.sections is not None:
+        return [(each.unfinished, each.end) for each in extension.sections]
+    return [(each.unfinished, each.end) for each in summaries.values()]
+
+
+def _suspects(tp: TP, commit: Commit) -> Iterator[Suspect]:
+    with contextlib.suppress(UnusableCheckpoint):  # the partition's note says so
+        for offset, case in cases_in(commit):
+            yield {
+                "topic": tp.topic,
+                "partition": tp.partition,
+                "offset": offset,
+                "state": "quarantined" if case.quarantined else "suspect",
+                "deaths": case.deaths,
+                "cause": case.cause,
+            }
 
 
 def partition_lag(tp: TP, span: Span, commit: Commit | None) -> PartitionLag:
@@ -57,10 +94,10 @@ def partition_lag(tp: TP, span: Span, commit: Commit | None) -> PartitionLag:
     true_lag, note = lag, None
     if commit is not None:
         try:
-            readers = read_checkpoint(commit.offset, commit.metadata).values()
-            if any(progress.end > span.end for progress in readers):
+            readers = _behind(commit)
+            if any(end > span.end for _, end in readers):
                 raise UnusableCheckpoint("it reaches past the end of the log")
-            left = (progress.unfinished + span.end - progress.end for progress in readers)
+            left = (unfinished + span.end - end for unfinished, end in readers)
             true_lag = min(lag, max(left, default=lag))
         except UnusableCheckpoint as reason:
             note = f"checkpoint ignored: {reason}"
@@ -98,6 +135,7 @@ async def group_status(target: Target) -> GroupStatus:
         "paused_agents": sorted(control for control in controls if isinstance(control, str)),
         "paused": [KeyText(key=text["key"], key_hex=text["key_hex"]) for text in paused],
         "skips": [Skip(topic=topic, partition=n, offset=offset) for topic, n, offset in skips],
+        "quarantine": [row for tp in sorted(commits) for row in _suspects(tp, commits[tp])],
     }
 
 
@@ -125,3 +163,7 @@ def group_report(status: GroupStatus) -> Iterator[str]:
     yield from columns("PAUSED AGENT", ([name] for name in status["paused_agents"]))
     yield from columns("PAUSED KEY", ([key_label(row)] for row in status["paused"]))
     yield from columns("SKIP,PARTITION,OFFSET", (list(row.values()) for row in status["skips"]))
+    yield from columns(
+        "HAS ENDED WORKERS,PARTITION,OFFSET,STATE,DEATHS,LAST CAUSE",
+        (list(row.values()) for row in status["quarantine"]),
+    )

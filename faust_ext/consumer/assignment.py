@@ -3,14 +3,18 @@
 A generation goes: ``assign``, table recovery, ``open``, ``resume``, ``halt``. Each of those moves
 the worker and its partitions on in their state tables. Faust's recovery of an old generation can
 still call ``open`` or ``resume`` late, and is then ignored.
+
+A cooperative rebalance has ``carry_on`` in place of ``halt``. The worker goes through the same
+states, but its running partitions stay as they are.
 """
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 from functools import partial
 
 from faust_ext.consumer.gates import StartGates
+from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.partition import Opener, Partition
 from faust_ext.consumer.partition_state import PartitionEvent
 from faust_ext.consumer.ports import Group, Membership, PlainAgents, Recovery
@@ -41,6 +45,7 @@ class AssignmentManager:
         sinks: SinkHost,
         gates: StartGates,
         group: Group,
+        overflow: Overflow,
         recovery: Recovery,
         plain_agents: PlainAgents,
     ) -> None:
@@ -53,6 +58,7 @@ class AssignmentManager:
         self._sinks = sinks
         self._gates = gates
         self._group = group
+        self._overflow = overflow
         self._recovery = recovery
         self._plain_agents = plain_agents
         self._resuming: asyncio.Task[None] | None = None
@@ -62,12 +68,26 @@ class AssignmentManager:
         #: Those of them that have been opened for an agent, and are committed.
         self.partitions: dict[TP, Partition] = {}
         self.membership: Membership | None = None
-        #: Counts the halts of the whole worker. A reply that was asked for before one is dropped.
+        #: Those of ``assigned`` that are being handed over, and do not run again.
+        self.leaving: frozenset[TP] = frozenset()
+        #: Whether the running partitions are going on through a rebalance.
+        self.carrying_on = False
+        #: Counts the rebalances. A reply that was asked for before one began is dropped.
         self.epoch = 0
         #: Changelogs that this generation's assignment lacks. Their tables have not recovered.
         self.missing_changelogs: list[str] = []
 
-    def assign(self, tps: Collection[TP]) -> bool:
+    @property
+    def flowing(self) -> bool:
+        """Whether the partitions that are in the state ``RUNNING`` do run."""
+        return self._worker.running or (self.carrying_on and not self._worker.ending)
+
+    def sources(self, tps: Iterable[TP]) -> set[TP]:
+        """Without the changelogs."""
+        changelogs = self._recovery.changelog_topics
+        return {tp for tp in tps if tp.topic not in changelogs}
+
+    def assign(self, tps: Collection[TP], leaving: Set[TP] = frozenset()) -> bool:
         """Whether every partition that it read is still its own, and has been all along."""
         before, now = self.membership, self._group.membership
         # With no generation missed, nobody else can have owned a partition that is ours again.
@@ -76,14 +96,27 @@ class AssignmentManager:
             and before.member == now.member
             and 0 <= now.generation - before.generation <= 1
         )
-        changelogs = self._recovery.changelog_topics
-        lost = [tp for tp in self.assigned if tp not in tps and tp.topic not in changelogs]
+        # What a worker that carries on has handed over left no output behind.
+        lost = self.sources(self.assigned).difference(tps, self.leaving if self.carrying_on else ())
         self._close([tp for tp in self.partitions if not unbroken or tp not in tps])
         self._report(PartitionEvent.KEEP, self.partitions)
-        self.assigned, self.membership = frozenset(tps), now
+        self.assigned, self.leaving, self.membership = frozenset(tps), frozenset(leaving), now
         self._worker.handle(WorkerEvent.ASSIGN)
         self._check_changelogs()
+        if self.carrying_on:
+            self._seek_all()
+            self._halt_partitions(self.leaving)
+        else:
+            self.close_leaving()
         return unbroken and not lost
+
+    def follow_generation(self) -> None:
+        """The worker has held its partitions all through the generations since its last."""
+        self.membership = self._group.membership
+
+    def _seek_all(self) -> None:
+        for partition in self.partitions.values():
+            partition.seek_again()
 
     def _check_changelogs(self) -> None:
         """Faust's assignor passes over a topic that the group's leader has no metadata for."""
@@ -114,13 +147,15 @@ class AssignmentManager:
         if self.missing_changelogs or self.membership is None or not self._may_open:
             return
         epoch, generation = self.epoch, self.membership.generation
-        openers = {tp: found for tp in self.assigned if (found := self._openers(tp))}
+        staying = self.assigned - self.leaving
+        openers = {tp: found for tp in staying if (found := self._openers(tp))}
         new = [tp for tp in openers if tp not in self.partitions]
         with self._waits.on("the group's coordinator to give its commits"):
             committed = await self._group.committed(new)
+        loaded = await self._overflow.load(committed)
         if epoch != self.epoch or self._worker.state is not WorkerState.RECOVERING:
             return
-        self._close(self.partitions.keys() - openers.keys())
+        self._close(self.partitions.keys() - openers.keys() - self.leaving)
         for tp, found in openers.items():
             if tp in self.partitions:
                 self.partitions[tp].reopen(found)
@@ -129,7 +164,7 @@ class AssignmentManager:
             else:
                 self.partitions[tp] = Partition(tp, found, generation)
                 if tp in committed:
-                    self.partitions[tp].restore(committed[tp])
+                    self.partitions[tp].restore(committed[tp], *loaded.get(tp, ()))
         self._worker.handle(WorkerEvent.OPEN)
 
     def _openers(self, tp: TP) -> dict[bytes, Opener]:
@@ -153,11 +188,12 @@ class AssignmentManager:
         await self._gates.wait()
         if not self._worker.handle(WorkerEvent.RESUME):
             return
+        self.carrying_on = False
         self._report(PartitionEvent.RESUME, self.partitions)
         self._plain_agents.start_counting_acks()
-        self._sinks.disable_linger(False)
+        self._sinks.disable_linger(bool(self.leaving))
         for stage in self._engine.stages:
-            stage.resume()
+            stage.resume(self.leaving)
         self._wait_for_late_agents = asyncio.get_running_loop().call_later(
             self._settings.ext_slow_record_timeout, self._drop_unclaimed
         )
@@ -174,20 +210,46 @@ class AssignmentManager:
         """
         halted = frozenset(tps)
         others_run_on = (
-            self._worker.running
+            self.flowing
             and not halted >= self.assigned
             and all(self._plain_agents.opener(tp) is None for tp in halted)
         )
         if not others_run_on:
             halted = self.assigned
             self._halt_worker()
-        self._report(PartitionEvent.HALT, halted)
-        for stage in self._engine.stages:
-            if stage.topics or self._worker.ending:
-                stage.halt(halted)
+        self._halt_partitions(halted)
         return halted
 
+    def _halt_partitions(self, tps: frozenset[TP]) -> None:
+        self._report(PartitionEvent.HALT, tps)
+        for stage in self._engine.stages:
+            if stage.topics or self._worker.ending:
+                stage.halt(tps)
+
     def _halt_worker(self) -> None:
+        self.carrying_on = False
+        self._recovery.stop_protecting()
+        self._begin_rebalance()
+        for stage in self._engine.stages:
+            if stage.topics:
+                stage.stop_starting()
+
+    @property
+    def may_carry_on(self) -> bool:
+        """Whether it has partitions that would gain by it, and nothing has halted them."""
+        topics = {topic for stage in self._engine.stages for topic in stage.topics}
+        staying = self.partitions.keys() - self.leaving
+        return self.flowing and any(tp.topic in topics for tp in staying)
+
+    def carry_on(self) -> None:
+        """Begin a rebalance in which only the plain agents stop."""
+        if self._worker.running:
+            self._recovery.protect_recovered()
+        self.carrying_on = True
+        self._begin_rebalance()
+        self._seek_all()
+
+    def _begin_rebalance(self) -> None:
         self.epoch += 1
         self._worker.handle(WorkerEvent.HALT)
         if self._resuming is not None:
@@ -196,13 +258,14 @@ class AssignmentManager:
         if self._wait_for_late_agents is not None:
             self._wait_for_late_agents.cancel()
         self._plain_agents.discard_queued()
-        for stage in self._engine.stages:
-            if stage.topics:
-                stage.stop_starting()
 
     def drained(self, tps: Collection[TP]) -> None:
         """Their last commit has been made."""
         self._report(PartitionEvent.DRAIN, tps)
+
+    def close_leaving(self) -> None:
+        self._recovery.stop_protecting(self.leaving)
+        self._close(self.partitions.keys() & self.leaving)
 
     def close_all(self) -> None:
         """Those that are its own in the next generation then start again from their commits."""

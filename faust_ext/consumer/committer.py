@@ -8,10 +8,12 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
 
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.commit_limits import CommitLimits, Commits
+from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.partition import Partition
 from faust_ext.consumer.partition_state import PartitionState
 from faust_ext.consumer.ports import (
@@ -23,14 +25,19 @@ from faust_ext.consumer.ports import (
     Membership,
     MetadataTooLarge,
     PlainAgents,
+    TopicUnavailable,
     UnknownTopic,
 )
+from faust_ext.core.offsets.draft import Draft
 from faust_ext.settings import Settings
 from faust_ext.worker.waits import Notices
 
 log = logging.getLogger("faust_ext.transport.commits")
+T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 10.0
+#: After this long without an answer from the checkpoint topic, a commit goes without it.
+_OVERFLOW_SECONDS = 3.0
 #: ``broker_commit_every`` may not spend more than one part in this many on checkpoints.
 _PACING = 100
 
@@ -49,12 +56,14 @@ class Committer:
         notices: Notices,
         assignments: AssignmentManager,
         group: Group,
+        overflow: Overflow,
         plain_agents: PlainAgents,
         events: ConsumerEvents,
     ) -> None:
         self._notices = notices
         self._assignments = assignments
         self._group = group
+        self._overflow = overflow
         self._plain_agents = plain_agents
         self._events = events
         self._limits = CommitLimits(settings.id, settings.ext_max_checkpoint_chars)
@@ -63,9 +72,13 @@ class Committer:
         self._every = settings.broker_commit_every
         #: Each partition's ``stamp`` as of the commit that the broker has.
         self._saved: dict[Partition, object] = {}
+        #: Those whose commit left finished records out, for lack of the checkpoint topic.
+        self._cut_short: set[Partition] = set()
         self._finished_at_last = 0
         self._rested_at = 0.0
-        self._request: asyncio.Future[None] | None = None
+        self._request: asyncio.Future[object] | None = None
+        #: Keys of the checkpoint topic that the commit under way has made needless.
+        self._needless: list[bytes] = []
         self._timeout = _TIMEOUT_SECONDS
         #: When a commit last left nothing unsaved, by the monotonic clock.
         self.saved_at = time.monotonic()
@@ -76,13 +89,18 @@ class Committer:
         """Whether anything was committed."""
         async with self._lock:
             self._limits.expire()
+            may_overflow = self._overflow.available or self._any_halted()  # a last chance
             # 1. Choose the generation, and the partitions that are still ours to commit.
             while (membership := self._assignments.membership) and not self._all_drained():
                 # 2. Count the plain agents' acks whose output has arrived.
                 self._plain_agents.settle()
                 # 3. Take offsets and checkpoints, without yielding, so that they agree.
-                commits, stamps = self._snapshot()
-                # 4. Send them. If the broker refuses their size, start again with less.
+                drafts, stamps = self._snapshot(may_overflow=may_overflow)
+                # 4. Write what does not fit to the checkpoint topic, or start again without it.
+                if (commits := await self._write_overflow(drafts)) is None:
+                    may_overflow = False
+                    continue
+                # 5. Send them. If the broker refuses their size, start again with less.
                 unsent = dict(commits)
                 try:
                     await self._send_in_parts(membership, unsent)
@@ -92,33 +110,79 @@ class Committer:
                     self._note_failure(failure, unsent)
                 else:
                     self._note_success()
-                # 5. Remember what the broker has, so that only changes are sent next time.
+                # 6. Remember what the broker has, so that only changes are sent next time.
                 self._saved = {each: stamps[each] for each in stamps if each not in unsent}
+                self._cut_short = (self._cut_short - drafts.keys()) & stamps.keys()
+                self._cut_short.update(each for each, draft in drafts.items() if draft.cut_short)
+                await self._delete_needless()
                 return len(unsent) < len(commits)
             return False
+
+    async def save(self) -> bool:
+        """Commit, and say whether the broker has all that was true at the call."""
+        await self.commit()
+        return self.up_to_date
 
     def _all_drained(self) -> bool:
         partitions = self._assignments.partitions.values()
         return bool(partitions) and all(p.state is PartitionState.DRAINED for p in partitions)
 
-    def _snapshot(self) -> tuple[Commits, dict[Partition, object]]:
-        """The commits that would tell the broker something new, and every partition's stamp."""
+    def _any_halted(self) -> bool:
+        return any(p.state is PartitionState.HALTED for p in self._assignments.partitions.values())
+
+    def _snapshot(
+        self, *, may_overflow: bool
+    ) -> tuple[dict[Partition, Draft], dict[Partition, object]]:
+        """Drafts for the partitions that may have changed, and every partition's stamp."""
         began = time.monotonic()
         self._finished_at_last = self._finished()
-        commits: Commits = {}
+        drafts: dict[Partition, Draft] = {}
+        limit = self._limits.checkpoint_chars
         stamps: dict[Partition, object] = {}
         for partition in self._assignments.partitions.values():
             if partition.state is PartitionState.DRAINED:
                 stamps[partition] = self._saved.get(partition)
                 continue
             stamps[partition] = partition.stamp
-            if partition.readers and stamps[partition] != self._saved.get(partition):
-                commit = partition.next_commit(self._limits.checkpoint_chars)
-                if commit != partition.committed:
-                    commits[partition] = commit
-        if commits:
+            can_say_more = may_overflow and partition in self._cut_short
+            changed = stamps[partition] != self._saved.get(partition)
+            if partition.readers and (changed or can_say_more):
+                drafts[partition] = partition.draft(limit, may_overflow=may_overflow)
+        if drafts:
             self._rested_at = began + _PACING * (time.monotonic() - began)
-        return commits, stamps
+        return drafts, stamps
+
+    async def _write_overflow(self, drafts: dict[Partition, Draft]) -> Commits | None:
+        """The commits that would tell the broker something new, or None if the topic fails."""
+        details = {each.chain: draft.overflow for each, draft in drafts.items() if draft.overflow}
+        pointers = {}
+        if details:
+            try:
+                pointers = await self._within(self._overflow.write(details), _OVERFLOW_SECONDS)
+            except (TopicUnavailable, asyncio.TimeoutError) as reason:
+                self._overflow.failed(str(reason) or "Kafka did not answer in time")
+                return None
+        commits = {each: draft.commit(pointers.get(each.chain)) for each, draft in drafts.items()}
+        return {each: commit for each, commit in commits.items() if commit != each.committed}
+
+    async def _delete_needless(self) -> None:
+        """Before a drain ends, since the next owner will use the same keys."""
+        keys, self._needless = self._needless, []
+        if keys and self._overflow.available:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await self._within(self._overflow.delete(keys), _OVERFLOW_SECONDS)
+
+    async def _within(self, work: Awaitable[T], seconds: float) -> T:
+        """``shorter_timeout`` can end it early."""
+        request = asyncio.ensure_future(work)
+        self._request = request  # type: ignore[assignment]
+        try:
+            await asyncio.wait([request], timeout=min(seconds, self._timeout))
+        finally:
+            unanswered = request.cancel() or request.cancelled()
+        if unanswered:
+            raise asyncio.TimeoutError
+        return request.result()
 
     async def _send_in_parts(self, membership: Membership, unsent: Commits) -> None:
         """Removes what the broker takes. An error that concerns only one part is raised last."""
@@ -150,16 +214,9 @@ class Committer:
     async def _send(self, membership: Membership, commits: Commits) -> None:
         started = self._events.commit_started()
         by_tp = {partition.tp: commit for partition, commit in commits.items()}
-        self._request = request = asyncio.ensure_future(self._group.commit(membership, by_tp))
-        try:
-            await asyncio.wait([request], timeout=self._timeout)
-        finally:
-            unanswered = request.cancel() or request.cancelled()
-        if unanswered:
-            raise asyncio.TimeoutError
-        request.result()
+        await self._within(self._group.commit(membership, by_tp), _TIMEOUT_SECONDS)
         for partition, commit in commits.items():
-            partition.note_committed(commit)
+            self._needless += partition.note_committed(commit)
         self._events.commit_completed(started, {tp: each.offset for tp, each in by_tp.items()})
 
     def _note_success(self) -> None:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import thread_stacks
@@ -35,6 +36,16 @@ _EXECUTOR_POLL_SECONDS = 0.05
 _STOP_SHARE = 1 / 3
 
 
+class _Scope(NamedTuple):
+    """What one drain waits for."""
+
+    tps: frozenset[TP]
+    plain_agents: bool
+
+    def covers(self, other: "_Scope") -> bool:
+        return self.tps >= other.tps and self.plain_agents >= other.plain_agents
+
+
 class Drain:
     """Brings partitions to the point where another worker may have them."""
 
@@ -60,9 +71,9 @@ class Drain:
         self._assignments = assignments
         self._committer = committer
         self._plain_agents = plain_agents
-        #: The latest drain, its partitions and its deadline.
+        #: The latest drain, what it is for and its deadline.
         self._task: asyncio.Task[None] | None = None
-        self._tps: frozenset[TP] = frozenset()
+        self._scope = _Scope(frozenset(), plain_agents=False)
         self._deadline = 0.0
         self._gave_up_on_executors = False
         #: Whether the last drain ended with nothing cancelled and everything committed.
@@ -75,30 +86,45 @@ class Drain:
         await self._outwait_executors(halted, deadline)
 
     async def finish_and_commit(self, tps: Collection[TP], timeout: float) -> frozenset[TP]:
-        """Give running records ``timeout`` seconds, and commit. Returns what was halted.
-
-        A second caller brings the deadline of the drain under way forward. It shares that drain
-        if that covers its partitions, and otherwise starts its own next.
-        """
+        """Give running records ``timeout`` seconds, and commit. Returns what was halted."""
         halted = self._assignments.halt(tps)
-        if self._gave_up_on_executors:
-            return halted  # all that could be committed has been
+        # If other partitions run on, no plain agent has a record of these.
+        await self._join_or_start(_Scope(halted, not self._assignments.flowing), timeout)
+        return halted
+
+    async def run_leaving(self, timeout: float) -> None:
+        """Drain the partitions that the assignment has halted for a hand-over."""
+        tps = self._assignments.leaving
+        deadline = time.monotonic() + self._seconds_for_executors(timeout)
+        await self._join_or_start(_Scope(tps, plain_agents=False), timeout)
+        await self._outwait_executors(tps, deadline)
+
+    async def run_plain_agents(self, timeout: float) -> None:
+        """Faust cannot keep them going through a rebalance, whatever the other agents do."""
+        if any(self._plain_agents.opener(tp) for tp in self._assignments.partitions):
+            await self._join_or_start(_Scope(frozenset(), plain_agents=True), timeout)
+
+    async def _join_or_start(self, scope: _Scope, timeout: float) -> None:
+        """A second caller brings the deadline of the drain under way forward.
+
+        It shares that drain if that covers its own, and otherwise starts its own next.
+        """
         deadline = time.monotonic() + timeout
-        while True:
+        # After giving up on executors, all that could be committed has been.
+        while not self._gave_up_on_executors:
             if self._task is None or self._task.done():
-                self._tps, self._deadline = halted, deadline
-                self._task = self._faults.spawn("the drain", self._drain(halted))
+                self._scope, self._deadline = scope, deadline
+                self._task = self._faults.spawn("the drain", self._drain(scope))
             self._deadline = min(self._deadline, deadline)
-            covered = self._tps >= halted
+            covered = self._scope.covers(scope)
             await asyncio.shield(self._task)
             if covered:
-                return halted
+                return
 
-    async def _drain(self, tps: frozenset[TP]) -> None:
+    async def _drain(self, scope: _Scope) -> None:
+        tps, plain_agents = scope.tps, self._plain_agents if scope.plain_agents else None
         # An in-memory channel has no partition to give up, so its stage is drained only at the end.
         stages = [stage for stage in self._engine.stages if stage.topics or self._worker.ending]
-        # If other partitions run on, no plain agent reads these: see ``AssignmentManager.halt``.
-        plain_agents = None if self._worker.running else self._plain_agents
         channels = [stage for stage in self._engine.stages if not stage.topics]
         self._sinks.disable_linger(True)
         for stage in channels:
@@ -106,9 +132,11 @@ class Drain:
         await self._end_running_records(tps, stages, plain_agents)
         await self._wait_for_output(tps, stages, plain_agents)
         await self._cut_off_channels(tps, channels)
+        for stage in stages:
+            stage.note_drained(tps)
         await self._commit()
         self._assignments.drained(tps)
-        if self._worker.running:
+        if self._assignments.flowing:
             self._sinks.disable_linger(False)
 
     async def _end_running_records(
@@ -191,7 +219,9 @@ class Drain:
         committer = self._committer
         for _ in range(_COMMIT_ATTEMPTS):
             await committer.commit()
-            if committer.up_to_date or time.monotonic() > self._deadline:
+            # Kafka takes no commit for the moment between a join and its assignment.
+            overdue = time.monotonic() > self._deadline and committer.failing
+            if committer.up_to_date or overdue:
                 break
             await asyncio.sleep(_COMMIT_RETRY_SECONDS)
         self.clean &= committer.up_to_date

@@ -59,13 +59,18 @@ class FetchPlanner:
         """``unpaused`` is what Faust and the app allow to be read, or None if nothing may be."""
         assignments = self._assignments
         was_full, self.full = self.full, set()
-        if unpaused is None or not assignments.recovery_is_current:
+        recovering = assignments.recovery_is_current
+        if unpaused is None or not (recovering or assignments.flowing):
             return FetchPlan({})
         active = assignments.assigned & unpaused
-        requests = self._request_relayed(active - assignments.partitions.keys())
+        unopened = active - assignments.partitions.keys() - assignments.sources(assignments.leaving)
+        requests = self._request_relayed(unopened) if recovering else {}
+        if not self._worker.running:
+            # Faust's own streams have been stopped for the rebalance.
+            active = frozenset(tp for tp in active if not self._relayed.has_stream(tp))
         size = max((request.room.size for request in requests.values()), default=0)
         pool, free = Room(), self._max_bytes
-        if self._worker.running and assignments.partitions:
+        if assignments.flowing and assignments.partitions:
             pool, free = self._request_owned(requests, active)
             size = max(size, free, self._request_for_plain_batches(requests))
             # A partition that has only just filled may yet get room by spilling.

@@ -3,15 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from faust_ext.consumer.partition_state import TRANSITIONS, PartitionEvent, PartitionState
-from faust_ext.core.offsets.checkpoint import (
-    Commit,
-    UnusableCheckpoint,
-    make_commit,
-    read_checkpoint,
-)
+from faust_ext.core.offsets.chain import Chain
+from faust_ext.core.offsets.checkpoint import Commit, UnusableCheckpoint, read_checkpoint
+from faust_ext.core.offsets.draft import Draft, Saved, Source, draft_commit
+from faust_ext.core.offsets.extension import Detail, Pointer, assemble, read_extension
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.recount import Recount
 from faust_ext.core.offsets.tracker import OffsetTracker
@@ -65,6 +64,7 @@ class Partition:
         self._checkpoint_end = 0
         self.highwater: int | None = None
         self.committed: Commit | None = None
+        self.chain = Chain(*tp)
         #: The Kafka timestamp, in seconds, of the oldest unfinished record at the last commit.
         self.oldest_timestamp: float | None = None
         #: That record's offset, and since when it has been the oldest, by the monotonic clock.
@@ -78,11 +78,14 @@ class Partition:
     def handle(self, event: PartitionEvent) -> None:
         self.state = TRANSITIONS[self.state].get(event, self.state)
 
-    def restore(self, committed: Commit) -> None:
-        """Resume from the group's last commit."""
+    def restore(
+        self, committed: Commit, pointer: Pointer | None = None, detail: Detail | None = None
+    ) -> None:
+        """Resume from the group's last commit, and from what it names in the checkpoint topic."""
         self.committed = committed
+        self.chain.note_committed(pointer)
         try:
-            saved = read_checkpoint(committed.offset, committed.metadata)
+            saved = _saved_progress(committed, detail)
         except UnusableCheckpoint as reason:
             self._ignore_checkpoint(committed.offset, reason)
             return
@@ -123,7 +126,8 @@ class Partition:
         """Give one reader all that it has not finished again."""
         if name in self.readers:
             reader = self.readers.pop(name)
-            progress = reader.tracker.progress()
+            notes = reader.tracker.crash_notes()
+            progress = replace(reader.tracker.exact(), crashes=notes and notes.at_rest())
             reader.close()
             self._open(progress.low, {name: progress})
 
@@ -145,6 +149,10 @@ class Partition:
         self.position = min(reader.tracker.end for reader in self.readers.values())
         self.must_seek = True
         self._recounts = []
+
+    def seek_again(self) -> None:
+        """A fetch may have been dropped, or the Kafka client has forgotten where it was."""
+        self.must_seek = True
 
     def take_seek(self) -> int | None:
         """Where the fetch that is about to be made must start, if not where the last ended."""
@@ -168,7 +176,7 @@ class Partition:
 
     def _start_again(self, offset: int, *, lost_from: int) -> None:
         """Unfinished records from ``lost_from`` on are not in the log, so they will never run."""
-        lost = (_unfinished_from(each.tracker, lost_from) for each in self.readers.values())
+        lost = (each.tracker.count_unfinished(lost_from) for each in self.readers.values())
         self.deleted += max(lost, default=0)
         self.start(offset, {})
 
@@ -227,20 +235,16 @@ class Partition:
             (each, each.tracker.end, each.tracker.tried_to, each.tracker.surrendered, each.finished)
             for each in self.readers.values()
         ]
+        stamp += (each.tracker.crash_notes() for each in self.readers.values())
         stamp += self._unclaimed
         return stamp
 
-    def next_commit(self, limit: int) -> Commit:
-        """Offset and metadata from one instant: nothing here yields to the loop."""
-        readers = self.readers
-
-        def snapshot(by_key: bool) -> dict[bytes, Progress]:
-            own = {name: each.tracker.progress(by_key=by_key) for name, each in readers.items()}
-            return own | self._unclaimed
-
-        commit = make_commit(snapshot, limit)
-        self._note_oldest(commit.offset)
-        return commit
+    def draft(self, limit: int, *, may_overflow: bool) -> Draft:
+        sources: dict[bytes, Source] = {name: each.tracker for name, each in self.readers.items()}
+        sources |= {name: Saved(progress) for name, progress in self._unclaimed.items()}
+        draft = draft_commit(sources, limit, may_overflow=may_overflow)
+        self._note_oldest(draft.summary.offset)
+        return draft
 
     def _note_oldest(self, low: int) -> None:
         """Find the record that holds the commit back, for health."""
@@ -253,8 +257,10 @@ class Partition:
         if oldest != self.oldest_offset:
             self.oldest_offset, self.oldest_since = oldest, time.monotonic()
 
-    def note_committed(self, commit: Commit) -> None:
+    def note_committed(self, commit: Commit) -> list[bytes]:
+        """Returns the keys in the checkpoint topic that it has made needless."""
         self.committed = commit
+        return self.chain.note_committed(read_extension(commit).pointer)
 
     def note_commit_in_doubt(self) -> None:
         """The broker may or may not have stored the last one, so the next must differ from it."""
@@ -271,9 +277,16 @@ class Partition:
         self.readers, self._unclaimed = {}, {}
 
 
-def _unfinished_from(tracker: OffsetTracker[Any], start: int) -> int:
-    on_disk = sum(each.count for each in tracker.spilled.values() if each.first >= start)
-    return on_disk + sum(offset >= start for offset in tracker.pending)
+def _saved_progress(commit: Commit, detail: Detail | None) -> dict[bytes, Progress]:
+    """By reader: from the detail if there is one, and otherwise from the summary."""
+    saved, extension = read_checkpoint(commit.offset, commit.metadata), read_extension(commit)
+    if extension.sections is not None:
+        detail = assemble([extension.sections])
+    saved = saved if detail is None else dict(detail)
+    for name, notes in extension.crashes.items():
+        progress = saved.get(name, Progress(commit.offset, commit.offset))
+        saved[name] = replace(progress, crashes=notes)
+    return saved
 
 
 def _not_done(tracker: OffsetTracker[Any], stop: int) -> int:

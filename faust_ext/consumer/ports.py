@@ -1,6 +1,6 @@
 """What the consumer needs of Kafka and Faust. The adapters implement it, and tests do in memory."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
 from faust_ext.consumer.partition import Opener
@@ -14,6 +14,15 @@ class Membership(NamedTuple):
 
     member: str
     generation: int
+
+
+class Instructions(NamedTuple):
+    """What a leader that respects holds adds to an assignment."""
+
+    #: Partitions of the assignment to drain, and then to rejoin without.
+    leaving: frozenset[TP] = frozenset()
+    #: Whether any member has some, so that another generation will follow.
+    pending: bool = False
 
 
 class CommitFailed(Exception):
@@ -52,6 +61,38 @@ class Group(Protocol):
 
     async def commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
         """One attempt, for that generation only. Any error but ``CommitFailed`` is fatal."""
+
+    async def all_cooperate(self) -> bool:
+        """Whether every member is known to respect holds, should it become the leader."""
+
+    def rejoin(self) -> None: ...
+
+
+class TopicUnavailable(Exception):
+    """The checkpoint topic cannot be made, written or read. The text says why."""
+
+
+class CheckpointTopic(Protocol):
+    """A compacted log of the app's own. Both methods may raise ``TopicUnavailable``."""
+
+    @property
+    def name(self) -> str: ...
+
+    async def write(self, records: Sequence[tuple[bytes, bytes | None]]) -> list[int]:
+        """Store these keys and values in order, and give their offsets. It may be cancelled."""
+
+    async def read(self, wanted: Mapping[bytes, range]) -> dict[bytes, bytes]:
+        """Each key's last value within its range of offsets, if it has one."""
+
+
+class Output(Protocol):
+    """What records have sent to Kafka, and it has not yet answered for."""
+
+    async def flush(self) -> None:
+        """Return once it has answered for all that was sent before the call."""
+
+    def hold_back(self) -> None:
+        """The lease has ended, so break off the requests that carry fenced writes."""
 
 
 class Room(NamedTuple):
@@ -120,6 +161,12 @@ class Recovery(Protocol):
 
     def unassigned_changelogs(self) -> list[str]:
         """Those that the group's leader left out of the assignment, sorted."""
+
+    def protect_recovered(self) -> None:
+        """Records go on using the recovered partitions, so later recoveries must leave them be."""
+
+    def stop_protecting(self, tps: Set[TP] | None = None) -> None:
+        """These partitions, or all, may be written by another worker from now on."""
 
 
 class PlainAgents(Protocol):

@@ -17,6 +17,18 @@ class Record(NamedTuple):
     headers: Sequence[tuple[str, bytes | None]]
 
 
+def flatten(record: Record) -> tuple[object, ...]:
+    """As a plain tuple, whichever class the record was fetched as."""
+    return (
+        record.offset,
+        record.timestamp,
+        record.timestamp_type,
+        record.key,
+        record.value,
+        record.headers,
+    )
+
+
 def record_size(record: Record) -> int:
     size = len(record.key or b"") + len(record.value or b"")
     if record.headers:

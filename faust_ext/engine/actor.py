@@ -313,6 +313,7 @@ class Actor:
     def surrender(self, cause: str, error: BaseException) -> None:
         """End the worker over the record in hand, which stays unfinished if the body goes on."""
         self.interrupted = True
+        self.dispatcher.blame(self.jobs, cause, error)
         self.dispatcher.failures.surrender(cause, self.jobs[0], error)
 
     # Ending an attempt.
@@ -384,6 +385,7 @@ class Actor:
         jobs = self.jobs
         self.leave_unfinished()
         if jobs:
+            self.dispatcher.blame(jobs, cause, error)
             self.dispatcher.failures.surrender(cause, jobs[0], error)
         else:
             self._faults.fail(Fault(cause, error, self.agent))

@@ -124,7 +124,7 @@ def _is_held(dispatcher: Dispatcher) -> bool:
 
 def _runs_alone(dispatcher: Dispatcher, job: Job) -> bool:
     """One that has failed does, so that an error can be pinned on one record."""
-    if job.failure is not None:
+    if job.failure is not None or dispatcher.guard.runs_alone(job):
         return True
     return dispatcher.paced and dispatcher.flow.outage.runs_alone(job, monotonic())
 
@@ -146,6 +146,9 @@ def _extend_lanes(actor: Actor, batch: Batch, size: int, ends: list[Job]) -> boo
             if dispatcher.has_halted((job,)) or (
                 dispatcher.paced and dispatcher.flow.is_early(job)
             ):
+                break
+            guard = dispatcher.guard
+            if dispatcher.reads_kafka and guard.in_force and not guard.is_cleared(job):
                 break
             if controls and (controls.pauses(job) or controls.skips(job)):
                 break

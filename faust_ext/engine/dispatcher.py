@@ -2,12 +2,12 @@
 
 Every unfinished job that is first in its lanes is in exactly one place: ``lanes.ready``, an
 actor, a lingering attempt, ``paused``, ``_held``, its reader's ``tombstones``, the causal index,
-``flow``, or ``failures``.
+``flow``, ``failures``, ``guard``, or on disk in ``shelf``.
 """
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal
 
 from faust_ext.core.scheduling.causal import CausalIndex
@@ -15,17 +15,21 @@ from faust_ext.core.scheduling.controls import Controls
 from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
 from faust_ext.core.scheduling.lanes import Lanes
-from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.actor_scheduler import ActorScheduler
 from faust_ext.engine.batch import Batch
 from faust_ext.engine.causality import Causality
 from faust_ext.engine.counters import RUNTIME_BOUNDS, StageCounters
+from faust_ext.engine.crash_guard import CrashGuard
+from faust_ext.engine.crash_watch import CrashWatch
 from faust_ext.engine.error_hooks import ErrorHooks
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.flow_control import FlowControl
 from faust_ext.engine.key_extractor import KeyExtractor
 from faust_ext.engine.ports import DeadLetterWriter
+from faust_ext.engine.quarantine import Quarantine
 from faust_ext.engine.setbacks import Setbacks
+from faust_ext.engine.shelf import Shelf
+from faust_ext.engine.spill_file import SpillFile
 from faust_ext.errors import CausalError
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
@@ -65,15 +69,18 @@ class Dispatcher:
         "counters",
         "failures",
         "flow",
+        "guard",
         "key_extractor",
         "lanes",
         "lease",
         "open",
         "paced",
         "paused",
+        "quarantine",
         "reads_kafka",
         "scheduler",
         "setbacks",
+        "shelf",
         "stopping",
     )
 
@@ -88,7 +95,9 @@ class Dispatcher:
         faults: FaultHandler,
         lease: Lease,
         controls: Controls,
-        spill: SpillStore,
+        spill: SpillFile,
+        crash_watch: CrashWatch,
+        in_hand: Callable[[], dict[Job, float]],
         dead_letters: DeadLetterWriter,
         reread: Callable[[TP], None],
         hooks: ErrorHooks,
@@ -133,6 +142,13 @@ class Dispatcher:
             wake=self.wake,
         )
         self.setbacks = Setbacks(agent, options.retry, self.lanes, self.flow, self.failures)
+        # Shelved lanes that go on failing must leave actors for the keys that work.
+        awake = max(1, options.concurrency // 2)
+        self.shelf = Shelf(spill, self.lanes, self.failures, self.setbacks, most_awake=awake)
+        self.guard = CrashGuard(agent, self, crash_watch, in_hand)
+        self.quarantine = Quarantine(
+            options, self.guard, crash_watch, self.failures, controls, worker
+        )
         #: While set, ``flow`` is asked before each attempt, and ``setbacks`` told of each success.
         self.paced = False
         self._next_sweep = 0.0
@@ -169,6 +185,10 @@ class Dispatcher:
     def waits_for_dependency(self) -> bool:
         return self.setbacks.waits_for_dependency
 
+    @property
+    def idle_actors(self) -> int:
+        return len(self.scheduler.idlers)
+
     def count_startable(self) -> int:
         ready = len(self.lanes.ready)
         return min(ready, self.flow.room(time.monotonic())) if ready and self.paced else ready
@@ -177,12 +197,13 @@ class Dispatcher:
         if self.open:
             self.scheduler.wake_one()
 
-    def resume(self) -> None:
+    def resume(self, leaving: Collection[TP] = ()) -> None:
         self.open = True
-        self._cut_off.clear()
+        self._cut_off.intersection_update(leaving)
+        self.guard.note_drained(leaving, drained=False)
         if self._halted:
-            self._halted.clear()
-            self._update_admits_all()
+            self._halted.intersection_update(leaving)
+            self.update_admits_all()
             self._release_held()
         self.wake()
 
@@ -197,7 +218,7 @@ class Dispatcher:
 
     def halt(self, tps: Iterable[TP]) -> None:
         self._halted.update(tps)
-        self._update_admits_all()
+        self.update_admits_all()
         self.scheduler.wake_batch_filler()  # so that a part-filled batch runs now
 
     def has_halted(self, jobs: Iterable[Job]) -> bool:
@@ -223,15 +244,16 @@ class Dispatcher:
 
     def controls_changed(self) -> None:
         self.flow.set_paused(self.agent in self.controls.paused_agents)
-        self._update_admits_all()
+        self.update_admits_all()
         self._unpause()
         self.scheduler.wake_batch_filler()  # so that a pause reaches a part-filled batch
 
     def tick(self, now: float) -> None:
+        self.guard.tick(now)
         if self.paced:
             self.flow.tick(now)
             self.setbacks.log_outage(now)
-            self._update_admits_all()
+            self.update_admits_all()
             if now >= self._next_sweep and self.may_start and not self._sweep():
                 self._next_sweep = now + _SWEEP_SECONDS
 
@@ -251,7 +273,9 @@ class Dispatcher:
 
     def origin_closed(self, origin: Origin) -> None:
         """Send its waiting jobs to ``ready``, where they are dropped in their lanes' order."""
-        self.lanes.requeue(self.failures.recall(lambda job: job.origin is origin))
+        self.lanes.requeue(self.failures.origin_closed(origin))
+        self.shelf.origin_closed(origin)
+        self.guard.origin_closed(origin)
         if origin.tombstones is not None:
             self.lanes.requeue(origin.tombstones.detained())
         if self.causality is not None:
@@ -261,9 +285,10 @@ class Dispatcher:
         self._release_held()
         self._unpause()
 
-    def _update_admits_all(self) -> None:
+    def update_admits_all(self) -> None:
         self.paced = self.flow.is_in_use or bool(self.setbacks.jobs)
         unusual = self.key_extractor.needs_graph or self._has_had_tombstones or self.paced
+        unusual |= self.reads_kafka and self.guard.in_force
         self.admits_all = not (unusual or self.controls or self._halted or self._claim)
 
     def _release_held(self) -> None:
@@ -299,6 +324,9 @@ class Dispatcher:
         if controls.skips(job):
             self.failures.skip_for_operator(job)
             return False
+        guarded = self.reads_kafka and self.guard.in_force
+        if guarded and self.quarantine.holds(job):
+            return False
         failure, error = job.failure, None
         if failure is not None:
             error = failure.unplaced
@@ -313,7 +341,9 @@ class Dispatcher:
             self.setbacks.forget(job)
             self.failures.failed(job, error, hopeless=True)
             return False
-        return not (self.paced and self.flow.detain(job))
+        if self.paced and self.flow.detain(job):
+            return False
+        return not guarded or self.guard.lets_start(job)
 
     def _place_again(self, job: Job, failure: FailureState, error: Exception) -> bool:
         """An attempt at a record whose lanes could not be worked out when it arrived."""
@@ -346,7 +376,7 @@ class Dispatcher:
         """Whether the error is no fault of the records, which then wait for another try."""
         if self._faults.is_fatal(error) or not self.setbacks.wait_out(jobs, heads, error, started):
             return False
-        self._update_admits_all()
+        self.update_admits_all()
         self.wake()
         return True
 
@@ -405,6 +435,9 @@ class Dispatcher:
                 job.failure = job.failure or FailureState()
         self.lanes.requeue_first(heads)
         self.wake()
+
+    def blame(self, jobs: Sequence[Job], cause: str, error: BaseException | None) -> None:
+        self.quarantine.blame(jobs, cause, error)
 
     def requeue(self, jobs: Sequence[Job]) -> None:
         """They have waited, for a retry or a tombstone, and may start again."""

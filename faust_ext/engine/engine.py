@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from faust_ext.core.scheduling.controls import Controls
+from faust_ext.engine.crash_watch import CrashWatch
 from faust_ext.engine.error_hooks import ErrorHooks
 from faust_ext.engine.ports import Host, Source
 from faust_ext.engine.spill_file import SpillFile
@@ -32,6 +33,7 @@ class Engine:
         self.stages: list[Stage] = []
         self.controls = Controls()
         self.error_hooks = ErrorHooks()
+        self.crash_watch = CrashWatch(worker, faults)
         #: The internal topics through which stages forward their records.
         self.repartition_topics: set[str] = set()
 
@@ -56,6 +58,7 @@ class Engine:
             lease=self._lease,
             controls=self.controls,
             spill=self.spill,
+            crash_watch=self.crash_watch,
             hooks=self.error_hooks,
             blame_host=self.blame_host,
             channel_failures=lambda: [stage.failures for stage in self.stages if not stage.topics],
@@ -74,9 +77,15 @@ class Engine:
 
     def add(self, stages: list[Stage]) -> None:
         self.stages += stages
+        self._list_guards()
 
     def remove(self, stages: list[Stage]) -> None:
         self.stages[:] = [stage for stage in self.stages if stage not in stages]
+        self._list_guards()
+
+    def _list_guards(self) -> None:
+        """A suspect may need an in-memory channel's agent, so that is never held back."""
+        self.crash_watch.watch([stage.dispatcher.guard for stage in self.stages if stage.topics])
 
     def add_repartition_topic(self, topic: str) -> None:
         self.repartition_topics.add(topic)

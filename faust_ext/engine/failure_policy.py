@@ -7,13 +7,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from faust_ext.common.faults import Fault
 from faust_ext.common.text import describe_error
 from faust_ext.core.scheduling.backoffs import Backoffs
 from faust_ext.core.scheduling.chains import BrokenChain
-from faust_ext.core.scheduling.job import FailureState, Job
+from faust_ext.core.scheduling.job import FailureState, Job, Origin
 from faust_ext.engine.alarm import Alarm
 from faust_ext.engine.counters import StageCounters
 from faust_ext.engine.dead_letters import dead_letter_headers
@@ -42,6 +42,14 @@ def fault_at(job: Job, agent: str, cause: str = "", error: BaseException | None 
     return Fault(cause, error, agent, job.origin.topic, job.origin.partition, job.record.offset)
 
 
+class Standing(NamedTuple):
+    """What the policy must be told again of a failing job that comes back from disk."""
+
+    parked: bool
+    #: If it began to fail after the stage's last success, how many there had been.
+    fresh_since: int | None
+
+
 class JobOwner(Protocol):
     """Where a failed job goes when the policy lets go of it: the stage's dispatcher."""
 
@@ -56,6 +64,9 @@ class JobOwner(Protocol):
 
     def drop(self, job: Job) -> None:
         """It is the next owner's to run."""
+
+    def blame(self, jobs: Sequence[Job], cause: str, error: BaseException | None) -> None:
+        """The worker is about to surrender over what this record, or batch, has done."""
 
 
 class FailurePolicy:
@@ -91,6 +102,7 @@ class FailurePolicy:
         self._alarm = Alarm(faults.guarded("the retry timer", self._release_due))
         self._successes_seen = 0
         self._fresh: set[Job] = set()
+        self._fresh_on_disk: Counter[Origin] = Counter()
         #: Records skipped or dead-lettered since the last success.
         self._disposals = 0
         self._failed_since_success = False
@@ -111,7 +123,7 @@ class FailurePolicy:
     @property
     def fresh(self) -> int:
         """Records that began to fail after the last success. Many suggest a broken host."""
-        return 0 if self.has_surrendered() else len(self._fresh)
+        return 0 if self.has_surrendered() else len(self._fresh) + self._fresh_on_disk.total()
 
     def has_surrendered(self) -> bool:
         """Whether this or an earlier owner gave up over failures, and nothing has succeeded since.
@@ -138,6 +150,7 @@ class FailurePolicy:
             return
         self._successes_seen = self._counters.body_successes
         self._fresh.clear()
+        self._fresh_on_disk.clear()
         self._disposals = 0
         self._failed_since_success = False
         if self._surrendered and not self._worker.ending:
@@ -149,7 +162,9 @@ class FailurePolicy:
         """``hopeless`` means that another attempt would end the same way."""
         retry = self._options.retry
         if self._faults.is_fatal(error):
-            self.surrender(f"an agent raised {type(error).__name__}", job, error)
+            cause = f"an agent raised {type(error).__name__}"
+            self._owner.blame((job,), cause, error)
+            self.surrender(cause, job, error)
             return
         if job.origin.closed:
             self.report_uncounted((job,), error)
@@ -179,6 +194,17 @@ class FailurePolicy:
             self._owner.dispose(job)  # or each restart would dispose of a bad record again
         else:
             self._apply_policy(job, error)
+
+    def quarantine(self, job: Job, error: BaseException, deaths: int) -> None:
+        """Apply ``on_failure`` with no attempt. Each death counts as one."""
+        if job in self.parked and self._options.on_failure == "park":
+            self.postpone((job,), self._options.retry.longest_delay())
+            return
+        self.notice_successes()
+        failure = job.failure = job.failure or FailureState(since=time.monotonic())
+        failure.attempts, failure.error = deaths, describe_error(error)
+        self.failing[job] = None
+        self._apply_policy(job, error)
 
     def _failed_before(self, job: Job) -> bool:
         """Whether an earlier owner left it failing. That it fails here says nothing of the host."""
@@ -295,6 +321,35 @@ class FailurePolicy:
         self.parked.pop(job, None)
         self._fresh.discard(job)
         job.origin.failure_mark.discard(job.record.offset)
+
+    def standing_of(self, job: Job) -> Standing | None:
+        """None unless it is failing."""
+        self.notice_successes()
+        fresh_since = self._successes_seen if job in self._fresh else None
+        return Standing(job in self.parked, fresh_since) if job in self.failing else None
+
+    def shelve(self, job: Job) -> None:
+        if job in self._fresh:
+            self._fresh_on_disk[job.origin] += 1
+        if job in self.failing:
+            self.forget(job)
+            job.origin.failure_mark.note_shelved(job.record.offset)
+
+    def unshelve(self, job: Job, standing: Standing | None) -> None:
+        if standing is None:
+            return
+        self.notice_successes()
+        self.failing[job] = None
+        if standing.parked:
+            self.parked[job] = None
+        if standing.fresh_since == self._successes_seen:
+            self._fresh.add(job)
+            self._fresh_on_disk[job.origin] -= 1
+
+    def origin_closed(self, origin: Origin) -> list[Job]:
+        """Takes its jobs out of their backoff."""
+        self._fresh_on_disk.pop(origin, None)
+        return self.recall(lambda job: job.origin is origin)
 
     def blame_host(self) -> None:
         """The worker is about to surrender over failures. Have the last commit say so."""

@@ -25,6 +25,8 @@ class ReaderOwner(Protocol):
 
     def reader_closed(self, reader: PartitionReader) -> None: ...
 
+    def shelved_timestamp(self, reader: PartitionReader, offset: int) -> int | None: ...
+
 
 class PartitionReader:
     """The consumer's ``Reader``, and the ``Origin`` of the jobs that it makes of the records.
@@ -58,7 +60,11 @@ class PartitionReader:
         self.decode = decoder.value
         self.first_reader = observers is not None
         self.failure_mark = FailureMark(start, surrendered)
-        self.tracker: OffsetTracker[Job] = OffsetTracker(start, self.failure_mark)
+        self.tracker: OffsetTracker[Job] = OffsetTracker(
+            start,
+            self.failure_mark,
+            lanes_follow_keys=not (key_extractor.keys_from_values or key_extractor.needs_graph),
+        )
         self.tombstones: TombstoneOrder | None = None
         if key_extractor.keys_from_values:
             self.tombstones = TombstoneOrder(2 * max_buffered, key_extractor.shares_tombstones_lane)
@@ -143,6 +149,8 @@ class PartitionReader:
 
     def timestamp_at(self, offset: int) -> int | None:
         job = self.tracker.pending.get(offset)
+        if job is None and self.tracker.is_unfinished(offset):
+            return self._owner.shelved_timestamp(self, offset)
         return job.record.timestamp if job else None
 
     def close(self) -> None:

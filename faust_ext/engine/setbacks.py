@@ -171,6 +171,12 @@ class Setbacks:
             self.waiting[setback.kind] -= 1
             self._flow.outage.forget(job)
 
+    def restore(self, job: Job, setback: Setback | None) -> None:
+        """For a delayed job that comes back from disk."""
+        if setback is not None:
+            self.jobs[job] = setback
+            self.waiting[setback.kind] += 1
+
     def outage_seconds(self, now: float) -> float | None:
         """How long the stage has been probing or, if not, its oldest key has met the outage."""
         outage = self._flow.outage

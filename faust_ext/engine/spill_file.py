@@ -6,11 +6,13 @@ import math
 import os
 import sqlite3
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 _PAGE_BYTES = 4096
+#: What the shelf's table and indexes take while they are empty.
+_SHELF_PAGES = 4
 _PREFIX, _SUFFIX = "ext-spill-", ".sqlite"
 _RETRY_SECONDS = 1.0
 
@@ -56,16 +58,20 @@ class SpillFile:
     def _insert(
         self, rows: Sequence[int], links: Sequence[int | None], values: Sequence[Any]
     ) -> bool:
+        entries = zip(rows, links, map(marshal.dumps, values), strict=True)
+        if stored := self.change("INSERT INTO spill VALUES (?, ?, ?)", entries):
+            self.rows += len(rows)
+        return stored
+
+    def change(self, statement: str, entries: Iterable[Sequence[object]]) -> bool:
+        """Run it for every entry or, if the disk refuses, for none."""
         if self._clock() < self._retry_at:
             self.trouble = self._refusal
             return False
         try:
             db = self._db or self._open()
             with db:
-                db.executemany(
-                    "INSERT INTO spill VALUES (?, ?, ?)",
-                    zip(rows, links, map(marshal.dumps, values), strict=True),
-                )
+                db.executemany(statement, entries)
         except (sqlite3.OperationalError, OSError) as error:
             self._retry_at = self._clock() + _RETRY_SECONDS
             self.trouble = self._refusal = (
@@ -74,8 +80,18 @@ class SpillFile:
             )
             return False
         self.trouble = None
-        self.rows += len(rows)
         return True
+
+    def query(self, statement: str, values: Sequence[object]) -> list[Any]:
+        return [] if self._db is None else self._db.execute(statement, values).fetchall()
+
+    def delete(self, statement: str, ids: Sequence[int]) -> None:
+        if self._db is not None and ids:
+            with self._db:
+                self._db.executemany(statement, zip(ids))
+
+    def read(self, row: int) -> Any:
+        return marshal.loads(self.query("SELECT payload FROM spill WHERE id = ?", (row,))[0][0])
 
     def take(self, row: int) -> Any:
         return self.take_link(row)[0]
@@ -97,11 +113,9 @@ class SpillFile:
         self.discard(rows[:-1])
 
     def discard(self, rows: Sequence[int]) -> None:
-        if self._db is None:
-            return
-        with self._db:
-            self._db.executemany("DELETE FROM spill WHERE id = ?", zip(rows))
-        self.rows -= len(rows)
+        if self._db is not None:
+            self.delete("DELETE FROM spill WHERE id = ?", rows)
+            self.rows -= len(rows)
 
     def _open(self) -> sqlite3.Connection:
         self._directory.mkdir(parents=True, exist_ok=True)
@@ -113,11 +127,18 @@ class SpillFile:
                 f"""
                 PRAGMA journal_mode = MEMORY;
                 PRAGMA page_size = {_PAGE_BYTES};
-                PRAGMA max_page_count = {max(4, self._max_bytes // _PAGE_BYTES)};
+                PRAGMA max_page_count = {max(4, self._max_bytes // _PAGE_BYTES) + _SHELF_PAGES};
                 PRAGMA locking_mode = EXCLUSIVE;
                 PRAGMA auto_vacuum = FULL;
                 PRAGMA synchronous = OFF;
                 CREATE TABLE spill (id INTEGER PRIMARY KEY, next INTEGER, payload BLOB);
+                CREATE TABLE shelf (
+                    id INTEGER PRIMARY KEY, reader INTEGER, offset INTEGER, lane_hash INTEGER,
+                    due REAL, timestamp INTEGER, state BLOB, rest BLOB, stage INTEGER
+                );
+                CREATE INDEX by_lane ON shelf (stage, lane_hash);
+                CREATE INDEX by_due ON shelf (stage, due);
+                CREATE INDEX by_offset ON shelf (reader, offset);
                 """
             )
         except sqlite3.Error:

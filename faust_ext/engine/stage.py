@@ -11,23 +11,24 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.scheduling.controls import Controls
 from faust_ext.core.scheduling.job import Job
-from faust_ext.core.scheduling.spill import SpillStore
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.body_runner import Body, BodyRunner, Emit
 from faust_ext.engine.calls import owns_running_call
+from faust_ext.engine.crash_watch import CrashWatch
 from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.error_hooks import ErrorHooks
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts
 from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.ports import Host, Source
+from faust_ext.engine.spill_file import SpillFile
 from faust_ext.engine.spill_policy import SpillPolicy
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
-from faust_ext.worker.state import Worker
+from faust_ext.worker.state import Worker, WorkerState
 
 _TICK_SECONDS = 0.1
 _STOP_SECONDS = 1.0
@@ -49,7 +50,8 @@ class Stage:
         faults: FaultHandler,
         lease: Lease,
         controls: Controls,
-        spill: SpillStore,
+        spill: SpillFile,
+        crash_watch: CrashWatch,
         hooks: ErrorHooks,
         blame_host: Callable[[], None],
         channel_failures: Callable[[], Sequence[FailurePolicy]],
@@ -75,6 +77,8 @@ class Stage:
             lease=lease,
             controls=controls,
             spill=spill,
+            crash_watch=crash_watch,
+            in_hand=self._jobs_in_hand,
             dead_letters=host,
             reread=lambda tp: host.reread(tp, name),
             hooks=hooks,
@@ -88,11 +92,15 @@ class Stage:
         self.setbacks = dispatcher.setbacks
         self.causality = dispatcher.causality
         self.counters = dispatcher.counters
+        self.shelf = dispatcher.shelf
+        self.quarantine = dispatcher.quarantine
 
         self.readers: dict[TP, PartitionReader] = {}
         self.actors: list[Actor] = []
         self.lingering = LingeringAttempts(options.concurrency)
-        self.spill_policy = SpillPolicy(dispatcher, self.readers.values(), self._lane_ends_in_hand)
+        self.spill_policy = SpillPolicy(
+            dispatcher, self.readers.values(), self._lane_ends_in_hand, settings
+        )
         self._observers = host.observers(name)
         self._ticker: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
@@ -163,6 +171,8 @@ class Stage:
             max_buffered=self._settings.ext_max_buffered_records,
             surrendered=self._has_surrendered,
         )
+        if self.topics and self._settings.ext_max_checkpoint_chars:
+            self.quarantine.open(self.readers[tp], start.crashes)
         return self.readers[tp]
 
     def _has_surrendered(self) -> bool:
@@ -173,6 +183,9 @@ class Stage:
     def jobs_arrived(self, reader: PartitionReader, jobs: Sequence[Job]) -> None:
         if reader.tombstones is not None and reader.tombstones.in_force:
             self.dispatcher.tombstone_arrived()
+        self.dispatcher.guard.jobs_arrived(reader)
+        if self.shelf:
+            jobs = self.shelf.divert(reader.partition, jobs)
         self.lanes.add(reader.partition, jobs)
         if self.causality is not None and self.controls.skipped:
             self._hasten_skips()
@@ -184,10 +197,23 @@ class Stage:
             del self.readers[reader.tp]
         self.dispatcher.origin_closed(reader)
 
-    def resume(self) -> None:
-        """Let the records of every partition start."""
+    def shelved_timestamp(self, reader: PartitionReader, offset: int) -> int | None:
+        stamp = self.shelf.timestamp_at(reader, offset)
+        if stamp is None:  # with keys= or causal=, the job stays in memory
+            found = (j for j in self.failures.backoffs if j.record.offset == offset)
+            return next((job.record.timestamp for job in found if job.origin is reader), None)
+        return stamp
+
+    def note_drained(self, tps: Collection[TP]) -> None:
+        """Their last commit is to say that no record was left running."""
+        self.dispatcher.guard.note_drained(tps, drained=True)
+        if self.worker.state is WorkerState.STOPPING:
+            self.quarantine.give_another_chance()
+
+    def resume(self, leaving: Collection[TP] = ()) -> None:
+        """Let the records of every partition start, but for those that are leaving."""
         self._update_share()
-        self.dispatcher.resume()
+        self.dispatcher.resume(leaving)
 
     def _update_share(self) -> None:
         if self.flow.shares_a_limit:
@@ -225,8 +251,19 @@ class Stage:
                 actor.batch.mark_out_of_room()
                 scheduler.wake_all()
 
+    def count_parked(self) -> int:
+        return len(self.failures.parked) + self.shelf.count("parked")
+
+    def count_retrying(self) -> int:
+        return len(self.failures.failing) - len(self.failures.parked) + self.shelf.count("retrying")
+
     def running(self) -> Iterator[Actor]:
         return (actor for actor in self.actors if actor.completion is not None)
+
+    def _jobs_in_hand(self) -> dict[Job, float]:
+        """And when each attempt began."""
+        running = {job: actor.started for actor in self.running() for job in actor.jobs}
+        return running | {job: each.since for each in self.lingering for job in each.jobs}
 
     def _lane_ends_in_hand(self) -> list[Job]:
         running = [job for actor in self.running() for job in actor.lane_ends()]
@@ -271,6 +308,8 @@ class Stage:
         self.dispatcher.controls_changed()
         if self.controls.skipped:
             self._hasten_skips()
+        if self.controls.retried:
+            self.lanes.requeue(self.failures.recall(self.quarantine.has_case))
         self.dispatcher.wake()
 
     def _hasten_skips(self) -> None:
@@ -278,8 +317,11 @@ class Stage:
         controls = self.controls
         for topic, partition, offset in controls.skipped:
             reader = self.readers.get(TP(topic, partition))
-            job = reader.tracker.pending.get(offset) if reader else None
-            if job is None:
+            if reader is None or not reader.tracker.is_unfinished(offset):
+                continue
+            if (job := reader.tracker.pending.get(offset)) is None:
+                self.shelf.wake_record(reader, offset)
+                self.lanes.requeue(self.failures.recall(controls.skips))
                 continue
             if job.failure is not None or job in self.setbacks.jobs:
                 self.lanes.requeue(self.failures.recall(controls.skips))
@@ -306,6 +348,7 @@ class Stage:
         if self.dispatcher.open:
             self._update_share()
         self.dispatcher.tick(now)
+        self.spill_policy.wake_shelved(now)
         self.failures.notice_successes()
         self.dispatcher.wake()  # the actor that was last woken may have been cancelled
         self.failures.log.flush(now)

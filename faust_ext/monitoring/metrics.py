@@ -47,6 +47,9 @@ METRICS = {
     "unfinished_records": Metric("gauge", _STAGE, "Records fetched and not done, on disk too."),
     "parked_keys": Metric("gauge", _STAGE, "Keys whose first record is out of attempts."),
     "retrying_keys": Metric("gauge", _STAGE, "Keys whose first record has attempts left."),
+    "quarantined_records": Metric(
+        "gauge", _STAGE, "Records that have ended `max_crashes` workers and are not done."
+    ),
     "paused_keys": Metric("gauge", _STAGE, "Paused keys that have a record waiting."),
     "causal_waiting_records": Metric("gauge", _STAGE, "Records waiting for a causal position."),
     "broken_chains": Metric("gauge", _STAGE, "Causal chains held by a record that was given up."),
@@ -105,6 +108,7 @@ def _samples(status: Status) -> Iterator[tuple[str, tuple[str, ...], float]]:
             yield "unfinished_records", labels, stage["unfinished"]
             yield "parked_keys", labels, stage["parked"]
             yield "retrying_keys", labels, stage["retrying"]
+            yield "quarantined_records", labels, stage["quarantined"]
             yield "paused_keys", labels, stage["paused"]
             yield "causal_waiting_records", labels, stage["causal"]
             yield "broken_chains", labels, stage["broken_chains"]

@@ -56,7 +56,7 @@ def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
         "worker": f"{socket.gethostname()}, pid {os.getpid()}",
         "time": time.time(),
         "details": True,
-        "flowing": bool(consumer and consumer.worker.running),
+        "flowing": bool(consumer and consumer.assignments.flowing),
         "agents": [_agent(engine.stages, name, agent) for name, agent in app.agents.items()],
         "partitions": [
             _partition(partitions[tp], agents, running, fetching=tp not in full)
@@ -125,8 +125,9 @@ def _stage(stage: Stage) -> StageStatus:
         "concurrency": stage.options.concurrency,
         "running": sum(len(actor.jobs) for actor in stage.running()),
         "unfinished": sum(reader.tracker.unfinished for reader in stage.readers.values()),
-        "parked": len(failures.parked),
-        "retrying": len(failures.failing) - len(failures.parked),
+        "parked": stage.count_parked(),
+        "retrying": stage.count_retrying(),
+        "quarantined": len(stage.quarantine.quarantined()),
         "paused": len(stage.paused),
         "causal": len(stage.causality.index.waiting) if stage.causality else 0,
         "broken_chains": len(stage.causality.broken) if stage.causality else 0,
@@ -149,7 +150,7 @@ def _flow(stage: Stage) -> FlowStatus:
         "outage": flow.outage.is_open,
         "outage_seconds": round(setbacks.outage_seconds(now) or 0.0, 1),
         "throttled_rate": None if flow.throttle is None else round(flow.throttle.rate(now), 2),
-        "waiting": _by_kind(setbacks.waiting),
+        "waiting": _by_kind(setbacks.waiting + Counter({"delayed": stage.shelf.count("delayed")})),
         "attempts": _by_kind(setbacks.totals),
     }
 

@@ -8,7 +8,16 @@ VERSION = 1
 
 NodeKind = Literal["topic", "repartition", "channel", "agent", "firehose", "function"]
 KeyState = Literal[
-    "paused", "parked", "retrying", "outage", "throttled", "delayed", "slow", "causal"
+    "paused",
+    "parked",
+    "retrying",
+    "outage",
+    "throttled",
+    "delayed",
+    "slow",
+    "causal",
+    "quarantined",
+    "suspect",
 ]
 
 
@@ -63,6 +72,8 @@ class StageStatus(TypedDict):
     unfinished: int
     parked: int
     retrying: int
+    #: Records that have ended ``max_crashes`` workers and are not done. They may be parked too.
+    quarantined: int
     paused: int
     #: Records that wait for a causal dependency.
     causal: int

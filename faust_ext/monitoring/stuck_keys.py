@@ -46,6 +46,10 @@ def _candidates(stage: Stage) -> Iterator[tuple[KeyState, Job, float | None]]:
     failures, controls = stage.failures, stage.controls
     for job in stage.paused[:MAX_ROWS]:
         yield "paused", job, None
+    for job, case in islice(stage.quarantine.held().items(), MAX_ROWS):
+        yield "quarantined" if case.quarantined else "suspect", job, None
+    for job in islice(stage.dispatcher.guard.suspects, MAX_ROWS):
+        yield "suspect", job, None
     for job, setback in islice(stage.setbacks.jobs.items(), MAX_ROWS):
         yield "paused" if controls.pauses(job) else setback.kind, job, setback.since
     retrying = (j for j in islice(failures.failing, _RETRIES_SEARCHED) if j not in failures.parked)

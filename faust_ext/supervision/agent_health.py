@@ -18,6 +18,7 @@ def agent_reasons(stages: Sequence[Stage], busy: Sequence[Busy], slow: float) ->
         yield f"{agent} has been paused by an operator"
     for stage in stages:
         yield from _dependency_reasons(stage, slow)
+        yield from _quarantine_reasons(stage)
         yield from _stage_reasons(stage, slow)
     for work in busy:
         if work.seconds >= slow:
@@ -48,11 +49,28 @@ def _dependency_reasons(stage: Stage, slow: float) -> Iterator[str]:
         yield f"{agent} {NOT_THE_HOST}"
 
 
+def _quarantine_reasons(stage: Stage) -> Iterator[str]:
+    if jobs := stage.quarantine.quarantined():
+        yield (
+            f"{stage.agent} has {counted(len(jobs), 'record')} in quarantine for ending workers, "
+            f"first at {jobs[0].place}"
+        )
+    if suspects := stage.quarantine.suspects():
+        yield (
+            f"{stage.agent} has {counted(len(suspects), 'record')} that may have ended a worker, "
+            f"to be run alone, first at {suspects[0].place}"
+        )
+
+
 def _stage_reasons(stage: Stage, slow: float) -> Iterator[str]:
     agent, causality = stage.agent, stage.causality
-    for kind, jobs in (("parked key", stage.failures.parked), ("paused key", stage.paused)):
-        if jobs:
-            yield f"{agent} has {counted(len(jobs), kind)}, first at {next(iter(jobs)).place}"
+    for kind, count, in_memory in (
+        ("parked key", stage.count_parked(), stage.failures.parked),
+        ("paused key", len(stage.paused), stage.paused),
+    ):
+        if count:
+            where = f"first at {next(iter(in_memory)).place}" if in_memory else "on disk"
+            yield f"{agent} has {counted(count, kind)}, {where}"
     if oldest := next(iter(stage.lingering), None):
         yield (
             f"{agent} has {counted(len(stage.lingering), 'attempt')} whose key is held by a "

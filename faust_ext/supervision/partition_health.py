@@ -18,6 +18,7 @@ from faust_ext.common.text import counted
 from faust_ext.consumer.committer import Committer
 from faust_ext.consumer.fetch_loop import FetchLoop
 from faust_ext.consumer.partition import Partition
+from faust_ext.consumer.partition_state import PartitionState
 from faust_ext.engine.engine import Engine
 from faust_ext.settings import Settings
 from faust_ext.sinks.base import SinkHost
@@ -55,7 +56,7 @@ class PartitionCheck:
         if assignments.epoch != self._epoch:
             self._epoch, self._fetching_since = assignments.epoch, {}
             self._flowing_since = now
-        if not self._worker.running:
+        if not assignments.flowing:
             self._readers, self._flowing_since = ReaderClocks(), now
         if now >= self._next_look:
             self._reasons = self._look(consumer, now, slow)
@@ -63,13 +64,18 @@ class PartitionCheck:
         return self._reasons
 
     def _look(self, consumer: Consumer, now: float, slow: float) -> list[str]:
-        partitions, fetching = consumer.assignments.partitions, consumer.fetching
+        assignments, fetching = consumer.assignments, consumer.fetching
+        partitions = assignments.partitions
+        if assignments.flowing:  # those that are arriving or leaving have waits of their own
+            partitions = {
+                tp: p for tp, p in partitions.items() if p.state is PartitionState.RUNNING
+            }
         standstills = [
             *self._not_fetched(partitions.keys(), fetching, consumer.replies, now, slow),
             *_not_taken(fetching.full, consumer.relayed, now, slow),
         ]
         views = ReaderViews(self._engine.stages, consumer.ack_tracker, consumer.relay)
-        if self._worker.running:
+        if assignments.flowing:
             linger = max((sink.linger for sink in self._sinks.sinks), default=0)
             standstills += self._readers.standstills(
                 views, partitions, fetching.full, now=now, slow=slow, linger=linger
@@ -77,8 +83,8 @@ class PartitionCheck:
             standstills += self._not_committed(
                 partitions, consumer.committer, now, slow + consumer.commit_interval
             )
-            if now - self._flowing_since >= slow:
-                unopened = consumer.assignments.assigned - partitions.keys()
+            if self._worker.running and now - self._flowing_since >= slow:
+                unopened = assignments.assigned - assignments.leaving - partitions.keys()
                 standstills += self._not_read(
                     unopened, consumer.app.agents.values(), consumer.relay
                 )
@@ -197,7 +203,7 @@ def _deleted(fetching: FetchLoop, now: float, slow: float) -> Iterator[str]:
 
 
 def _is_pending(partition: Partition, offset: int) -> bool:
-    return any(offset in reader.tracker.pending for reader in partition.readers.values())
+    return any(reader.tracker.is_unfinished(offset) for reader in partition.readers.values())
 
 
 def _deleted_but_held(partitions: Mapping[TP, Partition], replies: FetchReplies) -> Iterator[str]:

@@ -217,9 +217,10 @@ class StallCheck:
         """Put the failures down to this host, and name the latest in the worst-hit stage."""
         self._engine.blame_host()
         stage = max(self._seen, key=lambda each: self._seen[each][1])
-        job = next(reversed(stage.failures.failing))
-        error = RuntimeError(f"the latest key failed with {job.failure and job.failure.error}")
         stacks = task_stacks(self._busy_tasks())
+        if (job := next(reversed(stage.failures.failing), None)) is None:  # all are on disk
+            return Fault(cause, None, stage.agent, stacks=stacks)
+        error = RuntimeError(f"the latest key failed with {job.failure and job.failure.error}")
         return replace(fault_at(job, stage.agent), cause=cause, error=error, stacks=stacks)
 
 

@@ -47,11 +47,15 @@ class _StageView:
     def _failing(self) -> dict[object, str]:
         stage = self._stage
         return {
+            **dict(stage.shelf.kinds_by_reader().items()),
             **{job.origin: "retrying" for job in stage.failures.failing},
             **{job.origin: "limited" for job in stage.flow.detained()},
             **{job.origin: setback.kind for job, setback in stage.setbacks.jobs.items()},
             **{job.origin: "paused" for job in stage.paused},
             **{job.origin: "parked" for job in stage.failures.parked},
+            **{job.origin: "suspected" for job in stage.dispatcher.guard.waiting},
+            **{job.origin: "suspected" for job in stage.quarantine.suspects()},
+            **{job.origin: "quarantined" for job in stage.quarantine.quarantined()},
         }
 
     @cached_property
@@ -69,7 +73,7 @@ class _StageView:
 
     def holds_up(self, reader: Reader, offset: int) -> bool:
         job = reader.tracker.pending.get(offset)
-        return job is not None and job not in self._awaiting_turn
+        return reader.tracker.is_unfinished(offset) and job not in self._awaiting_turn
 
     def state(self, tp: TP, reader: Reader) -> str:
         reader = self._stage.readers[tp]
@@ -154,6 +158,8 @@ _CAUSES = {
     "unacknowledged": "{} has not acknowledged its records",
     "retrying": "its records are waiting for {} to retry one",
     "parked": "its records are behind keys that {} has parked",
+    "quarantined": "its records are behind one that {} has quarantined",
+    "suspected": "its records are waiting while {} looks for one that ends workers",
     "paused": "its records are behind keys of {} that are paused",
     "agent paused": "its records are waiting for {} to be resumed",
     "outage": "its records are waiting for a dependency of {} that is down",
@@ -218,7 +224,7 @@ class ReaderClocks:
                 finished, since = before.get(reader, (0, now))
                 if finished != reader.finished:
                     since = self._moved_at[agent] = now
-                elif not (reader.tracker.pending or reader.tracker.spilled):
+                elif not reader.tracker.unfinished:
                     since = now
                 else:
                     unmoved.append((tp, reader, agent, since))

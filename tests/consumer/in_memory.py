@@ -19,6 +19,7 @@ from faust_ext.consumer.drain import Drain
 from faust_ext.consumer.fetch_loop import FetchLoop
 from faust_ext.consumer.fetch_planner import FetchPlanner
 from faust_ext.consumer.gates import StartGates
+from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.ports import CommitFailed, FetchedBatch, GenerationEnded, Membership
 from faust_ext.core.offsets.checkpoint import read_checkpoint, reader_id
 from faust_ext.core.record import Record
@@ -31,6 +32,7 @@ from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker, WorkerEvent
 from faust_ext.worker.waits import Waits
+from tests.support.checkpoints import CheckpointLog
 
 TOPIC, AGENT = "orders", "agent"
 DRAIN_SECONDS = 0.3
@@ -70,6 +72,7 @@ class Cluster:
         )
         self.logs = {tp: [] for tp in self.tps}
         self.commits = {}
+        self.checkpoint_topic = CheckpointLog()
         self.generation = 0
         self.owners = {}
         self.members = []
@@ -257,6 +260,7 @@ class Member:
         settings, worker, lease, gates = cluster.settings, Worker(), Lease(), StartGates()
         faults = FaultHandler(cluster.violations.append, lambda error: False)
         engine, sinks = Engine(lambda: settings, worker, faults, lease), SinkHost(faults.fail)
+        overflow = Overflow(cluster.checkpoint_topic)
         gates.add(lambda: cluster.wait(self, "gate"))
         self.worker, self._faults, self._engine = worker, faults, engine
         self.assignments = assignments = AssignmentManager(
@@ -269,6 +273,7 @@ class Member:
             sinks=sinks,
             gates=gates,
             group=kafka,
+            overflow=overflow,
             recovery=faust,
             plain_agents=faust,
         )
@@ -277,6 +282,7 @@ class Member:
             notices={},
             assignments=assignments,
             group=kafka,
+            overflow=overflow,
             plain_agents=faust,
             events=faust,
         )

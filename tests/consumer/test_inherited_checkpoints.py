@@ -8,6 +8,7 @@ from faust_ext.core.offsets.progress import Progress, key_hash
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.record import Record
 from tests.e2e.apps import HEAD
+from tests.support.checkpoints import commit_of
 
 EARLY, LATE = b"early---", b"late----"
 
@@ -96,7 +97,7 @@ def restored(sections):
 
 def test_an_absent_reader_that_had_finished_nothing_keeps_its_place():
     partition = restored({EARLY: Progress(9, 9), LATE: Progress(5, 5)})
-    commit = partition.next_commit(4096)
+    commit = commit_of(partition)
     assert read_checkpoint(commit.offset, commit.metadata)[LATE].low == commit.offset == 5
     partition.reopen({EARLY: InstantReader, LATE: InstantReader})
     assert partition.position == 5
@@ -105,7 +106,7 @@ def test_an_absent_reader_that_had_finished_nothing_keeps_its_place():
 def test_an_absent_reader_that_had_finished_everything_holds_nothing():
     partition = restored({EARLY: Progress(5, 5), LATE: Progress(9, 9)})
     partition.accept(5, 20, [], 20)
-    assert partition.next_commit(4096) == Commit(20, "")
+    assert commit_of(partition) == Commit(20, "")
 
 
 def test_deleted_records_of_a_backlog_on_disk_are_all_counted():

@@ -18,6 +18,7 @@ from faust_ext.core.record import Record, record_size
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.spill_file import SpillFile
+from tests.support.checkpoints import commit_of
 
 # The last two have the same CRC-32.
 KEYS = [b"a", b"b", b"c", None, b"plumless", b"buckeroo"]
@@ -162,7 +163,7 @@ class Worker(RuleBasedStateMachine):
 
     @rule(limit=st.sampled_from([0, 60, 75, 90, 4096]), then_crash=st.booleans())
     def make_commit(self, limit, then_crash):
-        self.commit = self.partition.next_commit(limit)
+        self.commit = commit_of(self.partition, limit)
         assert len(self.commit.metadata) <= limit
         passed = {record.offset for record in self.log if record.offset < self.commit.offset}
         assert all(passed <= done for done in self.done.values())
@@ -202,7 +203,7 @@ class Worker(RuleBasedStateMachine):
             assert self.done[name] == {record.offset for record in self.log}
             assert (reader.size, reader.lanes.size, reader.tracker.unfinished) == (0, 0, 0)
             self.check_no_old_value_ends_on_top(name)
-        assert self.partition.next_commit(4096) == Commit(self.log_end, "")
+        assert commit_of(self.partition) == Commit(self.log_end, "")
         assert self.store.rows == 0
 
     def check_no_old_value_ends_on_top(self, name):

@@ -8,12 +8,11 @@ from tests.support.promises import check_lane_order, check_nothing_lost
 
 #: While the flag "churn" is set, the worker rejoins its group whenever it is ready.
 CHURN = """
-from faust_ext.adapters.aiokafka.session import rejoin
 
 @app.timer(0.03)
 async def churn():
     if flag("churn") and not app.rebalancing:
-        rejoin(app.consumer._thread)
+        app.consumer.group.rejoin()
 """
 
 BUSY = (

@@ -25,6 +25,7 @@ from faust_ext.options import AgentOptions
 from faust_ext.worker import state
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
+from tests.support.checkpoints import commit_of
 
 TOPIC = "legs"
 
@@ -157,7 +158,7 @@ class Worker:
         return bool(records)
 
     def commit(self, number, limit=4096):
-        self.cluster.commits[number] = self.partitions[number].next_commit(limit)
+        self.cluster.commits[number] = commit_of(self.partitions[number], limit)
         return self.cluster.commits[number]
 
     def draw(self):

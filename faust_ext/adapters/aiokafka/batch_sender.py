@@ -11,10 +11,11 @@ the worker knows whether its partitions are still its own, and is then sent or d
 import asyncio
 import contextvars
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from aiokafka import errors
@@ -105,6 +106,13 @@ class BatchSender:
         self._on_answer = on_answer
         #: Records and bytes that Kafka has not yet answered for.
         self.waiting = self.size = 0
+
+    def sibling(self) -> "BatchSender":
+        """Another sender on the same connections, which does not linger or show in health."""
+        options, unseen = replace(self._options, linger=0.0), Waits()
+        return BatchSender(
+            self._client, options, self._faults, self._lease, unseen, math.inf, lambda began: None
+        )
 
     def add(self, topic: str, partition: int, entry: Entry) -> WriteQueue:
         queue = self._queues.get((topic, partition))

@@ -75,6 +75,15 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
     def joining(self) -> bool:
         return any(request and request.API_KEY in _JOIN_APIS for _, request, _ in self._requests)
 
+    def send(self, request: Request, expect_response: bool = True) -> object:
+        """A request may have a ``client_id_suffix`` for its own header."""
+        own: str = self._client_id
+        self._client_id: str = own + getattr(request, "client_id_suffix", "")
+        try:
+            return super().send(request, expect_response)
+        finally:
+            self._client_id = own
+
     def close(self, reason: object = None, exc: BaseException | None = None) -> object:
         # After a plain close, asyncio and the kernel would go on sending what they hold, and an
         # old request could reach the broker minutes later.
@@ -157,9 +166,9 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         self._watcher = None
         await super().close()
 
-    def disconnect(self, node: int | str) -> None:
+    def disconnect(self, node: int | str, group: int = ConnectionGroup.DEFAULT) -> None:
         """Close the connection to that broker, discarding any bytes not yet sent."""
-        if (connection := self._conns.get((node, ConnectionGroup.DEFAULT))) is not None:
+        if (connection := self._conns.get((node, group))) is not None:
             connection.close(CloseReason.SHUTDOWN)
 
     async def send(self, node_id: int | str, request: Request, *, group: int = 0) -> Response:

@@ -10,12 +10,15 @@ from typing import Any, TypeVar
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, CoordinationType
 from aiokafka.protocol.api import Response
+from aiokafka.protocol.commit import OffsetCommitRequest
 from aiokafka.protocol.group import LeaveGroupRequest
-from aiokafka.structs import OffsetAndMetadata, TopicPartition
+from aiokafka.structs import TopicPartition
 from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import Client
+from faust_ext.adapters.aiokafka.joins import Joins
+from faust_ext.adapters.aiokafka.peers import Peers
 from faust_ext.consumer.ports import (
     CommitFailed,
     GenerationEnded,
@@ -34,6 +37,7 @@ Result = TypeVar("Result")
 #: How often aiokafka's group tasks are cancelled before the leave goes ahead regardless.
 _CANCELLATIONS = 100
 _REFRESH_SECONDS = 1.0
+_PEERS_SECONDS = 5.0
 _FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
 _COMMIT_FAILURES: list[tuple[tuple[type[Exception], ...], type[CommitFailed]]] = [
     ((errors.OffsetMetadataTooLargeError,), MetadataTooLarge),
@@ -49,6 +53,11 @@ _COMMIT_FAILURES: list[tuple[tuple[type[Exception], ...], type[CommitFailed]]] =
         GenerationEnded,
     ),
 ]
+_COORDINATOR_GONE = (
+    errors.GroupCoordinatorNotAvailableError,
+    errors.NotCoordinatorForGroupError,
+    errors.RequestTimedOutError,
+)
 #: Errors of the coordinator that trying again cannot mend.
 _FATAL = (
     *_FORBIDDEN,
@@ -72,6 +81,31 @@ class GroupClient:
         self._last_member = ""
         self._refresh_due = 0.0
         self._partition_counts: dict[str, int] = {}
+        self._joins: Joins | None = None
+        self._peers: Peers | None = None
+
+    def cooperate(self, joins: Joins, peers: Peers) -> None:
+        self._joins, self._peers = joins, peers
+
+    def carries(self, membership: Membership | None) -> bool:
+        """Whether what that membership owned is still this worker's, during a later join."""
+        return self._joins is not None and self._joins.carries(membership)
+
+    async def all_cooperate(self) -> bool:
+        return self._peers is not None and bool(await self.call(self._peers.all_cooperate()))
+
+    async def follow_peers(self) -> None:
+        """Look at each new generation, and often at static members, which change without one."""
+        seen = None
+        while self._peers is not None:
+            await asyncio.sleep(_PEERS_SECONDS)
+            if seen != (membership := self.membership) or self._peers.has_unmarked:
+                seen = membership
+                await self.all_cooperate()
+
+    def rejoin(self) -> None:
+        """Any thread may call it."""
+        self.call_soon(self.coordinator.request_rejoin)
 
     @property
     def client(self) -> Client:
@@ -163,13 +197,34 @@ class GroupClient:
     async def _commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
         coordinator = self.coordinator
         await coordinator.ensure_coordinator_known()
-        if self._fenced or self.membership != membership:
+        now = self.membership
+        if self._fenced or not (now == membership or self.carries(membership)):
             raise errors.IllegalGenerationError("the group has moved on")
-        offsets = {
-            TopicPartition(*tp): OffsetAndMetadata(commit.offset, commit.metadata)
-            for tp, commit in commits.items()
-        }
-        await coordinator._do_commit_offsets(None, offsets)
+        topics: dict[str, list[tuple[int, int, str]]] = {}
+        for tp, commit in commits.items():
+            topics.setdefault(tp.topic, []).append((tp.partition, commit.offset, commit.metadata))
+        sender = coordinator.group_id, now.generation, now.member
+        retention = OffsetCommitRequest.DEFAULT_RETENTION_TIME
+        reply = await coordinator._send_req(
+            OffsetCommitRequest(*sender, retention, [*topics.items()])
+        )
+        refused = [(topic, code) for topic, each in reply.topics for _, code in each if code]
+        if refused:
+            error = errors.for_code(refused[0][1])
+            self._act_on_refusal(error, now)
+            raise error(f"the commit of {refused[0][0]} for the group {coordinator.group_id}")
+
+    def _act_on_refusal(self, error: type[Exception], sender: Membership) -> None:
+        """As aiokafka does, but not for a commit that only crossed with this worker's own join."""
+        coordinator = self.coordinator
+        if error in _COORDINATOR_GONE:
+            coordinator.coordinator_dead()
+        elif coordinator._subscription.reassignment_in_progress or self.membership != sender:
+            return
+        elif error is errors.RebalanceInProgressError:
+            coordinator.request_rejoin()
+        elif error in (errors.UnknownMemberIdError, errors.IllegalGenerationError):
+            coordinator.reset_generation()
 
     def leave(self, *, even_if_static: bool) -> concurrent.futures.Future[bool]:
         """Stop heartbeats for good and give up the partitions. Any thread may call it.

@@ -54,7 +54,11 @@ class Poller:
             self._resets.note_topics(subscriptions.topics)
 
         def current_assignment() -> Any:
-            if subscriptions.reassignment_in_progress or self._group.membership != membership:
+            # A new assignment has no positions, until the fetch loop has heard of it and sought.
+            carried = subscriptions.reassignment_in_progress and self._group.carries(membership)
+            if subscriptions.subscription is None:
+                return None
+            if self._group.membership != membership and not carried:
                 return None
             return subscriptions.subscription.assignment
 

@@ -5,8 +5,9 @@ frozen or cut off for longer stops starting records before it has learnt that it
 Only an assignment ends a lapse, since a coordinator that is still loading accepts any heartbeat.
 """
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from aiokafka import errors
@@ -19,11 +20,14 @@ from aiokafka.protocol.group import (
 )
 from aiokafka.protocol.types import Int32, Schema, String
 
-from faust_ext.adapters.aiokafka.connections import UNSUPPORTED
+from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
+from faust_ext.adapters.aiokafka.peers import MARK
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.worker.lease import Lease
 
 _FENCED_INSTANCE_ID = 82
+#: A third kind of connection, after aiokafka's two.
+_JOIN_CONNECTION = 2
 
 
 class _HeartbeatRequest_v3(RequestStruct):  # type: ignore[misc]
@@ -66,6 +70,34 @@ class Session:
         self._former_member = ""
         self._replaced = False
         self._forced_rebalances = 0
+        self._marks_joins = False
+        self._on_leader: Callable[[str], None] | None = None
+
+    def mark_joins(self) -> None:
+        """Show the other members that this one would respect their holds as the leader."""
+        self._marks_joins = True
+
+    @contextlib.contextmanager
+    def joining_aside(self, on_leader: Callable[[str], None]) -> Iterator[None]:
+        """Join on a connection of its own, so that commits and heartbeats are not held up."""
+        coordinator, self._on_leader = self._coordinator, on_leader
+        node = coordinator.coordinator_id
+        try:
+            yield
+        finally:
+            self._on_leader = None
+            coordinator._client.disconnect(node, _JOIN_CONNECTION)
+
+    async def keep_alive(self) -> None:
+        """One heartbeat during a join. It may be a generation behind, which is no fault."""
+        with contextlib.suppress(*UNANSWERED):
+            await self._coordinator.ensure_coordinator_known()
+            sent = time.monotonic()
+            reply = await self._heartbeat(self._coordinator.member_id)
+            if (answer := errors.for_code(reply.error_code)) is errors.UnknownMemberIdError:
+                self._lease.end()
+            elif not self._lease.lapsed:
+                self._renew(sent, answer)
 
     def begin(self) -> None:
         """Renew the lease for a new assignment.
@@ -92,10 +124,26 @@ class Session:
             return reply
         if isinstance(request, JoinGroupRequest):
             await self._prepare_join(request)
-        reply = self._check_for_fence(await self._stock_send(request))
+        on_leader = self._on_leader
+        aside = on_leader is not None and isinstance(request, JoinGroupRequest | SyncGroupRequest)
+        reply = self._check_for_fence(
+            await (self._send_aside if aside else self._stock_send)(request)
+        )
         if isinstance(request, SyncGroupRequest):
             self._stable_at = sent
+        elif on_leader is not None and aside and not reply.error_code:
+            on_leader(reply.leader_id)
         return reply
+
+    async def _send_aside(self, request: Request) -> Response:
+        coordinator = self._coordinator
+        if (node := coordinator.coordinator_id) is None:
+            raise errors.GroupCoordinatorNotAvailableError
+        try:
+            return await coordinator._client.send(node, request, group=_JOIN_CONNECTION)
+        except errors.KafkaError:
+            coordinator.coordinator_dead()
+            raise
 
     async def _heartbeat(self, member: str) -> Response:
         coordinator = self._coordinator
@@ -130,6 +178,8 @@ class Session:
             self._former_member = ""
         if self._replaced:
             raise errors.KafkaError("another worker has this one's instance id")
+        if self._marks_joins and not coordinator.member_id:
+            request.client_id_suffix = MARK
         if self._forced_rebalances:
             # Kafka rebalances when a member's metadata differs. Readers ignore trailing bytes.
             mark = self._forced_rebalances.to_bytes(4, "big")
@@ -143,8 +193,3 @@ class Session:
             self._replaced = True
             self._on_replaced()
         return reply
-
-
-def rejoin(thread: Any) -> None:
-    """Have the consumer on that thread join its group again. Any thread may call it."""
-    thread.thread_loop.call_soon_threadsafe(thread._ensure_consumer()._coordinator.request_rejoin)

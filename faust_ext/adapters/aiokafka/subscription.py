@@ -12,13 +12,12 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.coordinator.protocol import ConsumerProtocol
-from aiokafka.protocol.admin import DescribeGroupsRequest_v0, DescribeGroupsRequest_v2
 from aiokafka.protocol.metadata import MetadataRequest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
 from faust_ext.adapters.aiokafka.group import GroupClient
-from faust_ext.adapters.aiokafka.requests import PinnedRequest
+from faust_ext.adapters.aiokafka.peers import describe_group
 from faust_ext.adapters.aiokafka.session import Session
 from faust_ext.common.backoff import backoff_delay
 from faust_ext.consumer.ports import Membership
@@ -32,12 +31,6 @@ _USUAL_SECONDS, _RECHECK_SECONDS = 5.0, 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 300.0
 _NAMES_SHOWN = 5
 _HIDDEN = errors.TopicAuthorizationFailedError.errno
-
-
-class _DescribeGroup(PinnedRequest[DescribeGroupsRequest_v0 | DescribeGroupsRequest_v2]):
-    """Asks for each member's assignment. aiokafka misreads the answer to later versions."""
-
-    API_KEY = 15
 
 
 class SubscriptionWatch:
@@ -98,15 +91,14 @@ class SubscriptionWatch:
         if listed <= subscription.assigned_partitions():
             return listed
         if self._owned is None or self._owned[0] != membership:
-            request = _DescribeGroup([coordinator.group_id])
             try:
-                reply = await coordinator._client.send(coordinator.coordinator_id, request)
+                group = await describe_group(coordinator)
             except UNSUPPORTED:
                 return listed  # the embedded broker cannot say
-            ((code, _, state, _, _, members),) = reply.groups
-            if code or state != "Stable":
+            if group is None or not group.stable:
                 return None
-            shares = [ConsumerProtocol.ASSIGNMENT.decode(each[-1]) for each in members if each[-1]]
+            encoded = filter(None, (member.assignment for member in group.members))
+            shares = list(map(ConsumerProtocol.ASSIGNMENT.decode, encoded))
             self._owned = membership, {TP(*tp) for share in shares for tp in share.partitions()}
         return self._owned[1]
 

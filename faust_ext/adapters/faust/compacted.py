@@ -28,7 +28,7 @@ _TOPIC_CONFIGS = (
 _CONFIG_REFUSED = (errors.InvalidConfigurationError, errors.PolicyViolationError)
 
 
-async def _prepare_topic(app: Any, name: str) -> int:
+async def prepare_compacted(app: Any, name: str) -> int:
     """Its number of partitions."""
     record_writer: RecordWriter = app.producer.record_writer
     topic = partial(app.topic, name, partitions=1, compacting=True, internal=True)
@@ -77,7 +77,7 @@ class CompactedLog:
 
     async def _follow(self) -> None:
         app = self._app
-        partitions = await _prepare_topic(app, self.topic)
+        partitions = await prepare_compacted(app, self.topic)
         self._consumer = consumer = AIOKafkaConsumer(
             **connection_options(app),
             auto_offset_reset="earliest",

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Set
 from typing import Any
 
 from faust.transport.drivers import aiokafka as driver
@@ -13,19 +13,25 @@ from mode import Service
 from faust_ext.adapters.aiokafka.connections import SILENCE_SECONDS, Client
 from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies
 from faust_ext.adapters.aiokafka.group import GroupClient
+from faust_ext.adapters.aiokafka.joins import Joins
 from faust_ext.adapters.aiokafka.lookups import raise_failed_lookups
+from faust_ext.adapters.aiokafka.peers import Peers
 from faust_ext.adapters.aiokafka.polling import Poller
-from faust_ext.adapters.aiokafka.session import Session, rejoin
+from faust_ext.adapters.aiokafka.session import Session
 from faust_ext.adapters.aiokafka.static_member import StaticMember
 from faust_ext.adapters.aiokafka.subscription import SubscriptionWatch
 from faust_ext.adapters.aiokafka.topics import until_answered
-from faust_ext.adapters.faust.assignor import ignore_removed_partitions
-from faust_ext.adapters.faust.consumer_ports import FaustEvents, FaustRecovery
+from faust_ext.adapters.faust.assignor import CooperativeAssignor, extends_fausts
+from faust_ext.adapters.faust.channel_queues import FlowControlHooks
+from faust_ext.adapters.faust.checkpoint_topic import KafkaCheckpointTopic
+from faust_ext.adapters.faust.consumer_ports import FaustEvents, FaustOutput, FaustRecovery
+from faust_ext.adapters.faust.holder import ThreadHolder
 from faust_ext.adapters.faust.idleness import Idleness, outlast_outages
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.port import FaustPlainAgents
 from faust_ext.adapters.faust.relay import Relay
 from faust_ext.adapters.faust.relayed import RelayedTopics
+from faust_ext.adapters.faust.tables.in_use import ChangelogsInUse
 from faust_ext.common.faults import Fault
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.committer import Committer
@@ -33,6 +39,8 @@ from faust_ext.consumer.drain import Drain
 from faust_ext.consumer.fetch_loop import FetchLoop
 from faust_ext.consumer.fetch_planner import FetchPlanner
 from faust_ext.consumer.gates import StartGates
+from faust_ext.consumer.overflow import Overflow
+from faust_ext.consumer.rebalance import Rebalancer
 from faust_ext.engine.engine import Engine
 from faust_ext.sinks.base import SinkHost
 from faust_ext.worker.fault_handler import FaultHandler
@@ -42,8 +50,6 @@ from faust_ext.worker.waits import Notices, Waits
 
 log = logging.getLogger("faust_ext.transport.consumer")
 
-#: The part of the group's rebalance time-out that a drain may use.
-_REBALANCE_SHARE = 0.8
 #: How long a rebalance's callbacks may take while output is held back for the rejoin.
 _CALLBACK_SECONDS = 2.0
 _LEAST_SILENCE_SECONDS = 2.0
@@ -109,7 +115,10 @@ class Consumer(driver.Consumer):
         # A relayed record is held both raw and decoded, in a queue and then in recovery's buffer.
         self.relayed = RelayedTopics(app, self.relay, settings.ext_max_buffered_bytes // 8)
         plain_agents = FaustPlainAgents(app, engine, ack_tracker, self.relay)
-        recovery, events = FaustRecovery(app), FaustEvents(app)
+        self._in_use = ChangelogsInUse(app)
+        recovery, events = FaustRecovery(app, self._in_use), FaustEvents(app)
+        self._checkpoint_topic = KafkaCheckpointTopic(app, waits)
+        overflow = Overflow(self._checkpoint_topic)
 
         self.assignments = assignments = AssignmentManager(
             settings=settings,
@@ -121,6 +130,7 @@ class Consumer(driver.Consumer):
             sinks=sinks,
             gates=gates,
             group=self.group,
+            overflow=overflow,
             recovery=recovery,
             plain_agents=plain_agents,
         )
@@ -129,9 +139,11 @@ class Consumer(driver.Consumer):
             notices=notices,
             assignments=assignments,
             group=self.group,
+            overflow=overflow,
             plain_agents=plain_agents,
             events=events,
         )
+        engine.crash_watch.save_with(self.committer.save)
         self.drain = Drain(
             settings=settings,
             worker=worker,
@@ -142,6 +154,16 @@ class Consumer(driver.Consumer):
             assignments=assignments,
             committer=self.committer,
             plain_agents=plain_agents,
+        )
+        self._rebalancer = Rebalancer(
+            settings=settings,
+            worker=worker,
+            faults=faults,
+            lease=lease,
+            assignments=assignments,
+            drain=self.drain,
+            group=self.group,
+            output=FaustOutput(app),
         )
         planner = FetchPlanner(
             settings=settings,
@@ -164,23 +186,18 @@ class Consumer(driver.Consumer):
 
         self.idleness = Idleness(app, self.group, worker)
         self._session: Session | None = None
-        self._watch: asyncio.Task[None] | None = None
+        self._holder = ThreadHolder(app, self._rebalancer, faults)
+        self._watches: list[asyncio.Task[None]] = []
+        #: What the app itself had paused when the last rebalance began.
+        self._paused_by_app: Set[TP] = frozenset()
         #: When the callbacks of the rebalance under way began.
         self._callbacks_began: float | None = None
-        for method in ("suspend", "clear"):
-            self._redeliver_before(self.app.flow_control, method)
+        self._flow_hooks = FlowControlHooks(
+            app, lambda: assignments.carrying_on, assignments.redeliver_to_plain_agents
+        )
 
     def _new_consumer_thread(self) -> ConsumerThread:
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
-
-    def _redeliver_before(self, flow_control: Any, method: str) -> None:
-        stock = getattr(flow_control, method)
-
-        def call() -> None:
-            self.assignments.redeliver_to_plain_agents()
-            stock()
-
-        setattr(flow_control, method, call)
 
     async def subscribe(self, topics: Iterable[str]) -> None:
         raise_failed_lookups(self.group.client)
@@ -202,10 +219,27 @@ class Consumer(driver.Consumer):
         self._session = session = Session(coordinator, self._lease, on_replaced)
         if self.app.conf.consumer_group_instance_id is not None:
             self._gates.add(StaticMember(self.app, coordinator, session).wait_for_predecessor)
-        ignore_removed_partitions(self.app.assignor)
         outlast_outages(self.app.tables.recovery)
         watch = SubscriptionWatch(self._notices, self.group, session)
-        self._watch = self._faults.spawn("the watch on subscribed topics", watch.run())
+        self._watches = [self._faults.spawn("the watch on subscribed topics", watch.run())]
+        if extends_fausts(self.app.assignor) and self.app.assignor in coordinator._assignors:
+            self._prepare_to_cooperate(session)
+        elif self.app.conf.ext_rebalance == "cooperative":
+            log.warning(
+                "Every rebalance stops all partitions, because Faust's own assignor is not in use. "
+                "Leave PartitionAssignor and table_standby_replicas at their defaults, or set "
+                'ext_rebalance="eager".'
+            )
+
+    def _prepare_to_cooperate(self, session: Session) -> None:
+        """An eager worker does so too, since it may come to lead cooperative ones."""
+        coordinator, holder = self.group.coordinator, self._holder
+        holder.read_from(CooperativeAssignor(self.app, lambda: holder.holds))
+        peers = Peers(coordinator)
+        self.group.cooperate(Joins(coordinator, session, peers, self._lease, holder), peers)
+        session.mark_joins()
+        self._in_use.attach()
+        self._watches.append(self._faults.spawn("the watch on peers", self.group.follow_peers()))
 
     def _give_way(self) -> None:
         """The other worker has the partitions already, so running records cannot be waited for."""
@@ -218,8 +252,9 @@ class Consumer(driver.Consumer):
         self.add_future(self.drain.run(self.assignments.assigned, 0))
 
     async def on_stop(self) -> None:
-        if self._watch is not None:
-            self._watch.cancel()
+        for watch in self._watches:
+            watch.cancel()
+        self._checkpoint_topic.close()
         await super().on_stop()
 
     async def highwaters(self, *partitions: TP) -> Mapping[TP, int]:
@@ -250,11 +285,19 @@ class Consumer(driver.Consumer):
             await self.fetching.run(
                 should_stop=lambda: bool(self.should_stop or fetcher.should_stop),
                 before_fetch=self._between_fetches,
-                unpaused=lambda: self._active_partitions if self.flow_active else None,
+                unpaused=self._unpaused,
             )
         except (Exception, asyncio.CancelledError) as error:
             if not (self.worker.ending or fetcher.should_stop):
                 self._faults.fail(Fault("the fetcher died", error))
+
+    def _unpaused(self) -> Set[TP] | None:
+        """Faust pauses everything for a rebalance, and then resumes the changelogs to recover."""
+        unpaused: Set[TP] | None = self._active_partitions if self.flow_active else None
+        if not self.assignments.carrying_on:
+            return unpaused
+        running = self.assignments.partitions.keys() - self._paused_by_app
+        return running | self._in_use.fetchable(unpaused or frozenset())
 
     def _between_fetches(self) -> None:
         self.ack_tracker.settle()
@@ -270,7 +313,7 @@ class Consumer(driver.Consumer):
         self._acked_index.clear()
 
     def _act_on_lapse(self) -> None:
-        if self.worker.running:
+        if self.assignments.flowing:
             self._notices["lease"] = "the session has lapsed; waiting to rejoin the group"
             self.halt_and_rejoin()
         began = self._callbacks_began
@@ -284,7 +327,8 @@ class Consumer(driver.Consumer):
 
     def halt_and_rejoin(self) -> None:
         self.halt()
-        rejoin(self._thread)
+        self._holder.let_go(at_once=False)  # if a join is under way, its own drain is past
+        self.group.rejoin()
 
     def _drop_held_output(self) -> None:
         record_writer = self.app.producer.record_writer
@@ -306,28 +350,37 @@ class Consumer(driver.Consumer):
     force_commit = commit
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
-        conf = self.app.conf
+        if self.worker.running:
+            self._paused_by_app = self.assignments.assigned.difference(self._unpaused() or ())
+        await self._rebalancer.prepare_to_join()
         self.stop_flow()
-        limit = conf.broker_rebalance_timeout * _REBALANCE_SHARE
-        await self.drain.run(self.assignments.assigned, min(conf.ext_drain_timeout, limit))
+        self._holder.note_running(self._running_on())
+        if self._holder.holds:
+            self._flow_hooks.outlast_generations()
         # A stopping app would close the connection that its last commit needs.
         if not self.worker.ending:
             self._callbacks_began = time.monotonic()
             try:
-                await super().on_partitions_revoked(revoked)
+                await super().on_partitions_revoked(revoked - self._running_on())
             finally:
                 self._callbacks_began = None
-        # The join comes next, and with it another worker may get any of the partitions.
-        self._lease.end()
-        self.app.producer.record_writer.sender.recall_fenced()
+        self._rebalancer.about_to_join()
+
+    def _running_on(self) -> set[TP]:
+        """The held partitions of ``@ext.agent``s, and those of the changelogs beside them."""
+        holds = self._rebalancer.holds
+        topics = {topic for stage in self._engine.stages for topic in stage.topics}
+        return {tp for tp in holds if tp.topic in topics or self._is_changelog_tp(tp)}
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        kept_all = await self._rebalancer.joined(assigned, self._holder.instructions)
         if not self.worker.ending:
-            if not self.assignments.assign(assigned):
+            if not kept_all:
                 self._drop_held_output()
             if self._session is not None:
                 self._session.begin()
             self._notices.pop("lease", None)
+            await self._holder.signal_late_revocation()
             await super().on_partitions_assigned(assigned, generation_id)
 
     async def perform_seek(self) -> None:

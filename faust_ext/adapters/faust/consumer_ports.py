@@ -1,16 +1,19 @@
-"""Faust's table recovery and sensors, as the consumer's ports describe them."""
+"""Faust's table recovery, producer and sensors, as the consumer's ports describe them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import Any
 
 from faust.types import TP
+
+from faust_ext.adapters.faust.tables.in_use import ChangelogsInUse
 
 
 class FaustRecovery:
     """The ``Recovery`` port."""
 
-    def __init__(self, app: Any) -> None:
+    def __init__(self, app: Any, in_use: ChangelogsInUse) -> None:
         self._app = app
+        self._in_use = in_use
 
     @property
     def changelog_topics(self) -> Collection[str]:
@@ -25,12 +28,34 @@ class FaustRecovery:
     def unassigned_changelogs(self) -> list[str]:
         return sorted(topic for topic in self.changelog_topics if not self._was_assigned(topic))
 
+    def protect_recovered(self) -> None:
+        self._in_use.begin()
+
+    def stop_protecting(self, tps: Set[TP] | None = None) -> None:
+        if tps is None:
+            self._in_use.end()
+        else:
+            self._in_use.give_up(tps)
+
     def _was_assigned(self, topic: str) -> bool:
         try:
             self._app.assignor.group_for_topic(topic)
         except KeyError:
             return False
         return True
+
+
+class FaustOutput:
+    """The ``Output`` port."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    async def flush(self) -> None:
+        await self._app.producer.flush()
+
+    def hold_back(self) -> None:
+        self._app.producer.record_writer.sender.recall_fenced()
 
 
 class FaustEvents:

@@ -8,7 +8,7 @@ from faust.types import TP, AppT
 
 from faust_ext.adapters.faust.compacted import CompactedLog
 from faust_ext.adapters.faust.transport import started_consumer
-from faust_ext.core.scheduling.control_records import Place, decode_control, encode_control
+from faust_ext.core.scheduling.control_records import Place, Rerun, decode_control, encode_control
 from faust_ext.engine.engine import Engine
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.waits import Waits
@@ -31,7 +31,7 @@ class ControlTopic:
         self._faults = faults
         self.log = CompactedLog(app, faults, waits, control_topic_name(app), self._on_record)
         #: Skips whose tombstone has been written, and has not been read back yet.
-        self._cleared: set[Place] = set()
+        self._cleared: set[Place | Rerun] = set()
         self._unanswered = 0
         self._announcing = False
         self._warned = False
@@ -49,6 +49,9 @@ class ControlTopic:
             controls.set_paused(control, on)
         elif isinstance(control, str):
             controls.set_agent_paused(control, on)
+        elif isinstance(control, Rerun):
+            controls.set_retried(control, on)
+            self._cleared.discard(control)
         else:
             controls.set_skipped(control, on)
             self._cleared.discard(control)
@@ -68,11 +71,13 @@ class ControlTopic:
         consumer = started_consumer(self._app)
         if consumer is None:
             return
-        for place in self._engine.controls.skipped - self._cleared:
-            partition = consumer.assignments.partitions.get(TP(*place[:2]))
-            if partition and partition.committed and partition.committed.offset > place[2]:
-                self.log.write(*encode_control(place, on=False), self)
-                self._cleared.add(place)
+        controls = self._engine.controls
+        for control in (controls.skipped | controls.retried) - self._cleared:
+            topic, number, offset = control.place if isinstance(control, Rerun) else control
+            partition = consumer.assignments.partitions.get(TP(topic, number))
+            if partition and partition.committed and partition.committed.offset > offset:
+                self.log.write(*encode_control(control, on=False), self)
+                self._cleared.add(control)
                 self._unanswered += 1
 
     async def finish(self) -> None:

@@ -53,4 +53,5 @@ class Idleness:
             stuck = "recovery, or a callback or service that must come first, has not ended"
         error = self._group.client.last_error
         cause = f" ({error})" if error else ""
-        return f"no record has run for {now - self._moved_at:.0f} s: {stuck}{cause}"
+        which = " of an arriving partition" if self._app.consumer.assignments.carrying_on else ""
+        return f"no record{which} has run for {now - self._moved_at:.0f} s: {stuck}{cause}"

@@ -16,7 +16,7 @@ CALLED = {
     "faust:Worker": "_schedule_shutdown",
     "faust.agents.agent": "_current_agent",
     "faust.app.base:BootStrategy": "_should_enable_web",
-    "faust.assignor.partition_assignor:PartitionAssignor": "_decompress",
+    "faust.assignor.partition_assignor:PartitionAssignor": "_compress _decompress",
     "faust.stores.rocksdb:Store": (
         "_db_for_partition _decode_key _decode_value _encode_key _encode_value _visible_items "
         "_visible_keys"
@@ -25,6 +25,7 @@ CALLED = {
     "faust.tables.recovery:Recovery": "_restart_recovery _slurp_changelogs",
     "faust.transport.conductor:Conductor": "_subscriber",
     f"{_DRIVER}:AIOKafkaConsumerThread": "_ensure_consumer",
+    f"{_DRIVER}:Consumer": "_is_changelog_tp",
     f"{_DRIVER}:Producer": "_settings_auth _settings_default",
     f"{_DRIVER}:Transport": "_topic_config",
     "mode:Service": "_crash",
@@ -33,7 +34,6 @@ CALLED = {
     f"{_FETCHER}:Fetcher": "_create_fetch_waiter _notify _set_error",
     f"{_FETCHER}:FetchResult": "_update_position",
     f"{_FETCHER}:PartitionRecords": "_consumer_record",
-    _COORDINATOR: "_do_commit_offsets",
     "aiokafka.record.default_records": "_DefaultRecordBatchPy",
 }
 
@@ -69,7 +69,7 @@ FIELDS = {
     f"{_FETCHER}:Fetcher": "_subscriptions _wait_consume_future",
     f"{_FETCHER}:PartitionRecords": "_aborted_transactions _check_crcs _tp",
     _COORDINATOR: (
-        "_client _coordination_task _group_instance_id _group_subscription "
+        "_assignors _client _coordination_task _group_instance_id _group_subscription "
         "_rebalance_timeout_ms _session_timeout_ms _subscription"
     ),
     "aiokafka.producer.message_accumulator:MessageAccumulator": "_compression_type",

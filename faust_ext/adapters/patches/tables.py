@@ -4,6 +4,14 @@ from faust_ext.adapters.patches.patch import Kind, Patch
 
 PATCHES = (
     Patch(
+        "adapters.faust.tables.in_use",
+        Kind.REPLACED,
+        "faust.tables.recovery:Recovery",
+        "_build_highwaters",
+        "Faust recovers every partition after a rebalance, also those that records are using.",
+        relies_on=("faust.tables.recovery:Recovery._restart_recovery",),
+    ),
+    Patch(
         "adapters.faust.idleness",
         Kind.REPLACED,
         "faust.tables.recovery:Recovery",

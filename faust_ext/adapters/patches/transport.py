@@ -78,12 +78,26 @@ PATCHES = (
         "Gives the aiokafka consumer our client, and shows the wait for Kafka in health.",
     ),
     Patch(
-        "adapters.faust.consumer",
+        "adapters.faust.channel_queues",
         Kind.REPLACED,
         "mode.utils.queues:FlowControlEvent",
         "suspend clear",
         "Both lead to plain agents' queues being emptied, so those records must be handed out "
-        "again.",
+        "again. Neither may happen while partitions run on through a rebalance.",
+    ),
+    Patch(
+        "adapters.faust.channel_queues",
+        Kind.REPLACED,
+        "mode.utils.queues:FlowControlQueue",
+        "_get",
+        "A stream passes over an item of an earlier generation, although its sender ran on.",
+    ),
+    Patch(
+        "adapters.faust.channel_queues",
+        Kind.WRITTEN,
+        "faust.types.tuples:Message",
+        "generation_id",
+        "Such an item is given the present generation.",
     ),
     Patch(
         "adapters.faust.consumer",
@@ -148,7 +162,9 @@ PATCHES = (
         "adapters.faust.assignor",
         Kind.REPLACED,
         "faust.assignor.partition_assignor:PartitionAssignor",
-        "assign",
-        "It fails at every join once a member claims partitions that no longer exist.",
+        "metadata assign on_assignment _global_table_standby_assignments",
+        "Members say what they hold, and the leader leaves that with them for one more generation. "
+        "Faust's also fails at every join once a member claims partitions that no longer exist.",
+        relies_on=("faust.assignor.partition_assignor:PartitionAssignor._perform_assignment",),
     ),
 )

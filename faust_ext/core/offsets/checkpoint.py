@@ -1,4 +1,8 @@
-"""Readers' progress as a commit's metadata string. docs/formats.md specifies it."""
+"""Readers' progress as a commit's metadata string. docs/formats.md specifies it.
+
+This is version 1, and the summary of version 2. The rest of that is a *tail* behind the compressed
+data, which the first release never looks at.
+"""
 
 import base64
 import hashlib
@@ -15,6 +19,8 @@ PREFIX = "fx1:"
 MAX_CHARACTERS = 32_767
 _MAX_INFLATED = 256 * 1024
 _READER_ID_BYTES = 8
+#: The longest that a summary with no reader can be.
+_EMPTY_CHARACTERS = 28
 #: ``Progress.surrendered`` is stored as a frontier with this number, which is no key's.
 _SURRENDER_MARK = 2**62
 
@@ -50,12 +56,42 @@ def make_commit(snapshot: Callable[[bool], Mapping[bytes, Progress]], limit: int
     return Commit(offset, metadata)
 
 
+def whole_commit(readers: Mapping[bytes, Progress], limit: int) -> Commit | None:
+    """None unless all that is done fits into ``limit`` characters."""
+    offset = min(progress.low for progress in readers.values())
+    if _says_nothing(offset, readers):
+        return Commit(offset, "")
+    metadata = _wrap(payload := _payload(offset, readers))
+    fits = len(metadata) <= limit and len(payload) <= _MAX_INFLATED
+    return Commit(offset, metadata) if fits else None
+
+
+def _says_nothing(offset: int, readers: Mapping[bytes, Progress]) -> bool:
+    return all(each.end == offset and not each.surrendered for each in readers.values())
+
+
+def with_tail(commit: Commit, tail: bytes) -> Commit:
+    if not tail:
+        return commit
+    summary = commit.metadata or _wrap(_payload(commit.offset, {}))
+    return Commit(commit.offset, _seal(base64.b64decode(summary[len(PREFIX) :])[4:] + tail))
+
+
+def characters_for(tail_bytes: int) -> int:
+    """The most that a tail of that size adds to a commit's metadata."""
+    return tail_bytes and _EMPTY_CHARACTERS + (tail_bytes + 2) // 3 * 4
+
+
+def tail_of(metadata: str) -> bytes:
+    return _unwrap(metadata)[1] if metadata else b""
+
+
 def _fit(offset: int, readers: Mapping[bytes, Progress], limit: int) -> tuple[str, int]:
     """Drop the newest facts until the string fits. Also says how far it reaches."""
     facts = max(progress.facts for progress in readers.values())
     while True:
         kept = {reader: progress.keep_oldest(facts) for reader, progress in readers.items()}
-        if all(progress.end == offset and not progress.surrendered for progress in kept.values()):
+        if _says_nothing(offset, kept):
             return "", 0
         payload = _payload(offset, kept)
         metadata = _wrap(payload)
@@ -99,7 +135,10 @@ def _frontiers(progress: Progress) -> list[tuple[int, int]]:
 
 def _wrap(payload: bytes) -> str:
     deflater = zlib.compressobj(wbits=-15)
-    body = deflater.compress(payload) + deflater.flush()
+    return _seal(deflater.compress(payload) + deflater.flush())
+
+
+def _seal(body: bytes) -> str:
     return PREFIX + base64.b64encode(zlib.crc32(body).to_bytes(4, "big") + body).decode()
 
 
@@ -107,7 +146,7 @@ def read_checkpoint(offset: int, metadata: str | None) -> dict[bytes, Progress]:
     """Progress by reader id. Raises ``UnusableCheckpoint`` for anything but ours or nothing."""
     if not metadata:
         return {}
-    numbers = _numbers(_unwrap(metadata))
+    numbers = _numbers(_unwrap(metadata)[0])
 
     def take(count: int) -> list[int]:
         taken = list(islice(numbers, min(count, _MAX_INFLATED)))
@@ -136,7 +175,8 @@ def read_checkpoint(offset: int, metadata: str | None) -> dict[bytes, Progress]:
     return readers
 
 
-def _unwrap(metadata: str) -> bytes:
+def _unwrap(metadata: str) -> tuple[bytes, bytes]:
+    """The summary's payload, and the tail."""
     if not metadata.startswith(PREFIX) or len(metadata) > MAX_CHARACTERS:
         raise UnusableCheckpoint("another program or a newer version wrote it")
     inflater = zlib.decompressobj(wbits=-15)
@@ -149,7 +189,7 @@ def _unwrap(metadata: str) -> bytes:
         raise UnusableCheckpoint("it is damaged") from error
     if not inflater.eof or len(payload) > _MAX_INFLATED:
         raise UnusableCheckpoint("it is damaged")
-    return payload
+    return payload, inflater.unused_data
 
 
 def _numbers(payload: bytes) -> Iterator[int]:

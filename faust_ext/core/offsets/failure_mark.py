@@ -6,6 +6,7 @@ owner has surrendered over its failures. docs/formats.md specifies how both are 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from faust_ext.core.offsets.progress import Progress
 
@@ -25,6 +26,7 @@ class FailureMark:
         self.inherited = next(marks, start.end)
         #: Offsets of the records that are failing here.
         self._failing: set[int] = set()
+        self._shelved_to = 0
 
     def add(self, offset: int) -> None:
         self._failing.add(offset)
@@ -32,9 +34,14 @@ class FailureMark:
     def discard(self, offset: int) -> None:
         self._failing.discard(offset)
 
+    def note_shelved(self, offset: int) -> None:
+        """It goes on failing on disk. There may be millions, so only the newest is remembered."""
+        self._failing.discard(offset)
+        self._shelved_to = max(self._shelved_to, offset + 1)
+
     @property
     def offset(self) -> int:
-        return max(self.inherited, max(self._failing, default=-1) + 1)
+        return max(self.inherited, self._shelved_to, max(self._failing, default=-1) + 1)
 
     def added_to(self, progress: Progress) -> Progress:
         low, end, holes = progress.low, progress.end, progress.holes
@@ -46,4 +53,4 @@ class FailureMark:
             # A checkpoint that reaches no further than its offset is not stored.
             end, holes, unfinished = low + 1, [low, low + 1], 1
         frontiers = {MARK_BASE + distance: low, **progress.frontiers}
-        return Progress(low, end, holes, frontiers, unfinished)
+        return replace(progress, end=end, holes=holes, frontiers=frontiers, unfinished=unfinished)

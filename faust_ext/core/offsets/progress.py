@@ -7,7 +7,11 @@ cause is repeated work.
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from heapq import merge
 from zlib import crc32
+
+from faust_ext.core.offsets import pages
+from faust_ext.core.offsets.crash_notes import CrashNotes
 
 #: A frontier with a higher number is no key's, but a mark.
 _KEY_HASHES = 2**32
@@ -33,11 +37,24 @@ class Progress:
     unfinished: int = 0
     #: An owner gave up because its records failed, and none has succeeded since.
     surrendered: bool = False
+    #: More records that are not done. These and the rest have no place in a ``summary``.
+    missing: pages.Pages = field(default_factory=dict)
+    #: Records that ran again under an owner that read no further than ``checked``. The later
+    #: records of their lanes, from there on, have yet to run again after them.
+    redone: pages.Pages = field(default_factory=dict)
+    checked: int = 0
+    crashes: CrashNotes | None = None
+
+    @property
+    def has_pages(self) -> bool:
+        return bool(self.missing or self.redone)
 
     def is_done(self, offset: int, key: bytes | None) -> bool:
         if offset < self.low:
             return True
         if offset >= self.end or bisect_right(self.holes, offset) % 2:
+            return False
+        if self.missing and pages.has(self.missing, offset):
             return False
         return offset < self.frontiers.get(key_hash(key), self.end)
 
@@ -48,8 +65,29 @@ class Progress:
         listed = sum(max(0, min(stop, last) - max(start, first)) for first, last in runs)
         firsts = (first for key, first in self.frontiers.items() if key < _KEY_HASHES)
         listed += sum(start <= first < stop for first in firsts)
+        listed += pages.count(self.missing, start) - pages.count(self.missing, max(start, stop))
         outside = max(0, start - self.low) + max(0, self.end - stop)
         return max(listed, self.unfinished - outside) + beyond
+
+    def summary(self, most_runs: int) -> "Progress":
+        """With holes in place of pages, as far as so many go."""
+        if not self.has_pages:
+            return self
+        own = zip(self.holes[::2], self.holes[1::2], strict=True)
+        holes: list[int] = []
+        end = self.end
+        for start, stop in merge(own, pages.runs(self.missing), pages.runs(self.redone)):
+            if holes and start <= holes[-1]:
+                holes[-1] = max(holes[-1], stop)
+            elif len(holes) < 2 * most_runs:
+                holes += (start, stop)
+            else:
+                end = start
+                break
+        whole = Progress(
+            self.low, self.end, holes, self.frontiers, self.unfinished, self.surrendered
+        )
+        return whole.cut_at(end)
 
     @property
     def facts(self) -> int:

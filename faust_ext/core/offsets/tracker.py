@@ -1,17 +1,21 @@
 """The records that one reader was handed from one partition and has not finished.
 
 Invariants:
-- Every record below ``end`` is done, in ``pending``, or covered by one of ``spilled``.
-  An offset that was never handed over (compaction, a transaction marker) counts as done.
-- While ``inherited`` is set, it is reported unchanged. Until the reader has read to its end,
-  a rerun record may still have later records of its lane ahead that must run again too.
+- Every record below ``end`` is done, in ``pending``, or on disk. An offset that was never handed
+  over (compaction, a transaction marker) counts as done.
+- A record on disk is in one of ``spilled``, from which a summary's frontiers come, or *unlisted*.
+- While ``inherited`` is set, the summary is its own, unchanged. Only ``exact`` can say what has
+  been finished since, for the reason in ``catch_up.py``.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
+from faust_ext.core.offsets import pages
+from faust_ext.core.offsets.catch_up import CatchUp
+from faust_ext.core.offsets.crash_notes import CrashNotes
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.progress import Progress, key_hash
 
@@ -20,7 +24,8 @@ WINDOW = 10_000
 #: A frontier costs about as much as this many single offsets.
 _FRONTIER_WORTH = 3
 _MAX_KEYS_OF_A_LANE = 64
-_MAX_RERUN_LANES = 200_000
+#: With so few, one in 250 sets of a million other keys has a key with the same hash.
+_SAFE_FRONTIERS = 16
 
 
 class Keyed(Protocol):
@@ -63,15 +68,33 @@ class Spilled:
 
 
 class OffsetTracker(Generic[Entry]):
-    """Knows at any instant which of a reader's records are done, and gives that as ``Progress``."""
+    """Knows at any instant which of a reader's records are done, and gives that as ``Progress``.
 
-    def __init__(self, start: Progress, failure_mark: FailureMark | None = None) -> None:
+    ``lanes_follow_keys`` says that a Kafka key's records are all in one lane.
+    """
+
+    def __init__(
+        self,
+        start: Progress,
+        failure_mark: FailureMark | None = None,
+        *,
+        lanes_follow_keys: bool = True,
+    ) -> None:
         self.pending: dict[int, Entry] = {}
         self.spilled: dict[Hashable, Spilled] = {}
         self.end = start.low
-        self.inherited = start if start.end > start.low else None
         self.failure_mark = failure_mark
-        self._rerun_lanes: set[Hashable] = set()
+        self._lanes_follow_keys = lanes_follow_keys
+        self._catch_up = CatchUp(start) if start.end > start.low else None
+        self._on_disk: dict[int, int] = {}
+        #: How many records are on disk, and how many of those are in none of ``spilled``.
+        self._on_disk_count = self._unlisted = 0
+        self._crash_notes: Callable[[], CrashNotes | None] = lambda: None
+
+    @property
+    def inherited(self) -> Progress | None:
+        """The checkpoint that it started from, until it has read to the end of that."""
+        return None if self._catch_up is None else self._catch_up.inherited
 
     def was_done(
         self,
@@ -87,14 +110,9 @@ class OffsetTracker(Generic[Entry]):
         Once a record runs again so does the rest of its lanes, whatever the checkpoint says.
         So does each later record that ``follows`` something that it ``leads``.
         """
-        rerun = self._rerun_lanes
-        if self.inherited is None or len(rerun) >= _MAX_RERUN_LANES:
+        if self._catch_up is None:
             return False
-        undisturbed = rerun.isdisjoint(lanes) and rerun.isdisjoint(follows)
-        if undisturbed and self.inherited.is_done(offset, key):
-            return True
-        rerun.update(lanes, leads)
-        return False
+        return self._catch_up.was_done(offset, key, (*lanes, *follows), (*lanes, *leads))
 
     @property
     def tried_to(self) -> int:
@@ -107,42 +125,104 @@ class OffsetTracker(Generic[Entry]):
 
     @property
     def reruns_lanes(self) -> bool:
-        return bool(self._rerun_lanes)
+        return self._catch_up is not None and self._catch_up.reruns_lanes
+
+    def take_crash_notes_from(self, source: Callable[[], CrashNotes | None]) -> None:
+        self._crash_notes = source
+
+    def crash_notes(self) -> CrashNotes | None:
+        return self._crash_notes()
 
     def advance(self, end: int) -> None:
         """Note that every record below ``end`` has been handed over."""
         self.end = max(self.end, end)
-        if self.inherited is not None and self.end >= self.inherited.end:
-            self.inherited = None
-            self._rerun_lanes = set()
+        if self._catch_up is not None and self.end >= self._catch_up.inherited.end:
+            self._catch_up = None
 
-    def spill(self, lane: Hashable, offset: int) -> None:
-        """Stop tracking a pending record singly: it now waits on disk in ``lane``."""
+    def spill(self, lane: Hashable | None, offset: int) -> None:
+        """Stop tracking a pending record singly: it now waits on disk, in ``lane`` or unlisted."""
+        key = self.pending.pop(offset).key
+        pages.add(self._on_disk, (offset,))
+        self._on_disk_count += 1
+        if lane is None:
+            self._unlisted += 1
+            return
         summary = self.spilled.get(lane)
         if summary is None:
             summary = self.spilled[lane] = Spilled(offset)
-        summary.add(offset, self.pending.pop(offset).key)
+        summary.add(offset, key)
 
-    def unspill(self, lane: Hashable, offset: int, entry: Entry) -> None:
-        """Track the oldest record of ``lane`` singly again."""
+    def unspill(self, lane: Hashable | None, offset: int, entry: Entry) -> None:
+        """Track the oldest record of ``lane``, or any unlisted one, singly again."""
         self.pending[offset] = entry
+        pages.remove(self._on_disk, offset)
+        self._on_disk_count -= 1
+        if lane is None:
+            self._unlisted -= 1
+            return
         summary = self.spilled[lane]
         summary.remove_oldest(offset)
         if not summary.count:
             del self.spilled[lane]
 
+    def unlist(self, lane: Hashable) -> None:
+        """Keep nothing in memory for that lane. Its records are unlisted from now on."""
+        if (summary := self.spilled.pop(lane, None)) is not None:
+            self._unlisted += summary.count
+
+    def is_unfinished(self, offset: int) -> bool:
+        """Of a record that has been handed over."""
+        return offset in self.pending or pages.has(self._on_disk, offset)
+
+    def count_unfinished(self, start: int) -> int:
+        return pages.count(self._on_disk, start) + sum(offset >= start for offset in self.pending)
+
     @property
     def unfinished(self) -> int:
-        return len(self.pending) + sum(summary.count for summary in self.spilled.values())
+        return len(self.pending) + self._on_disk_count
 
     @property
     def low(self) -> int:
-        on_disk = min((summary.first for summary in self.spilled.values()), default=self.end)
+        if self._unlisted:
+            on_disk = pages.lowest(self._on_disk, self.end)
+        else:
+            on_disk = min((summary.first for summary in self.spilled.values()), default=self.end)
         return min(min(self.pending, default=self.end), on_disk)
 
-    def progress(self, *, by_key: bool = False) -> Progress:
-        """What is done now. ``by_key`` is shorter for long-stuck keys, but may repeat more."""
-        return replace(self.inherited or self._own_progress(by_key), surrendered=self.surrendered)
+    @property
+    def summary_is_exact(self) -> bool:
+        """Whether ``progress()`` has every finished record as done, but for a hash collision."""
+        if (catch_up := self._catch_up) is not None:
+            return not (catch_up.inherited.has_pages or catch_up.has_finished_any(self.unfinished))
+        if not self._on_disk_count:
+            return True
+        if self._unlisted or not self._lanes_follow_keys or len(self.spilled) > _SAFE_FRONTIERS:
+            return False
+        # An empty key has the same hash as none.
+        return all(len(each.keys) == 1 and all(each.keys) for each in self.spilled.values())
+
+    def exact(self) -> Progress:
+        """What is done now, with nothing left out."""
+        missing, catch_up = dict(self._on_disk), self._catch_up
+        pages.add(missing, self.pending)
+        if catch_up is None:
+            whole = Progress(self.low, self.end, unfinished=self.unfinished, missing=missing)
+            progress = self._marked(whole)
+        elif catch_up.has_finished_any(self.unfinished):
+            progress = catch_up.progress(self.end, missing, self.unfinished)
+        else:
+            progress = catch_up.inherited
+        return replace(progress, surrendered=self.surrendered, crashes=None)
+
+    def progress(self, *, by_key: bool = False, most_runs: int = 20_000) -> Progress:
+        """A summary. ``by_key`` is shorter for long-stuck keys, but may repeat more."""
+        if (inherited := self.inherited) is not None:
+            summary = inherited.summary(most_runs)
+        else:
+            summary = (
+                self.exact().summary(most_runs) if self._unlisted else self._own_progress(by_key)
+            )
+        return replace(summary, surrendered=self.surrendered, crashes=None)
 
     def _own_progress(self, by_key: bool) -> Progress:
         end = self.end
@@ -158,7 +238,9 @@ class OffsetTracker(Generic[Entry]):
         whole = Progress(self.low, self.end, _runs(offsets), frontiers).cut_at(end)
         # What the cut dropped is counted by the lag beyond the end.
         unfinished = max(0, self.unfinished - (self.end - whole.end))
-        progress = Progress(whole.low, whole.end, whole.holes, whole.frontiers, unfinished)
+        return self._marked(replace(whole, unfinished=unfinished))
+
+    def _marked(self, progress: Progress) -> Progress:
         if self.failure_mark is None or progress.low == self.end:
             return progress
         return self.failure_mark.added_to(progress)

@@ -27,6 +27,9 @@ class Backoffs:
         self._added += 1
         heappush(self._heap, (due, self._added, job))
 
+    def latest_first(self) -> list[tuple[float, Job]]:
+        return [(due, job) for due, _, job in sorted(self._heap, reverse=True)]
+
     def pop_due(self, now: float) -> Iterator[Job]:
         while self._heap and self._heap[0][0] <= now:
             yield heappop(self._heap)[2]

@@ -1,14 +1,25 @@
-"""How pauses and skips are stored in the control topic. See docs/formats.md."""
+"""How pauses, skips and retries are stored in the control topic. See docs/formats.md."""
 
 import json
+from dataclasses import dataclass
 
 VERSION = 1
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 #: A record's topic, partition and offset.
 Place = tuple[str, int, int]
-#: A key to pause, the name of an agent to pause, or a record to skip.
-Control = bytes | str | Place
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """A quarantined record to run again. It lapses if the record ends another worker."""
+
+    place: Place
+    deaths: int
+
+
+#: A key to pause, the name of an agent to pause, a record to skip, or one to run again.
+Control = bytes | str | Place | Rerun
 
 
 def encode_control(control: Control, *, on: bool) -> tuple[bytes, bytes | None]:
@@ -18,6 +29,8 @@ def encode_control(control: Control, *, on: bool) -> tuple[bytes, bytes | None]:
         key = ["pause", control.hex()]
     elif isinstance(control, str):
         key = ["pause-agent", control]
+    elif isinstance(control, Rerun):
+        key = ["retry", *control.place, control.deaths]
     else:
         key = ["skip", *control]
     return _encode(key).encode(), _encode({"version": VERSION}).encode() if on else None
@@ -35,6 +48,8 @@ def decode_control(key: bytes, value: bytes | None) -> tuple[Control, bool]:
                 return agent, value is not None
             case ["skip", str(topic), int(partition), int(offset)]:
                 return (topic, partition, offset), value is not None
+            case ["retry", str(topic), int(partition), int(offset), int(deaths)]:
+                return Rerun((topic, partition, offset), deaths), value is not None
     except (TypeError, KeyError, RecursionError) as error:
         raise ValueError("it has another shape") from error
-    raise ValueError("it is neither a pause nor a skip")
+    raise ValueError("it is no pause, skip or retry")

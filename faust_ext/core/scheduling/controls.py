@@ -1,5 +1,6 @@
 """What an operator has asked for: agents and keys to hold back, and single records to pass over."""
 
+from faust_ext.core.scheduling.control_records import Rerun
 from faust_ext.core.scheduling.graph import GraphJob
 from faust_ext.core.scheduling.job import Job
 
@@ -26,6 +27,7 @@ class Controls:
         #: Topic, partition and offset.
         self.skipped: set[tuple[str, int, int]] = set()
         self.paused_agents: set[str] = set()
+        self.retried: set[Rerun] = set()
 
     def __bool__(self) -> bool:
         return bool(self.paused or self.skipped)
@@ -38,6 +40,13 @@ class Controls:
 
     def set_skipped(self, place: tuple[str, int, int], on: bool) -> None:
         (self.skipped.add if on else self.skipped.discard)(place)
+
+    def set_retried(self, retry: Rerun, on: bool) -> None:
+        (self.retried.add if on else self.retried.discard)(retry)
+
+    def retries(self, job: Job, deaths: int) -> bool:
+        place = job.origin.topic, job.origin.partition, job.record.offset
+        return Rerun(place, deaths) in self.retried
 
     def pauses(self, job: Job) -> bool:
         if not self.paused:

@@ -25,7 +25,7 @@ MAX_SHELVED = 1_000_000
 class GraphJob(Job):
     """A job with any number of lanes, and perhaps a place in causal order. It has no ``next``."""
 
-    __slots__ = ("after", "blockers", "followers", "position", "row")
+    __slots__ = ("after", "blockers", "followers", "position", "row", "unlisted")
     lane: tuple[Hashable, ...]
 
     def __init__(
@@ -39,6 +39,8 @@ class GraphJob(Job):
         self.after: list[Position] | None = None
         #: Where its payload is on disk.
         self.row: int | None = None
+        #: Whether it went there while first in its lanes, and so is not in ``tracker.pending``.
+        self.unlisted = False
 
     def share_names(self, other: "GraphJob") -> None:
         """Keep one copy of equal lanes, however many jobs wait in them."""
@@ -132,18 +134,38 @@ class Graph(Lanes):
         value, headers = self._store.take(job.row)
         job.row = None
         job.record = job.record._replace(value=value, headers=headers)
-        job.origin.add_pending_on_disk(-1)
+        if job.unlisted:
+            job.unlisted = False
+            job.origin.tracker.unspill(None, job.record.offset, job)
+        else:
+            job.origin.add_pending_on_disk(-1)
         self._count_on_disk(job, -1)
 
     def spill(self, heads: Iterable[Job]) -> None:
         """Move the payload of every blocked job to disk."""
-        if not self._blocked_in_memory or self.shelved >= MAX_SHELVED:
-            return
         jobs = list(self._blocked_in_memory)
-        rows = self._store.write([(job.record.value, job.record.headers) for job in jobs])
-        if rows is None:
+        if not self._write(jobs):
             return
         self._blocked_in_memory.clear()
+        for job in jobs:
+            if job.blockers:
+                job.origin.tracker.spill(job.lane[-1], job.record.offset)
+            else:
+                job.origin.add_pending_on_disk(1)
+
+    def spill_heads(self, heads: Iterable[Job]) -> None:
+        """Move the payload of jobs that wait for another attempt to disk. They keep their place."""
+        jobs = [job for job in heads if type(job) is GraphJob and job.row is None]
+        for job in jobs if self._write(jobs) else ():
+            job.unlisted = True
+            job.origin.tracker.spill(None, job.record.offset)
+
+    def _write(self, jobs: Sequence[GraphJob]) -> bool:
+        if not jobs or self.shelved >= MAX_SHELVED:
+            return False
+        rows = self._store.write([(job.record.value, job.record.headers) for job in jobs])
+        if rows is None:
+            return False
         for job, row in zip(jobs, rows, strict=True):
             full = job.record
             job.record = Record(
@@ -151,10 +173,7 @@ class Graph(Lanes):
             )
             job.row, job.value = row, UNDECODED
             self._count_on_disk(job, 1)
-            if job.blockers:
-                job.origin.tracker.spill(job.lane[-1], full.offset)
-            else:
-                job.origin.add_pending_on_disk(1)
+        return True
 
     def _count_on_disk(self, job: GraphJob, change: int) -> None:
         self.size -= change

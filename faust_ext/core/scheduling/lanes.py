@@ -100,6 +100,30 @@ class Lanes:
             chain[-1].next = None
             self._tails[job.origin.partition][job.lane] = chain[-1]
 
+    def is_on_disk(self, head: Job) -> bool:
+        """Whether nothing behind the job is in memory."""
+        return head.next is None or (type(head.next) is SpilledLane and head.next.is_written)
+
+    def detach(self, head: Job) -> None:
+        """Forget a lane that ``is_on_disk``. The caller keeps it, and must divert its new jobs."""
+        if type(head.next) is SpilledLane:
+            head.next.unlist()
+        if head.lane is not None:
+            del self._tails[head.origin.partition][head.lane]
+        self.size -= 1
+        head.origin.tracker.spill(None, head.record.offset)
+        head.origin.add_size(-head.size)
+
+    def attach(self, head: Job, rest: SpilledLane | None) -> None:
+        """Take a detached lane back. Its first job is with the caller."""
+        head.next = rest or None
+        if head.lane is not None:
+            self._tails[head.origin.partition][head.lane] = rest or head
+        self.size += 1
+        if not head.origin.closed:
+            head.origin.tracker.unspill(None, head.record.offset, head)
+            head.origin.add_size(head.size)
+
     def spill(self, heads: Iterable[Job]) -> None:
         """Move what waits behind these jobs to disk, as far as it has room."""
         for head in heads:

@@ -7,10 +7,10 @@ Each row on disk names the next, so memory holds only the two ends however many 
 The last row names one that is reserved but not yet written, so appending changes no old row.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import final
 
-from faust_ext.core.record import Record, record_size
+from faust_ext.core.record import Record, flatten, record_size
 from faust_ext.core.scheduling.job import Job, Origin
 from faust_ext.core.scheduling.spill import SpillStore
 
@@ -22,14 +22,40 @@ _ROW_BYTES = 64 * 1024
 class SpilledLane:
     """Stands in a lane for all the jobs behind some point. They are made anew when read."""
 
-    __slots__ = ("_end", "_first", "_origins", "_store", "_unwritten", "lane")
+    __slots__ = ("_end", "_first", "_listed", "_origins", "_store", "_unwritten", "lane")
 
-    def __init__(self, store: SpillStore, lane: Hashable) -> None:
+    def __init__(self, store: SpillStore, lane: Hashable, *, listed: bool = True) -> None:
         self._store = store
+        #: Whether its records' trackers keep a summary of it.
+        self._listed = listed
         self._origins: dict[Origin, int] = {}
         self._first = self._end = store.reserve(1).start
         self.lane = lane
         self._unwritten: list[Job] = []
+
+    @classmethod
+    def between(
+        cls, store: SpillStore, lane: Hashable, first: int, end: int, origins: Sequence[Origin]
+    ) -> "SpilledLane":
+        """An unlisted one, made again from its ``ends``."""
+        spilled = cls(store, lane, listed=False)
+        spilled._first, spilled._end = first, end
+        spilled._origins = {origin: index for index, origin in enumerate(origins)}
+        return spilled
+
+    @property
+    def ends(self) -> tuple[int, int, list[Origin]]:
+        """All that memory has of the records that are on disk."""
+        return self._first, self._end, list(self._origins)
+
+    @property
+    def is_written(self) -> bool:
+        return not self._unwritten
+
+    def unlist(self) -> None:
+        for origin in self._origins if self._listed else ():
+            origin.tracker.unlist(self)
+        self._listed = False
 
     def __bool__(self) -> bool:
         return self._first != self._end or bool(self._unwritten)
@@ -72,12 +98,12 @@ class SpilledLane:
             if len(values[-1]) >= _ROW_RECORDS or size >= _ROW_BYTES:
                 values.append([])
                 size = 0
-            values[-1].append((origins.setdefault(job.origin, len(origins)), _flatten(job.record)))
+            values[-1].append((origins.setdefault(job.origin, len(origins)), flatten(job.record)))
             size += job.size
         if not self._store.write_chain(values, first, then):
             return False
         for job in jobs:
-            job.origin.tracker.spill(self, job.record.offset)
+            job.origin.tracker.spill(self if self._listed else None, job.record.offset)
             job.origin.add_size(-job.size)
             job.next = None
         return True
@@ -96,7 +122,7 @@ class SpilledLane:
                 origin, record = origins[index], Record(*fields)
                 if not origin.closed:
                     job = Job(origin, record, self.lane, 0, record_size(record))
-                    origin.tracker.unspill(self, record.offset, job)
+                    origin.tracker.unspill(self if self._listed else None, record.offset, job)
                     origin.add_size(job.size)
                     jobs.append(job)
         return jobs
@@ -104,15 +130,3 @@ class SpilledLane:
 
 def _still_owned(jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if not job.origin.closed]
-
-
-def _flatten(record: Record) -> tuple[object, ...]:
-    """As a plain tuple, whichever class the record was fetched as."""
-    return (
-        record.offset,
-        record.timestamp,
-        record.timestamp_type,
-        record.key,
-        record.value,
-        record.headers,
-    )

@@ -11,6 +11,7 @@ from faust_ext.core.offsets.checkpoint import Commit, reader_id
 from faust_ext.core.record import Record
 from faust_ext.engine.batches import Batches
 from faust_ext.engine.engine import Engine
+from faust_ext.engine.spill_file import SpillFile
 from faust_ext.options import AgentOptions
 from faust_ext.settings import SETTINGS
 from faust_ext.worker.fault_handler import FaultHandler
@@ -19,6 +20,7 @@ from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker, WorkerEvent
 from tests.consumer import simulated_time
 from tests.consumer.in_memory import TOPIC, _Host, _Source
+from tests.support.checkpoints import commit_of
 
 PARTITION = TP(TOPIC, 0)
 _stages = []
@@ -54,7 +56,17 @@ class Host(_Host):
 class Agent:
     """`handle(records)` is one attempt, at one record or, with `take`, at a batch."""
 
-    def __init__(self, handle, *, take=None, commit=None, log=(), settings=None, **options):
+    def __init__(
+        self,
+        handle,
+        *,
+        take=None,
+        commit=None,
+        log=(),
+        settings=None,
+        spill_directory=None,
+        **options,
+    ):
         self._handle, self._take = handle, take
         self.log = list(log)
         #: The time and records of each attempt, and each key's offsets in order of success.
@@ -64,7 +76,7 @@ class Agent:
         settings = SimpleNamespace(**defaults | (settings or {}))
         faults = FaultHandler(self._fail, lambda error: False)
         self.engine = engine = Engine(lambda: settings, self.worker, faults, Lease())
-        engine.spill = None
+        engine.spill = SpillFile(spill_directory, 2**30, lambda: 0.0)
         self.stage = engine.new_stage(
             self.host, "agent", "agent", _Source(), AgentOptions(**options)
         )
@@ -105,7 +117,7 @@ class Agent:
         self.stage.controls_changed()
 
     def commit(self):
-        return self.partition.next_commit(4096)
+        return commit_of(self.partition)
 
     def starts(self, since=0, until=float("inf"), key=None):
         return [

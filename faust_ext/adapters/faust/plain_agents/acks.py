@@ -39,7 +39,10 @@ from faust_ext.worker.state import Worker
 class _PrefixTracker(OffsetTracker[Record]):
     """Plain agents have no lanes to keep in order, so all from the first gap on runs again."""
 
-    def progress(self, *, by_key: bool = False) -> Progress:
+    def progress(self, *, by_key: bool = False, most_runs: int = 0) -> Progress:
+        return self.exact()
+
+    def exact(self) -> Progress:
         low = self.low
         return Progress(low, low)
 

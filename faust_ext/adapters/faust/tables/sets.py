@@ -108,9 +108,10 @@ class SetStore:
         for key in set().union(*(partition.keys for partition in gone if partition)):
             if not any(key in partition.keys for partition in self._partitions.values()):
                 self._sets.data.pop(key, None)
-        for partition in self._partitions.values():
-            # Recovery reads these changes back if they arrive, and they may never be answered.
-            partition.unanswered = Counter()
+        if not self._table.app.consumer.assignments.carrying_on:
+            for partition in self._partitions.values():
+                # Recovery reads these changes back if they arrive, and they may never be answered.
+                partition.unanswered = Counter()
         await self._stock_rebalance(assigned, revoked, *rest)
 
     def _send(self, key: Hashable, operation: int, value: object) -> None:
@@ -144,7 +145,7 @@ class SetStore:
         self, batch: Iterable[Any], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
     ) -> None:
         app = self._table.app
-        running = app.tables.recovery.active_tps if app.consumer.worker.running else ()
+        running = app.tables.recovery.active_tps if app.consumer.assignments.flowing else ()
         changed: dict[int, set[Hashable]] = {}
         for event in batch:
             message = event.message

@@ -1,0 +1,95 @@
+"""Tells whether every member of the group would, as its leader, respect what the others hold.
+
+A stock or released leader gives partitions away at once, so a worker may run while it rejoins only
+if no such member could be elected. During a rebalance Kafka shows members' ids and nothing that
+they have sent. It makes those ids from the client id of a first request to join, which therefore
+ends in ``MARK``. A static member's id comes from its instance id, so its note is read instead,
+whenever the group is stable.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from aiokafka.client import ConnectionGroup
+from aiokafka.protocol.admin import DescribeGroupsRequest_v0, DescribeGroupsRequest_v2
+
+from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
+from faust_ext.adapters.aiokafka.requests import PinnedRequest
+
+MARK = "+faust_ext"
+#: The key of our note in the JSON that Faust's members and leader send.
+NOTE = "faust_ext"
+_ANSWER_SECONDS = 2.0
+#: Kafka ends a member's id with a hyphen and a UUID.
+_SUFFIX_LENGTH = 37
+
+
+class _DescribeGroup(PinnedRequest[DescribeGroupsRequest_v0 | DescribeGroupsRequest_v2]):
+    """aiokafka misreads the answer to later versions."""
+
+    API_KEY = 15
+
+
+class Member(NamedTuple):
+    """As Kafka describes it. The last two are empty unless the group is stable."""
+
+    id: str
+    client_id: str
+    host: str
+    metadata: bytes
+    assignment: bytes
+
+
+class Description(NamedTuple):
+    """A group, as its coordinator sees it."""
+
+    stable: bool
+    members: Sequence[Member]
+
+
+async def describe_group(coordinator: Any) -> Description | None:
+    """None if the coordinator is unknown or reports an error."""
+    if (node := coordinator.coordinator_id) is None:
+        return None
+    request = _DescribeGroup([coordinator.group_id])
+    reply = await coordinator._client.send(node, request, group=ConnectionGroup.COORDINATION)
+    ((code, _, state, _, _, members),) = reply.groups
+    return None if code else Description(state == "Stable", [Member(*each) for each in members])
+
+
+class Peers:
+    """What is known of one coordinator's fellow members. It runs on the consumer thread."""
+
+    def __init__(self, coordinator: Any) -> None:
+        self._coordinator = coordinator
+        #: Members without ``MARK`` in their ids that are known to cooperate.
+        self._trusted: set[str] = set()
+        #: The instance ids of the group when it was last stable.
+        self._instances: set[str] = set()
+        #: Whether the group has such members, which can be replaced with no rebalance.
+        self.has_unmarked = False
+
+    def cooperates(self, member: str) -> bool:
+        return MARK in member or member in self._trusted
+
+    async def all_cooperate(self) -> bool | None:
+        """Ask Kafka who is in the group now. None if it does not say."""
+        with contextlib.suppress(*UNANSWERED, *UNSUPPORTED):
+            group = await asyncio.wait_for(describe_group(self._coordinator), _ANSWER_SECONDS)
+            if group is not None:
+                self._learn(group)
+                return all(self.cooperates(member.id) for member in group.members)
+        return None
+
+    def _learn(self, group: Description) -> None:
+        unmarked = [member for member in group.members if MARK not in member.id]
+        self.has_unmarked = bool(unmarked)
+        if group.stable:
+            self._trusted = {each.id for each in unmarked if f'"{NOTE}":'.encode() in each.metadata}
+            self._instances = {each.id[:-_SUFFIX_LENGTH] for each in unmarked}
+        else:
+            # A static member that replaces another may be shown with that one's client id.
+            new = (each for each in unmarked if each.id[:-_SUFFIX_LENGTH] not in self._instances)
+            self._trusted.update(each.id for each in new if each.client_id.endswith(MARK))

@@ -1,0 +1,76 @@
+"""Decides which records run again while a reader goes through the checkpoint that it inherited.
+
+Once a record runs again, so must the later records of its lanes, or its old value would end up on
+top of theirs. That must still hold if this owner stops before it has read as far as those. So its
+checkpoint lists what it has run as ``redone``, and the next owner works their lanes out again.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+
+from faust_ext.core.offsets import pages
+from faust_ext.core.offsets.failure_mark import MARK_BASE
+from faust_ext.core.offsets.lane_set import LaneSet
+from faust_ext.core.offsets.progress import Progress
+
+
+class CatchUp:
+    """One reader's way from the start of an inherited checkpoint to its end."""
+
+    def __init__(self, inherited: Progress) -> None:
+        self.inherited = inherited
+        #: Lanes in which a record runs here, and in which one was redone by an earlier owner.
+        self._rerun_lanes, self._redone_lanes = LaneSet(), LaneSet()
+        self._rerun: dict[int, int] = {}
+        #: Records that run here, and how many of those the checkpoint had as unfinished.
+        self._reruns = self._unfinished_seen = 0
+
+    @property
+    def reruns_lanes(self) -> bool:
+        return bool(self._rerun_lanes or self._redone_lanes)
+
+    def was_done(
+        self,
+        offset: int,
+        key: bytes | None,
+        waits_in: Collection[Hashable],
+        holds_up: Collection[Hashable],
+    ) -> bool:
+        """Ask in log order, with the lanes whose order it depends on and those that it affects."""
+        inherited = self.inherited
+        if not inherited.is_done(offset, key):
+            self._unfinished_seen += offset < inherited.end
+        elif not self._is_disturbed(offset, waits_in):
+            if inherited.redone and pages.has(inherited.redone, offset):
+                self._redone_lanes.update(holds_up)
+            return True
+        self._rerun_lanes.update(holds_up)
+        pages.add(self._rerun, (offset,))
+        self._reruns += 1
+        return False
+
+    def _is_disturbed(self, offset: int, lanes: Collection[Hashable]) -> bool:
+        if self._rerun_lanes.has_any(lanes):
+            return True
+        return offset >= self.inherited.checked and self._redone_lanes.has_any(lanes)
+
+    def has_finished_any(self, unfinished: int) -> bool:
+        return self._reruns > unfinished
+
+    def progress(self, read_to: int, missing: pages.Pages, unfinished: int) -> Progress:
+        """This owner's own below ``read_to``, and the inherited one from there on."""
+        inherited = self.inherited
+        index = bisect_right(inherited.holes, read_to)
+        return replace(
+            inherited,
+            holes=[*[read_to] * (index % 2), *inherited.holes[index:]],
+            frontiers={
+                key: max(start, read_to) if key < MARK_BASE else start
+                for key, start in inherited.frontiers.items()
+            },
+            unfinished=unfinished + max(0, inherited.unfinished - self._unfinished_seen),
+            missing=pages.union(pages.from_offset(inherited.missing, read_to), missing),
+            redone=pages.union(inherited.redone, self._rerun),
+            checked=read_to,
+        )

@@ -1,0 +1,117 @@
+"""Chooses the form of one partition's commit: as little as says exactly what is done."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from msgspec import structs
+
+from faust_ext.core.offsets.checkpoint import (
+    Commit,
+    characters_for,
+    make_commit,
+    whole_commit,
+    with_tail,
+)
+from faust_ext.core.offsets.crash_notes import CrashNotes
+from faust_ext.core.offsets.extension import (
+    Detail,
+    Extension,
+    Pointer,
+    encode_extension,
+    sections_between,
+)
+from faust_ext.core.offsets.progress import Progress
+
+#: More pages than this are not tried in the metadata.
+_INLINE_PAGES = 64
+#: Room for a pointer and the figures beside it.
+_POINTER_BYTES = 72
+#: Runs of unfinished records in a summary that has a detail behind it, and in one that has not.
+_FEW_RUNS, _MANY_RUNS = 1000, 20_000
+
+
+class Source(Protocol):
+    """One reader's progress, in both forms."""
+
+    @property
+    def summary_is_exact(self) -> bool: ...
+
+    def progress(self, *, by_key: bool = ..., most_runs: int = ...) -> Progress: ...
+
+    def exact(self) -> Progress: ...
+
+    def crash_notes(self) -> CrashNotes | None: ...
+
+
+class Saved(NamedTuple):
+    """A ``Source`` for inherited progress that no reader has taken up."""
+
+    saved: Progress
+
+    @property
+    def summary_is_exact(self) -> bool:
+        return not self.saved.has_pages
+
+    def progress(self, *, by_key: bool = False, most_runs: int = _MANY_RUNS) -> Progress:
+        return self.saved.summary(most_runs)
+
+    def exact(self) -> Progress:
+        return self.saved
+
+    def crash_notes(self) -> CrashNotes | None:
+        return self.saved.crashes
+
+
+class Draft(NamedTuple):
+    """A commit that may still need its detail written to the checkpoint topic."""
+
+    summary: Commit
+    extension: Extension
+    overflow: Detail | None = None
+    #: It leaves out finished records that the checkpoint topic could have held.
+    cut_short: bool = False
+
+    def commit(self, pointer: Pointer | None = None) -> Commit:
+        extension = self.extension
+        if self.overflow is not None:
+            worst = max(self.overflow.values(), key=lambda each: each.unfinished - each.end)
+            behind = worst.unfinished, worst.end
+            extension = structs.replace(extension, pointer=pointer, behind=behind)
+        return with_tail(self.summary, encode_extension(extension))
+
+
+def draft_commit(readers: Mapping[bytes, Source], limit: int, *, may_overflow: bool) -> Draft:
+    """Within ``limit`` characters. Nothing here yields, so all of it is from one instant."""
+
+    def summary(room: int, most_runs: int) -> Commit:
+        def snapshot(by_key: bool) -> dict[bytes, Progress]:
+            return {n: r.progress(by_key=by_key, most_runs=most_runs) for n, r in readers.items()}
+
+        return make_commit(snapshot, room)
+
+    extension = _with_crash_notes(readers, limit // 2)
+    room = limit - _characters(extension)
+    if all(reader.summary_is_exact for reader in readers.values()):
+        whole = whole_commit({name: each.progress() for name, each in readers.items()}, room)
+        if whole is not None:
+            return Draft(whole, extension)
+    detail = {name: each.exact() for name, each in readers.items()} if limit else {}
+    if sum(len(each.missing) + len(each.redone) for each in detail.values()) <= _INLINE_PAGES:
+        inline = structs.replace(extension, sections=sections_between({}, detail))
+        if (size := _characters(inline)) <= limit * 3 // 4:
+            return Draft(summary(limit - size, _FEW_RUNS), inline)
+    if may_overflow and (left := room - characters_for(_POINTER_BYTES)) >= 0:
+        return Draft(summary(left, _FEW_RUNS), extension, detail)
+    return Draft(summary(room, _MANY_RUNS), extension, cut_short=not may_overflow)
+
+
+def _with_crash_notes(readers: Mapping[bytes, Source], room: int) -> Extension:
+    """If they do not fit, the suspects go first, and then all."""
+    notes = {name: found for name, each in readers.items() if (found := each.crash_notes())}
+    if _characters(Extension(notes)) > room:
+        notes = {name: structs.replace(each, suspects=[]) for name, each in notes.items()}
+    return Extension(notes if _characters(Extension(notes)) <= room else {})
+
+
+def _characters(extension: Extension) -> int:
+    return characters_for(len(encode_extension(extension)))

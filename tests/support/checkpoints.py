@@ -1,0 +1,39 @@
+"""Checkpoints without a committer or a broker."""
+
+from faust_ext.consumer.ports import TopicUnavailable
+
+
+def commit_of(partition, limit=4096):
+    """What the partition would commit now, with no checkpoint topic."""
+    return partition.draft(limit, may_overflow=False).commit()
+
+
+class CheckpointLog:
+    """The ``CheckpointTopic`` port in memory. A record that compaction removed is None."""
+
+    name = "app-ext-checkpoints"
+
+    def __init__(self):
+        self.records = []
+        self.available = True
+        self.bytes_written = 0
+
+    async def write(self, records):
+        if not self.available:
+            raise TopicUnavailable("it is forbidden")
+        self.records += records
+        self.bytes_written += sum(len(key) + len(value or b"") for key, value in records)
+        return list(range(len(self.records) - len(records), len(self.records)))
+
+    async def read(self, wanted):
+        if not self.available:
+            raise TopicUnavailable("it is forbidden")
+        stored = ((offset, *each) for offset, each in enumerate(self.records) if each)
+        return {key: value for at, key, value in stored if value and at in wanted.get(key, ())}
+
+    def compact(self):
+        last = {each[0]: offset for offset, each in enumerate(self.records) if each}
+        self.records = [
+            each if each and each[1] and last[each[0]] == offset else None
+            for offset, each in enumerate(self.records)
+        ]
