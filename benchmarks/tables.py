@@ -23,6 +23,14 @@ HEADINGS = {
     "refused": "Calls refused",
     "catch_up": "Seconds from its return to the last record",
     "hop": "ms a hop",
+    "stay_pause": "Longest pause if it stays, s",
+    "move_pause": "If it moves, s",
+    "moves": "Moves",
+    "cancelled": "Cancelled",
+    "faults": "Keys with a fault",
+    "restart_memory": "Peak MiB after a restart",
+    "run_again": "Run again",
+    "mend": "Seconds to finish once mended",
 }
 
 

@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: "{{ $labels.agent }} has {{ $value }} parked keys. The status page says why."
 
+      - alert: FaustExtRecordQuarantined
+        expr: sum by (app, agent) (faust_ext_quarantined_records) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} has a record that ends workers. See `ext status`."
+
       - alert: FaustExtDependencyDown
         expr: max by (app, agent) (faust_ext_outage_seconds) > 300
         labels: {severity: critical}

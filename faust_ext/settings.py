@@ -72,14 +72,14 @@ _ALL = [
         "ext_max_spill_bytes",
         1024 * 1024 * 1024,
         partial(_count, least=0),
-        "Disk space for records that wait behind a stuck key. At the limit, fetching pauses.",
+        "Disk space for the records of stuck keys. At the limit, fetching pauses.",
     ),
     Setting(
         "ext_max_checkpoint_chars",
         4096,
         partial(_count, least=0, most=MAX_CHARACTERS),
         "Length of a commit's metadata. Match the broker's `offset.metadata.max.bytes`. "
-        "0 turns checkpoints off.",
+        "A longer checkpoint goes to a topic. 0 turns checkpoints and quarantine off.",
     ),
     Setting(
         "ext_max_consecutive_disposals",
@@ -165,7 +165,7 @@ _ALL = [
         "ext_control",
         False,
         _flag,
-        "Follow the control topic, so that the commands that pause, resume and skip work.",
+        "Follow the control topic, so that the commands that pause, resume, skip and retry work.",
     ),
     Setting(
         "ext_status_token",

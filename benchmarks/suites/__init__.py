@@ -5,6 +5,8 @@ from functools import partial
 from benchmarks.suites import (
     calling,
     causal,
+    crowd,
+    deploy,
     firehose,
     latency,
     search,
@@ -33,5 +35,7 @@ SUITES = {
     "takeover": takeover.takeover,
     "scale": throughput.scale,
     "stuck": stuck.stuck,
+    "crowd": crowd.crowd,
+    "deploy": deploy.deploy,
 }
 OPTIONAL = {name: partial(throughput.variant, name) for name in ("orjson", "uvloop")}

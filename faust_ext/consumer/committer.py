@@ -76,6 +76,8 @@ class Committer:
         self._cut_short: set[Partition] = set()
         self._finished_at_last = 0
         self._rested_at = 0.0
+        #: How long the last commit took to work out.
+        self.snapshot_seconds = 0.0
         self._request: asyncio.Future[object] | None = None
         #: Keys of the checkpoint topic that the commit under way has made needless.
         self._needless: list[bytes] = []
@@ -149,7 +151,8 @@ class Committer:
             if partition.readers and (changed or can_say_more):
                 drafts[partition] = partition.draft(limit, may_overflow=may_overflow)
         if drafts:
-            self._rested_at = began + _PACING * (time.monotonic() - began)
+            self.snapshot_seconds = time.monotonic() - began
+            self._rested_at = began + _PACING * self.snapshot_seconds
         return drafts, stamps
 
     async def _write_overflow(self, drafts: dict[Partition, Draft]) -> Commits | None:

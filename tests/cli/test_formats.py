@@ -7,7 +7,7 @@ from faust_ext.adapters.aiokafka.admin import Span
 from faust_ext.cli.lag import partition_lag
 from faust_ext.core.offsets.checkpoint import Commit, make_commit, reader_id
 from faust_ext.core.offsets.progress import Progress
-from faust_ext.core.scheduling.control_records import decode_control, encode_control
+from faust_ext.core.scheduling.control_records import Rerun, decode_control, encode_control
 
 # Topics hold these for good: add samples, never change one.
 FROZEN = [
@@ -17,6 +17,8 @@ FROZEN = [
     (("orders", 2, 41), False, b'["skip","orders",2,41]', None),
     ("orders.enrich", True, b'["pause-agent","orders.enrich"]', b'{"version":1}'),
     ("orders.enrich", False, b'["pause-agent","orders.enrich"]', None),
+    (Rerun(("orders", 2, 41), 3), True, b'["retry","orders",2,41,3]', b'{"version":1}'),
+    (Rerun(("orders", 2, 41), 3), False, b'["retry","orders",2,41,3]', None),
 ]
 
 

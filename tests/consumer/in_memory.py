@@ -56,9 +56,10 @@ class Pending:
 class Cluster:
     """One topic, the group's coordinator, and the truth about what has been done."""
 
-    def __init__(self, directory, partitions, concurrency=3, **settings):
+    def __init__(self, directory, partitions, concurrency=3, options=None, **settings):
         self.tps = [TP(TOPIC, number) for number in range(partitions)]
-        self.concurrency = concurrency
+        retry = Retry(attempts=10**6, initial=0.01, maximum=0.01)
+        self.options = AgentOptions(concurrency=concurrency, retry=retry, **options or {})
         self.settings = SimpleNamespace(
             **{name: setting.default for name, setting in SETTINGS.items()} | settings,
             id="app",
@@ -87,8 +88,8 @@ class Cluster:
         log = self.logs[tp]
         log.append(Record(len(log), 0, 0, key, b"null", ()))
 
-    def add_member(self):
-        self.members.append(Member(self, f"member {next(self._names)}"))
+    def add_member(self, kind=None, **options):
+        self.members.append((kind or Member)(self, f"member {next(self._names)}", **options))
         return self.members[-1]
 
     def assign(self, owners, absent=None):
@@ -249,7 +250,7 @@ class _Host:
 class Member:
     """One worker. Its methods make the calls that Faust's adapter makes on a real one."""
 
-    def __init__(self, cluster, name):
+    def __init__(self, cluster, name, **settings):
         self.cluster, self.name = cluster, name
         #: The partitions that it was told to halt, and has drained, in this generation.
         self.halted, self.drained = set(), set()
@@ -257,12 +258,13 @@ class Member:
         self._tasks = []
         self._kafka = kafka = _Kafka(cluster, self)
         self._faust = faust = _Absent()
-        settings, worker, lease, gates = cluster.settings, Worker(), Lease(), StartGates()
+        self.settings = settings = SimpleNamespace(**vars(cluster.settings) | settings)
+        worker, lease, gates = Worker(), Lease(), StartGates()
         faults = FaultHandler(cluster.violations.append, lambda error: False)
         engine, sinks = Engine(lambda: settings, worker, faults, lease), SinkHost(faults.fail)
         overflow = Overflow(cluster.checkpoint_topic)
         gates.add(lambda: cluster.wait(self, "gate"))
-        self.worker, self._faults, self._engine = worker, faults, engine
+        self.worker, self._faults, self._engine, self._lease = worker, faults, engine, lease
         self.assignments = assignments = AssignmentManager(
             settings=settings,
             worker=worker,
@@ -286,6 +288,7 @@ class Member:
             plain_agents=faust,
             events=faust,
         )
+        engine.crash_watch.save_with(self.committer.save)
         self._drain = Drain(
             settings=settings,
             worker=worker,
@@ -315,9 +318,7 @@ class Member:
             relayed=faust,
             events=faust,
         )
-        retry = Retry(attempts=10**6, initial=0.01, maximum=0.01)
-        options = AgentOptions(concurrency=cluster.concurrency, retry=retry)
-        stage = engine.new_stage(_Host(), AGENT, AGENT, _Source(), options)
+        self.stage = stage = engine.new_stage(_Host(), AGENT, AGENT, _Source(), cluster.options)
         stage.start(self._body)
         engine.add([stage])
         worker.handle(WorkerEvent.START)

@@ -15,9 +15,10 @@ SETTINGS = {"ext_drain_timeout": 1, "stream_recovery_delay": 0.2}
 APP = (
     HEAD
     + f"""
-totals = app.Table("totals", default=int, partitions={PARTITIONS}) if os.environ.get("TABLE") else {{}}
+TABLE = os.environ.get("TABLE")
+totals = app.Table("totals", default=int, partitions={PARTITIONS}) if TABLE else {{}}
 
-@ext.agent(topic, tables=[totals] if os.environ.get("TABLE") else [])
+@ext.agent(topic)
 async def work(stream):
     async for key, value in stream.items():
         with handling():
@@ -87,10 +88,14 @@ def keep_sending_until(kafka, workers, topic, condition):
     return records
 
 
-@pytest.mark.parametrize("table", ["", "yes"], ids=["no table", "table"])
-def test_only_the_partitions_that_move_are_stopped(kafka, workers, table):
+@pytest.mark.parametrize(
+    ("table", "settings"),
+    [("", {}), ("", {"table_standby_replicas": 0}), ("yes", {}), ("yes", {"store": "rocksdb://"})],
+    ids=["no table", "no standbys", "table", "RocksDB"],
+)
+def test_only_the_partitions_that_move_are_stopped(kafka, workers, table, settings):
     topic = kafka.create_topic(partitions=PARTITIONS)
-    launch = {"topic": topic, "settings": SETTINGS, "env": {"TABLE": table}}
+    launch = {"topic": topic, "settings": SETTINGS | settings, "env": {"TABLE": table}}
     records = one_each(kafka, topic, "held", "hold")
     first = workers.start(APP, **launch)
     workers.wait_events("start", PARTITIONS)

@@ -11,14 +11,16 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.partition import Partition
 from faust_ext.core.offsets.checkpoint import Commit, reader_id
+from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.record import Record, record_size
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.spill_file import SpillFile
-from tests.support.checkpoints import commit_of
+from tests.support.checkpoints import CheckpointLog, at_once, commit_of, whole_commit_of
 
 # The last two have the same CRC-32.
 KEYS = [b"a", b"b", b"c", None, b"plumless", b"buckeroo"]
@@ -35,7 +37,7 @@ class Reader:
 
     def __init__(self, name, store, done, start):
         self.lane_of = LANE_OF[name]
-        self.tracker = OffsetTracker(start)
+        self.tracker = OffsetTracker(start, lanes_follow_keys=name == "by key")
         self.lanes = Lanes(store)
         self.ever_done = done
         self.size = self.finished = 0
@@ -79,6 +81,7 @@ class Worker(RuleBasedStateMachine):
         self.log = []
         self.log_end = 0
         self.commit = Commit(0, "")
+        self.topic = CheckpointLog()
         self.done = {name: set() for name in LANE_OF}
         self.runs = {name: [] for name in LANE_OF}
 
@@ -96,7 +99,8 @@ class Worker(RuleBasedStateMachine):
             reader_id(name): partial(Reader, name, self.store, self.done[name]) for name in LANE_OF
         }
         self.partition = Partition(TP("t", 0), openers)
-        self.partition.restore(self.commit)
+        loaded = at_once(Overflow(self.topic).load({TP("t", 0): self.commit}))
+        self.partition.restore(self.commit, *loaded.get(TP("t", 0), ()))
         self.readers = dict(zip(LANE_OF, self.partition.readers.values(), strict=True))
 
     @rule(
@@ -167,8 +171,34 @@ class Worker(RuleBasedStateMachine):
         assert len(self.commit.metadata) <= limit
         passed = {record.offset for record in self.log if record.offset < self.commit.offset}
         assert all(passed <= done for done in self.done.values())
+        self.partition.note_committed(self.commit)
         if then_crash:
             self.crash()
+
+    @rule(
+        limit=st.sampled_from([124, 4096]),
+        fate=st.sampled_from(["stored", "stored", "answer lost", "lost"]),
+        then_crash=st.booleans(),
+    )
+    def make_whole_commit(self, limit, fate, then_crash):
+        """With the checkpoint topic, the next owner knows of every record that was finished."""
+        finished = {name: self.finished(reader.tracker) for name, reader in self.readers.items()}
+        commit = whole_commit_of(self.partition, self.topic, limit)
+        assert len(commit.metadata) <= limit
+        if fate == "stored":
+            at_once(Overflow(self.topic).delete(self.partition.note_committed(commit)))
+        self.topic.compact()
+        if fate != "lost":
+            self.commit = commit
+        if then_crash:
+            self.crash()
+            for name, reader in self.readers.items() if fate != "lost" else ():
+                saved = reader.tracker.inherited or Progress(reader.tracker.end, reader.tracker.end)
+                assert all(saved.is_done(each.offset, each.key) for each in finished[name])
+
+    def finished(self, tracker):
+        handed = (each for each in self.log if each.offset < tracker.end)
+        return [r for r in handed if r.key not in KEYS[-2:] and not tracker.is_unfinished(r.offset)]
 
     @invariant()
     def exactly_the_first_of_each_lane_may_run(self):

@@ -1,11 +1,28 @@
 """Checkpoints without a committer or a broker."""
 
+from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.ports import TopicUnavailable
 
 
 def commit_of(partition, limit=4096):
     """What the partition would commit now, with no checkpoint topic."""
     return partition.draft(limit, may_overflow=False).commit()
+
+
+def whole_commit_of(partition, topic, limit=4096):
+    """The same, once what does not fit has been written to that ``CheckpointLog``."""
+    draft = partition.draft(limit, may_overflow=True)
+    details = {partition.chain: draft.overflow} if draft.overflow else {}
+    return draft.commit(at_once(Overflow(topic).write(details)).get(partition.chain))
+
+
+def at_once(coroutine):
+    """The result of one that never waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("it waited")
 
 
 class CheckpointLog:

@@ -1,5 +1,7 @@
 """The release takes over what only the present code writes."""
 
+from tests.consumer import test_large_checkpoints as large
+from tests.support.promises import check_nothing_lost
 from tests.upgrade.versions import HEAD
 
 APP = (
@@ -27,3 +29,20 @@ def test_the_release_reads_past_a_surrender_mark_and_a_paused_agent(
     workers.wait_committed(topic)
     assert [event["offset"] for event in workers.events("done", pid=old.pid)] == [*range(3, 10)]
     assert "Ignoring the checkpoint" not in old.log()
+
+
+def test_the_release_reads_the_summary_of_a_large_checkpoint(kafka, workers, released, present):
+    topic = kafka.create_topic()
+    records, healthy = large.produce_some_stuck(kafka, topic)
+    app = large.APP.replace(large.HEAD, HEAD + "OPTIONS = {}\n")
+    new = present.start(workers, app, topic=topic, settings=large.SETTINGS)
+    workers.wait_events("done", healthy)
+    assert new.stop() == 0
+    assert kafka.read(f"{workers.group}-ext-checkpoints")
+
+    workers.set_flag("mended")
+    old = released.start(workers, app, topic=topic, settings=large.SETTINGS)
+    workers.wait_committed(topic)
+    assert "Ignoring the checkpoint" not in old.log()
+    assert len(workers.events("done")) < large.COUNT + healthy - 10
+    check_nothing_lost(records, workers.events())

@@ -94,9 +94,12 @@ class Joins:
             if await self._peers.all_cooperate() is False:
                 await self._holder.let_go_soon(at_once=False)
 
-    def _check_leader(self, leader: str) -> None:
-        """A member that came after the last look can only lead if the old leader went just then."""
-        if self._holder.holds and not self._peers.cooperates(leader):
+    def _check_leader(self, leader: str, protocol: str) -> None:
+        """For a member that came after the last look, and leads or has changed the assignor."""
+        respected = (
+            self._peers.cooperates(leader) and protocol == self._coordinator._assignors[0].name
+        )
+        if self._holder.holds and not respected:
             self._cooperative_leader = False
             self._lease.end()
             self._holder.let_go_soon(at_once=True)

@@ -38,7 +38,7 @@ class Member(NamedTuple):
     id: str
     client_id: str
     host: str
-    metadata: bytes
+    request: bytes
     assignment: bytes
 
 
@@ -87,7 +87,7 @@ class Peers:
         unmarked = [member for member in group.members if MARK not in member.id]
         self.has_unmarked = bool(unmarked)
         if group.stable:
-            self._trusted = {each.id for each in unmarked if f'"{NOTE}":'.encode() in each.metadata}
+            self._trusted = {each.id for each in unmarked if f'"{NOTE}":'.encode() in each.request}
             self._instances = {each.id[:-_SUFFIX_LENGTH] for each in unmarked}
         else:
             # A static member that replaces another may be shown with that one's client id.

@@ -71,14 +71,14 @@ class Session:
         self._replaced = False
         self._forced_rebalances = 0
         self._marks_joins = False
-        self._on_leader: Callable[[str], None] | None = None
+        self._on_leader: Callable[[str, str], None] | None = None
 
     def mark_joins(self) -> None:
         """Show the other members that this one would respect their holds as the leader."""
         self._marks_joins = True
 
     @contextlib.contextmanager
-    def joining_aside(self, on_leader: Callable[[str], None]) -> Iterator[None]:
+    def joining_aside(self, on_leader: Callable[[str, str], None]) -> Iterator[None]:
         """Join on a connection of its own, so that commits and heartbeats are not held up."""
         coordinator, self._on_leader = self._coordinator, on_leader
         node = coordinator.coordinator_id
@@ -132,7 +132,7 @@ class Session:
         if isinstance(request, SyncGroupRequest):
             self._stable_at = sent
         elif on_leader is not None and aside and not reply.error_code:
-            on_leader(reply.leader_id)
+            on_leader(reply.leader_id, reply.group_protocol)
         return reply
 
     async def _send_aside(self, request: Request) -> Response:

@@ -40,6 +40,7 @@ class CooperativeAssignor:
         self._holds = holds
         self._joins = 0
         self._round: _Round | None = None
+        self._leaving: frozenset[TP] = frozenset()
         #: From the last assignment. None if its leader does not know of hand-overs.
         self.instructions: Instructions | None = None
         # An app that is started again has a new consumer, and the same assignor.
@@ -53,8 +54,8 @@ class CooperativeAssignor:
     def _metadata(self, topics: Set[str]) -> Any:
         request = self._stock_metadata(topics)
         fields = json.loads(request.user_data)
-        leaving = self.instructions.leaving if self.instructions else frozenset()
-        _keep_claims(fields["assignment"]["actives"], lambda tp: tp not in leaving)
+        self.instructions = None  # the group may choose another assignor than this
+        _keep_claims(fields["assignment"]["actives"], lambda tp: tp not in self._leaving)
         fields[NOTE] = note = {"version": _VERSION}
         if holds := self._holds():
             # Kafka begins a new generation only for a member whose request has changed.
@@ -66,6 +67,7 @@ class CooperativeAssignor:
         self._stock_adopt(assignment)
         note = json.loads(self._assignor._decompress(assignment.user_data)).get(NOTE)
         self.instructions = note and Instructions(_partitions(note["leaving"]), note["pending"])
+        self._leaving = self.instructions.leaving if self.instructions else frozenset()
 
     def _assign(self, cluster: ClusterMetadata, members: Mapping[str, Any]) -> dict[str, Any]:
         changelogs = self._app.tables._changelogs

@@ -222,13 +222,15 @@ class Consumer(driver.Consumer):
         outlast_outages(self.app.tables.recovery)
         watch = SubscriptionWatch(self._notices, self.group, session)
         self._watches = [self._faults.spawn("the watch on subscribed topics", watch.run())]
-        if extends_fausts(self.app.assignor) and self.app.assignor in coordinator._assignors:
+        assignor, wanted = self.app.assignor, self.app.conf.ext_rebalance == "cooperative"
+        if extends_fausts(assignor) and (wanted or assignor in coordinator._assignors):
+            # With no tables or standbys Faust offers round-robin alone, and others may need that.
+            coordinator._assignors = list(dict.fromkeys([assignor, *coordinator._assignors]))
             self._prepare_to_cooperate(session)
-        elif self.app.conf.ext_rebalance == "cooperative":
+        elif wanted:
             log.warning(
-                "Every rebalance stops all partitions, because Faust's own assignor is not in use. "
-                "Leave PartitionAssignor and table_standby_replicas at their defaults, or set "
-                'ext_rebalance="eager".'
+                "Every rebalance stops all partitions, because the app's PartitionAssignor does "
+                'not extend Faust\'s. Make it a subclass of that, or set ext_rebalance="eager".'
             )
 
     def _prepare_to_cooperate(self, session: Session) -> None:

@@ -69,7 +69,7 @@ FIELDS = {
     f"{_FETCHER}:Fetcher": "_subscriptions _wait_consume_future",
     f"{_FETCHER}:PartitionRecords": "_aborted_transactions _check_crcs _tp",
     _COORDINATOR: (
-        "_assignors _client _coordination_task _group_instance_id _group_subscription "
+        "_client _coordination_task _group_instance_id _group_subscription "
         "_rebalance_timeout_ms _session_timeout_ms _subscription"
     ),
     "aiokafka.producer.message_accumulator:MessageAccumulator": "_compression_type",

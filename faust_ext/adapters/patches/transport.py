@@ -78,6 +78,13 @@ PATCHES = (
         "Gives the aiokafka consumer our client, and shows the wait for Kafka in health.",
     ),
     Patch(
+        "adapters.faust.consumer",
+        Kind.WRITTEN,
+        "aiokafka.consumer.group_coordinator:GroupCoordinator",
+        "_assignors",
+        "With table_standby_replicas=0 and no table, Faust would not offer its own assignor.",
+    ),
+    Patch(
         "adapters.faust.channel_queues",
         Kind.REPLACED,
         "mode.utils.queues:FlowControlEvent",

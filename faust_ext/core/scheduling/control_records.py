@@ -52,4 +52,4 @@ def decode_control(key: bytes, value: bytes | None) -> tuple[Control, bool]:
                 return Rerun((topic, partition, offset), deaths), value is not None
     except (TypeError, KeyError, RecursionError) as error:
         raise ValueError("it has another shape") from error
-    raise ValueError("it is no pause, skip or retry")
+    raise ValueError("it is neither a pause, a skip nor a retry")

@@ -39,6 +39,9 @@ CHOSEN = {
         "test_a_trace_goes_on_through_group_by_and_sends"
     ],
     "consumer/test_rebalances.py": ["test_records_fetched_but_not_started_go_to_the_next_owner"],
+    "consumer/test_cooperative.py": [
+        "test_partitions_are_fetched_run_and_committed_while_others_wait_to_recover"
+    ],
     "e2e/test_main_path.py": [
         "test_faust_sensors_and_tables_keep_working",
         "test_sys_exit_in_an_agent_leaves_the_group_with_the_record_uncommitted",

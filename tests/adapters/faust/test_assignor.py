@@ -1,0 +1,120 @@
+"""Faust's real assignor with our notes, among members that only say what they hold."""
+
+import asyncio
+from collections import Counter
+from types import SimpleNamespace
+
+import faust
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment as Assignment
+from faust.types import TP
+from hypothesis import given
+from hypothesis import strategies as st
+
+import faust_ext  # noqa: F401 (Faust needs it first with aiokafka 0.15)
+from faust_ext.adapters.faust.assignor import CooperativeAssignor
+
+CHANGELOG = "app-totals-changelog"
+
+
+class Member:
+    def __init__(self, version, topics):
+        app = faust.App("app")
+        app.finalize()
+        if CHANGELOG in topics:
+            app.tables._changelogs[CHANGELOG] = SimpleNamespace(is_global=False)
+        self.version, self.assignor, self.topics = version, app.assignor, set(topics)
+        self.holds = self.leaving = self.assigned = frozenset()
+        self.notes = None if version == "stock" else CooperativeAssignor(app, lambda: self.holds)
+
+    def adopt(self, answer):
+        self.assignor.on_assignment(Assignment.decode(answer.encode()))
+        self.assigned = frozenset(self.assignor.assigned_actives())
+        instructions = self.notes and self.notes.instructions
+        self.leaving = instructions.leaving if instructions else frozenset()
+
+
+class Group:
+    def __init__(self, sizes):
+        self.sizes, self.members, self.joins = sizes, {}, 0
+        self.tps = {TP(topic, n) for topic, size in sizes.items() for n in range(size)}
+
+    def partitions_for_topic(self, topic):
+        return set(range(self.sizes[topic]))
+
+    def join(self, version):
+        self.joins += 1
+        self.members[f"member-{self.joins}"] = Member(version, self.sizes)
+
+    def next_generation(self):
+        """Returns how many partitions are leaving."""
+        members = list(self.members.values())
+        trusted = all(member.version != "stock" for member in members)
+        for member in members:
+            holding = trusted and member.version == "cooperative"
+            member.holds = member.assigned - member.leaving if holding else frozenset()
+        requests = {n: each.assignor.metadata(each.topics) for n, each in self.members.items()}
+        for name, answer in members[0].assignor.assign(self, requests).items():
+            self.members[name].adopt(answer)
+        assert Counter(tp for each in members for tp in each.assigned) == Counter(self.tps)
+        for member in members:
+            assert member.holds <= member.assigned
+            assert member.leaving <= member.holds
+            numbers = {
+                t: {tp.partition for tp in member.assigned if tp.topic == t} for t in self.sizes
+            }
+            assert numbers.get(CHANGELOG, numbers["orders"]) == numbers["orders"]
+            assert not member.assigned & member.assignor.assigned_standbys()
+        return sum(len(member.leaving) for member in members)
+
+    def shares(self):
+        return [sum(tp.topic == "orders" for tp in each.assigned) for each in self.members.values()]
+
+
+STEP = st.one_of(
+    st.tuples(st.just("join"), st.sampled_from(["cooperative"] * 4 + ["eager", "stock"])),
+    st.tuples(st.just("go"), st.integers(0, 9)),
+    st.tuples(st.just("generations"), st.integers(1, 2)),
+)
+
+
+@given(
+    partitions=st.integers(1, 13),
+    other=st.integers(1, 5),
+    table=st.booleans(),
+    steps=st.lists(STEP, max_size=14),
+)
+def test_every_partition_has_one_owner_and_a_hand_over_takes_two_generations(
+    partitions, other, table, steps
+):
+    async def main():
+        group = Group(
+            {"orders": partitions, "other": other} | ({CHANGELOG: partitions} if table else {})
+        )
+        group.join("cooperative")
+        for step, argument in [("generations", 1), *steps, ("generations", 2)]:
+            if step == "join":
+                group.join(argument)
+            elif step == "go" and len(group.members) > 1:
+                del group.members[list(group.members)[argument % len(group.members)]]
+            elif step == "generations":
+                leaving = [group.next_generation() for _ in range(argument)]
+                assert not any(leaving[1:])
+        assert max(group.shares()) == -(-partitions // len(group.members))
+
+    asyncio.run(main())
+
+
+def test_a_rolling_deploy_moves_only_the_share_of_the_worker_that_is_replaced():
+    async def main():
+        group = Group({"orders": 12, CHANGELOG: 12})
+        for _ in range(3):
+            group.join("cooperative")
+        group.next_generation()
+        for name in list(group.members):
+            del group.members[name]
+            assert (group.next_generation(), group.shares()) == (0, [6, 6])
+            group.join("cooperative")
+            assert (group.next_generation(), group.shares()) == (2 * 4, [6, 6, 0])
+            assert (group.next_generation(), group.shares()) == (0, [4, 4, 4])
+
+    asyncio.run(main())
