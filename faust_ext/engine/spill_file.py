@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 _PAGE_BYTES = 4096
-#: What the shelf's table and indexes take while they are empty.
-_SHELF_PAGES = 4
 _PREFIX, _SUFFIX = "ext-spill-", ".sqlite"
 _RETRY_SECONDS = 1.0
 
@@ -127,7 +125,7 @@ class SpillFile:
                 f"""
                 PRAGMA journal_mode = MEMORY;
                 PRAGMA page_size = {_PAGE_BYTES};
-                PRAGMA max_page_count = {max(4, self._max_bytes // _PAGE_BYTES) + _SHELF_PAGES};
+                PRAGMA max_page_count = {max(1, self._max_bytes // _PAGE_BYTES)};
                 PRAGMA locking_mode = EXCLUSIVE;
                 PRAGMA auto_vacuum = FULL;
                 PRAGMA synchronous = OFF;

@@ -82,6 +82,7 @@ def test_a_deleted_topic_does_not_keep_the_others_from_being_committed():
             notices=notices,
             assignments=assignments,
             group=coordinator,
+            overflow=MagicMock(),
             plain_agents=MagicMock(),
             events=MagicMock(),
         )

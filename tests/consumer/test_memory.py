@@ -87,7 +87,8 @@ def test_one_fetch_hands_over_at_most_broker_max_poll_records(embedded, workers)
     app = (
         HEAD
         + """
-@ext.agent(topic)
+# Otherwise the first record waits for a commit, while several fetches arrive.
+@ext.agent(topic, max_crashes=None)
 async def work(stream):
     async for value in stream:
         note("got", received=app.monitor.messages_received_total)

@@ -170,13 +170,16 @@ def start_two(kafka, workers, app=SINGLY, **settings):
     return topic, keys, first, second
 
 
-def test_a_partition_moves_only_once_the_thread_has_ended(kafka, workers):
-    topic, keys, first, _ = start_two(kafka, workers)
+@pytest.mark.parametrize(
+    ("rebalance", "stays"), [("eager", [0, 0, 1, 2]), ("cooperative", [0, 1, 2])]
+)
+def test_a_partition_moves_only_once_the_thread_has_ended(kafka, workers, rebalance, stays):
+    topic, keys, first, _ = start_two(kafka, workers, ext_rebalance=rebalance)
     workers.wait_until(lambda: "Keeping the" in first.log() or saved(workers, keys[0]))
     wait_reason(workers, "held by a thread")
     workers.set_flag("go")
     workers.wait_committed(topic)
-    assert [saved(workers, key) for key in keys] == [[0, 0, 1, 2]] * 2
+    assert sorted(saved(workers, key) for key in keys) == [[0, 0, 1, 2], stays]
     assert first.running
 
 

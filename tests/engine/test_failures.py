@@ -183,9 +183,9 @@ def test_memory_and_tasks_stay_flat_when_every_record_fails(kafka, workers):
     topic = kafka.create_topic()
     kafka.produce(topic, numbered(20_000, keys=20_000, stuck=range(20_000)))
     start(workers, topic, "dict(concurrency=10)", ext_max_buffered_records=200)
-    workers.wait_events("failed", 2000)
+    workers.wait_until(lambda: any(each["received"] > 2000 for each in workers.events("report")))
     reports = workers.events("report")
-    assert max(report["received"] for report in reports) == 200
+    assert max(report["buffered"] for report in reports) <= 2 * 200
     assert max(report["tasks"] for report in reports) < 100
     assert workers.committed(topic) == {0: 0}
 

@@ -2,6 +2,8 @@
 
 from confluent_kafka import Consumer
 
+from faust_ext.core.offsets.checkpoint import read_checkpoint
+from faust_ext.core.offsets.extension import read_extension
 from tests.support.wait import wait_until
 
 EXIT_CODE = 70
@@ -78,7 +80,8 @@ def produce_with_one_bad(broker):
 
 def next_member_starts_at(kafka, workers, topic):
     """The first offset that Kafka gives a new member, with no checkpoint to skip any after it."""
-    assert [commit.metadata for commit in workers.commits(topic).values()] in ([], [""])
+    for commit in workers.commits(topic).values():
+        assert (read_checkpoint(*commit), read_extension(commit).sections) == ({}, None)
     config = {"group.id": workers.group, "auto.offset.reset": "earliest"}
     consumer = Consumer({"bootstrap.servers": kafka.address, "enable.auto.commit": False, **config})
     try:

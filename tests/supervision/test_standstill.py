@@ -95,7 +95,8 @@ def test_health_says_where_each_partition_is_stuck_while_others_move(kafka, work
 def test_health_says_that_parked_keys_have_stopped_fetching(kafka, workers):
     topic = kafka.create_topic()
     kafka.produce(topic, numbered(40, keys=40, stuck=range(10)))
-    workers.start(PARKING, topic=topic, settings={"ext_max_buffered_records": 10})
+    no_disk = {"ext_max_buffered_records": 10, "ext_max_spill_bytes": 0}
+    workers.start(PARKING, topic=topic, settings=no_disk)
     wait_reasons(workers, "10 parked keys", "fetching has stopped because the buffer is full")
     assert not workers.events("done")
 

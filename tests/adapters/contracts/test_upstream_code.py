@@ -13,6 +13,8 @@ from tests.adapters.contracts.upstream import LIBRARIES
 THEN_RENEW = f"Then run `{freeze.RENEW}` with each supported version installed, and commit it."
 #: Made from a setting's name, or by ``abc``. Their patches list the code behind them instead.
 COMPUTED = {"_broker_credentials", "_ssl_context", "register"}
+#: The hook that asyncio.Queue leaves to its subclasses.
+FROM_ASYNCIO = {"_get"}
 
 
 def changes(names):
@@ -47,7 +49,7 @@ def test_upstream_has_every_listed_name(library):
     """Or its contract would be empty, and hold whatever happened."""
     absent = {name.name for name in freeze.listed(library) if not name.contract()}
     supplied = {patch.names for patch in PATCHES if patch.kind is Kind.SUPPLIED}
-    assert absent - supplied - COMPUTED == set()
+    assert absent - supplied - COMPUTED - FROM_ASYNCIO == set()
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

@@ -189,7 +189,7 @@ def test_outside_agents_flush_delivers_and_so_does_a_stop(job):
 @pytest.mark.parametrize("form", ["ext sink=", "plain sink="])
 def test_a_rebalance_and_a_stop_do_not_wait_for_linger(job, form):
     job.produce(10)
-    first = job.start(form, "linger=3600")
+    first = job.start(form, "linger=3600", ext_rebalance="eager")
     job.report(lambda report: report["buffered_records"] == 10)
     assert (job.delivered(), job.committed()) == ([], 0)
     second = job.start(form, "linger=3600")
@@ -200,6 +200,16 @@ def test_a_rebalance_and_a_stop_do_not_wait_for_linger(job, form):
     job.report(lambda report: report["buffered_records"] == 5)
     assert second.stop() == 0
     assert (job.delivered(), job.committed()) == (list(range(15)), 15)
+
+
+def test_a_partition_that_moves_does_not_wait_for_linger(job):
+    job.topic = job.kafka.create_topic(partitions=2)
+    job.produce(10)
+    job.start(options="linger=3600", ext_drain_timeout=600)
+    job.report(lambda report: report["buffered_records"] == 10)
+    job.start(options="linger=3600")
+    job.finish()
+    assert job.delivered() == list(range(10))
 
 
 @pytest.mark.parametrize("form", ["ext sink=", "plain sink="])

@@ -243,7 +243,7 @@ async def ask():
     assert doubled == {21: 3, **dict.fromkeys(range(1, 10), 1)}
 
 
-@pytest.mark.parametrize("event", ["stop", "rebalance"])
+@pytest.mark.parametrize("event", ["stop", "eager", "cooperative"])
 def test_a_drain_runs_a_channels_part_filled_batch_at_once(kafka, workers, event):
     app = (
         HEAD
@@ -262,14 +262,15 @@ async def batches(stream):
         note("batch", values=values)
 """
     )
-    topic = kafka.create_topic()
-    kafka.produce(topic, [("key", n) for n in range(3)])
-    worker = workers.start(app, topic=topic, settings={"ext_drain_timeout": 600})
-    workers.wait_events("sent", 3)
-    assert workers.committed(topic).get(0, 0) == 0
-    if event == "rebalance":
+    topic = kafka.create_topic(partitions=2)
+    kafka.produce(topic, [("key", n, n % 2) for n in range(4)])
+    settings = {"ext_drain_timeout": 600} | ({} if event == "stop" else {"ext_rebalance": event})
+    worker = workers.start(app, topic=topic, settings=settings)
+    workers.wait_events("sent", 4)
+    assert not any(workers.committed(topic).values())
+    if event != "stop":
         workers.start(app, topic=topic)
         workers.wait_committed(topic, timeout=30)
     assert worker.stop() == 0
-    assert workers.committed(topic) == {0: 3}
-    assert [each["values"] for each in workers.events("batch")] == [[0, 1, 2]]
+    assert workers.committed(topic) == {0: 2, 1: 2}
+    assert [sorted(each["values"]) for each in workers.events("batch")] == [[0, 1, 2, 3]]
