@@ -64,12 +64,9 @@ def crowd(rig):
     one, two = (Distinct(rig.size(records)) for records in (1_000_000, 2_000_000))
     tenth, half = f"10% of {one.records:,} stuck", f"half of {two.records:,} stuck"
     free = f"none of {one.records:,} stuck"
-    rows = {
-        free: partial(_run, rig, one, 10, stuck=False),
-        tenth: partial(_run, rig, one, 10),
-        half: partial(_run, rig, two, 2),
-    }
+    rows = {free: partial(_run, rig, one, 10, stuck=False), tenth: partial(_run, rig, one, 10)}
     rig.compare(section, rows, rounds=min(rig.rounds, 3))
+    rig.compare(section, {half: partial(_run, rig, two, 2)}, rounds=1)
 
     def worst(name, *figures):
         return max(

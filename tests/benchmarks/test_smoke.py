@@ -12,23 +12,28 @@ from benchmarks import docs
 from benchmarks.results import Results
 from benchmarks.rig import sample
 from benchmarks.suites import OPTIONAL, SUITES
+from benchmarks.suites.deploy import Entry, count_faults
 from tests.support.kafka import BROKER_VARIABLE
 from tests.support.paths import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
 
 
+def run_quickly(kafka, path, *arguments):
+    run = subprocess.run(
+        [sys.executable, "-m", "benchmarks", "--quick", f"--results={path}", *arguments],
+        cwd=ROOT,
+        env={**os.environ, BROKER_VARIABLE: kafka.address},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stderr
+
+
 def test_suites_run_merge_into_one_file_and_fill_the_page(kafka, tmp_path):
     path = tmp_path / "results.json"
     for suites in (["sleep-100", "plain"], ["firehose", "processes", "dependency"]):
-        run = subprocess.run(
-            [sys.executable, "-m", "benchmarks", "--quick", f"--results={path}", *suites],
-            cwd=ROOT,
-            env={**os.environ, BROKER_VARIABLE: kafka.address},
-            capture_output=True,
-            text=True,
-        )
-        assert run.returncode == 0, run.stderr
+        run_quickly(kafka, path, *suites)
     stored = json.loads(path.read_text())
     assert list(stored) == ["sleep-100", "plain", "firehose", "processes", "dependency"]
     results = Results(path)
@@ -50,6 +55,42 @@ def test_suites_run_merge_into_one_file_and_fill_the_page(kafka, tmp_path):
     assert (tmp_path / "images" / "rates.png").read_bytes().startswith(b"\x89PNG")
     docs.rewrite(results, page)
     assert page.read_text() == text
+
+
+def test_the_suites_of_stuck_keys_and_deploys_find_no_fault(kafka, tmp_path):
+    rows = ["stuck, 5,000 records", "10% of 10,000 stuck", "cooperative, with a table"]
+    run_quickly(
+        kafka,
+        path := tmp_path / "results.json",
+        "stuck",
+        "crowd",
+        "deploy",
+        *(f"--only={row}" for row in rows),
+    )
+    stuck, crowd, deploy = (
+        Results(path).sections(name)[0] for name in ("stuck", "crowd", "deploy")
+    )
+    assert stuck.median(rows[0], "records") == 4950
+    assert (crowd.median(rows[1], "run_again"), deploy.median(rows[2], "faults")) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("steps", "faults"),
+    [
+        ("start 1, done 1 1, start 2, done 2 2", 0),
+        ("start 1, done 1 1", 1),
+        ("start 1, done 1 1, start 1, done 1 1, start 2, done 2 2", 1),
+        ("start 1, start 2, done 1 1, done 2 2", 1),
+        ("start 1, done 1 1, start 2, done 2 3", 1),
+    ],
+    ids=["sound", "lost", "repeated", "overlapping", "wrong total"],
+)
+def test_a_deploys_faults_are_counted(steps, faults):
+    entries = [
+        Entry(0, kind, 0, {"key": "a", "n": int(n)}, int(total[0]) if total else None, 1)
+        for kind, n, *total in map(str.split, steps.split(", "))
+    ]
+    assert count_faults(entries, {"a": 2}) == faults
 
 
 def test_the_page_has_a_place_for_every_suite():

@@ -1,6 +1,8 @@
 """Faust's real assignor with our notes, among members that only say what they hold."""
 
 import asyncio
+import json
+import zlib
 from collections import Counter
 from types import SimpleNamespace
 
@@ -116,5 +118,23 @@ def test_a_rolling_deploy_moves_only_the_share_of_the_worker_that_is_replaced():
             group.join("cooperative")
             assert (group.next_generation(), group.shares()) == (2 * 4, [6, 6, 0])
             assert (group.next_generation(), group.shares()) == (0, [4, 4, 4])
+
+    asyncio.run(main())
+
+
+def test_the_notes_keep_their_format():
+    async def main():
+        group = Group({"orders": 2})
+        group.join("cooperative")
+        group.next_generation()
+        group.join("cooperative")
+        group.next_generation()
+        (holder, _), members = group.members.values(), group.members.items()
+        requests = {name: each.assignor.metadata(each.topics) for name, each in members}
+        notes = [json.loads(request.user_data)["faust_ext"] for request in requests.values()]
+        assert notes == [{"version": 1, "holds": {"orders": [0, 1]}, "join": 2}, {"version": 1}]
+        answer = holder.assignor.assign(group, requests)["member-1"]
+        note = json.loads(zlib.decompress(answer.user_data))["faust_ext"]
+        assert note in [{"version": 1, "leaving": {"orders": [n]}, "pending": True} for n in (0, 1)]
 
     asyncio.run(main())
