@@ -25,6 +25,7 @@ def _counts_when(worker, condition):
 
 def _stop(worker):
     """Its last counts."""
+    worker.wait_report("counts")
     before = (worker.directory / "counts.json").stat().st_mtime_ns
     wait_until(lambda: (worker.directory / "counts.json").stat().st_mtime_ns > before, 60, "counts")
     if worker.stop() != 0:

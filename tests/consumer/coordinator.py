@@ -117,7 +117,9 @@ class GroupMember(Member):
                 if rebalancer.holds and not await self.all_cooperate():
                     await rebalancer.let_go(at_once=False)
             self._kafka.join()
-            await rebalancer.joined(*self.answer.result())
+            tps, instructions = self.answer.result()
+            await rebalancer.joined(tps, instructions)
+            self.halted = set(instructions.leaving if instructions else ())
             if self.worker.ending:
                 return
             self._lease.renew(math.inf)

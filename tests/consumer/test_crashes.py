@@ -14,10 +14,10 @@ KAFKA = ("fetch", "lookup", "commit", "answer", "gate", "output")
 class Fleet(Cluster):
     """One worker at a time. A commit that passes a record which never succeeded is a violation."""
 
-    def __init__(self, directory, keys, seconds, concurrency):
+    def __init__(self, directory, keys, seconds, concurrency, slow_every=1):
         super().__init__(directory, 2, concurrency, options={"on_failure": "skip"})
         self.seconds, self.poison, self.starts = seconds, set(), 0
-        self._began = {}
+        self._slow_every, self._began = slow_every, {}
         for number, key in enumerate(keys):
             self.produce(self.tps[number % 2], b"%d" % key)
 
@@ -39,7 +39,8 @@ class Fleet(Cluster):
                 if clock() - began >= kill_after:
                     return False
                 for each in self.pending("body"):
-                    if clock() - self._began.setdefault(each, clock()) >= self.seconds:
+                    is_quick = each.place[1] % self._slow_every
+                    if is_quick or clock() - self._began.setdefault(each, clock()) >= self.seconds:
                         if each.place in self.poison:
                             return False
                         each.end()
@@ -81,14 +82,15 @@ def test_a_record_that_kills_its_worker_goes_alone_within_eight_starts(
     keys=KEYS,
     seconds=st.sampled_from([0.3, 1.5, 10]),
     concurrency=CONCURRENCY,
-    lifetime=st.floats(0.05, 12),
+    slow_every=st.sampled_from([1, 5]),
+    lifetime=st.floats(0.05, 2) | st.floats(2, 12),
     deaths=st.integers(1, 12),
 )
 def test_workers_that_are_killed_after_a_fixed_time_blame_no_record(
-    tmp_path_factory, keys, seconds, concurrency, lifetime, deaths
+    tmp_path_factory, keys, seconds, concurrency, slow_every, lifetime, deaths
 ):
     async def main():
-        fleet = Fleet(tmp_path_factory.getbasetemp(), keys, seconds, concurrency)
+        fleet = Fleet(tmp_path_factory.getbasetemp(), keys, seconds, concurrency, slow_every)
         for _ in range(deaths):
             await fleet.run_a_worker(kill_after=lifetime)
         assert await fleet.run_a_worker()

@@ -8,11 +8,12 @@ checkpoint lists what it has run as ``redone``, and the next owner works their l
 from bisect import bisect_right
 from collections.abc import Collection, Hashable
 from dataclasses import replace
+from functools import reduce
 
 from faust_ext.core.offsets import pages
 from faust_ext.core.offsets.failure_mark import MARK_BASE
 from faust_ext.core.offsets.lane_set import LaneSet
-from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.offsets.progress import Progress, Redone
 
 
 class CatchUp:
@@ -20,15 +21,16 @@ class CatchUp:
 
     def __init__(self, inherited: Progress) -> None:
         self.inherited = inherited
-        #: Lanes in which a record runs here, and in which one was redone by an earlier owner.
-        self._rerun_lanes, self._redone_lanes = LaneSet(), LaneSet()
+        #: Lanes in which a record runs here, and in which each earlier owner redid one.
+        self._rerun_lanes = LaneSet()
+        self._redone = [(each, LaneSet()) for each in inherited.redone]
         self._rerun: dict[int, int] = {}
         #: Records that run here, and how many of those the checkpoint had as unfinished.
         self._reruns = self._unfinished_seen = 0
 
     @property
     def reruns_lanes(self) -> bool:
-        return bool(self._rerun_lanes or self._redone_lanes)
+        return bool(self._rerun_lanes) or any(lanes for _, lanes in self._redone)
 
     def was_done(
         self,
@@ -42,8 +44,9 @@ class CatchUp:
         if not inherited.is_done(offset, key):
             self._unfinished_seen += offset < inherited.end
         elif not self._is_disturbed(offset, waits_in):
-            if inherited.redone and pages.has(inherited.redone, offset):
-                self._redone_lanes.update(holds_up)
+            for redone, lanes in self._redone:
+                if pages.has(redone.offsets, offset):
+                    lanes.update(holds_up)
             return True
         self._rerun_lanes.update(holds_up)
         pages.add(self._rerun, (offset,))
@@ -53,7 +56,9 @@ class CatchUp:
     def _is_disturbed(self, offset: int, lanes: Collection[Hashable]) -> bool:
         if self._rerun_lanes.has_any(lanes):
             return True
-        return offset >= self.inherited.checked and self._redone_lanes.has_any(lanes)
+        return any(
+            offset >= each.checked and theirs.has_any(lanes) for each, theirs in self._redone
+        )
 
     def has_finished_any(self, unfinished: int) -> bool:
         return self._reruns > unfinished
@@ -61,6 +66,8 @@ class CatchUp:
     def progress(self, read_to: int, missing: pages.Pages, unfinished: int) -> Progress:
         """This owner's own below ``read_to``, and the inherited one from there on."""
         inherited = self.inherited
+        further = [each for each in inherited.redone if each.checked > read_to]
+        passed = (each.offsets for each in inherited.redone[len(further) :])
         index = bisect_right(inherited.holes, read_to)
         return replace(
             inherited,
@@ -71,6 +78,5 @@ class CatchUp:
             },
             unfinished=unfinished + max(0, inherited.unfinished - self._unfinished_seen),
             missing=pages.union(pages.from_offset(inherited.missing, read_to), missing),
-            redone=pages.union(inherited.redone, self._rerun),
-            checked=read_to,
+            redone=(*further, Redone(read_to, reduce(pages.union, passed, dict(self._rerun)))),
         )

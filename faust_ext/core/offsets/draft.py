@@ -50,7 +50,7 @@ class Saved(NamedTuple):
 
     @property
     def summary_is_exact(self) -> bool:
-        return not self.saved.has_pages
+        return not self.saved.page_count
 
     def progress(self, *, by_key: bool = False, most_runs: int = _MANY_RUNS) -> Progress:
         return self.saved.summary(most_runs)
@@ -96,7 +96,7 @@ def draft_commit(readers: Mapping[bytes, Source], limit: int, *, may_overflow: b
         if whole is not None:
             return Draft(whole, extension)
     detail = {name: each.exact() for name, each in readers.items()} if limit else {}
-    if sum(len(each.missing) + len(each.redone) for each in detail.values()) <= _INLINE_PAGES:
+    if sum(each.page_count for each in detail.values()) <= _INLINE_PAGES:
         inline = structs.replace(extension, sections=sections_between({}, detail))
         if (size := _characters(inline)) <= limit * 3 // 4:
             return Draft(summary(limit - size, _FEW_RUNS), inline)

@@ -5,8 +5,8 @@ leaves none out. It is in the extension itself if it is small, and otherwise in 
 """
 
 import zlib
-from collections.abc import Mapping
-from typing import Annotated, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, TypeVar, cast
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from faust_ext.core.offsets.checkpoint import Commit, UnusableCheckpoint, tail_of
 from faust_ext.core.offsets.crash_notes import Case, CrashNotes
 from faust_ext.core.offsets.pages import PAGE_OFFSETS, Pages
-from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.offsets.progress import Progress, Redone
 
 T = TypeVar("T")
 
@@ -36,12 +36,11 @@ class Section(Struct, array_like=True):
     low: _Number
     end: _Number
     unfinished: _Number
-    checked: _Number
     surrendered: bool
     holes: list[_Number]
     frontiers: dict[_Number, _Number]
     missing: dict[_Number, _Page]
-    redone: dict[_Number, _Page]
+    redone: list[tuple[_Number, dict[_Number, _Page]]]
 
 
 class Pointer(Struct, array_like=True, frozen=True):
@@ -85,8 +84,7 @@ def cases_in(commit: Commit) -> list[tuple[int, Case]]:
 
 
 def sections_between(before: Detail, after: Detail) -> list[Section]:
-    nothing = Progress(0, 0)
-    return [_section(name, before.get(name, nothing), each) for name, each in after.items()]
+    return [_section(name, before.get(name, Progress(0, 0)), each) for name, each in after.items()]
 
 
 def _section(reader: bytes, old: Progress, new: Progress) -> Section:
@@ -95,13 +93,19 @@ def _section(reader: bytes, old: Progress, new: Progress) -> Section:
         new.low,
         new.end,
         new.unfinished,
-        new.checked,
         new.surrendered,
         list(new.holes),
         dict(new.frontiers),
         _changed(old.missing, new.missing),
-        _changed(old.redone, new.redone),
+        [
+            (each.checked, _changed(_nth(old.redone, n), each.offsets))
+            for n, each in enumerate(new.redone)
+        ],
     )
+
+
+def _nth(redone: Sequence[Redone], index: int) -> Pages:
+    return redone[index].offsets if index < len(redone) else {}
 
 
 def _changed(old: Pages, new: Pages) -> dict[int, bytes]:
@@ -122,28 +126,39 @@ def decode_delta(data: bytes) -> list[Section]:
 
 def assemble(deltas: list[list[Section]]) -> dict[bytes, Progress]:
     """The detail that these lead to, from nothing. A reader that one leaves out has gone."""
-    pages: dict[bytes, tuple[dict[int, int], dict[int, int]]] = {}
+    detail: dict[bytes, Progress] = {}
     for sections in deltas:
-        pages = {each.reader: pages.get(each.reader, ({}, {})) for each in sections}
-        for each in sections:
-            _apply(pages[each.reader][0], each.missing)
-            _apply(pages[each.reader][1], each.redone)
-    return {
-        each.reader: Progress(
-            *(each.low, each.end, each.holes, each.frontiers, each.unfinished, each.surrendered),
-            *pages[each.reader],
-            checked=each.checked,
-        )
-        for each in deltas[-1]
-    }
+        detail = {
+            each.reader: _after(detail.get(each.reader, Progress(0, 0)), each) for each in sections
+        }
+    return detail
 
 
-def _apply(pages: dict[int, int], changes: Mapping[int, bytes]) -> None:
+def _after(old: Progress, section: Section) -> Progress:
+    """It takes over the pages of ``old``."""
+    return Progress(
+        section.low,
+        section.end,
+        section.holes,
+        section.frontiers,
+        section.unfinished,
+        section.surrendered,
+        _applied(old.missing, section.missing),
+        tuple(
+            Redone(checked, _applied(_nth(old.redone, index), changes))
+            for index, (checked, changes) in enumerate(section.redone)
+        ),
+    )
+
+
+def _applied(old: Pages, changes: Mapping[int, bytes]) -> Pages:
+    pages = cast(dict[int, int], old)  # a copy for each delta of a long chain would be quadratic
     for number, data in changes.items():
         if bits := int.from_bytes(data, "little"):
             pages[number] = bits
         else:
             pages.pop(number, None)
+    return pages
 
 
 def _pack(value: object) -> bytes:

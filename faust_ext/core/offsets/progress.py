@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import merge
+from typing import NamedTuple
 from zlib import crc32
 
 from faust_ext.core.offsets import pages
@@ -19,6 +20,16 @@ _KEY_HASHES = 2**32
 
 def key_hash(key: bytes | None) -> int:
     return crc32(key or b"")
+
+
+class Redone(NamedTuple):
+    """Records that ran again under an owner that read no further than ``checked``.
+
+    The later records of their lanes, from there on, have yet to run again after them.
+    """
+
+    checked: int
+    offsets: pages.Pages
 
 
 @dataclass(frozen=True)
@@ -39,15 +50,13 @@ class Progress:
     surrendered: bool = False
     #: More records that are not done. These and the rest have no place in a ``summary``.
     missing: pages.Pages = field(default_factory=dict)
-    #: Records that ran again under an owner that read no further than ``checked``. The later
-    #: records of their lanes, from there on, have yet to run again after them.
-    redone: pages.Pages = field(default_factory=dict)
-    checked: int = 0
+    #: The one that was checked furthest comes first.
+    redone: Sequence[Redone] = ()
     crashes: CrashNotes | None = None
 
     @property
-    def has_pages(self) -> bool:
-        return bool(self.missing or self.redone)
+    def page_count(self) -> int:
+        return len(self.missing) + sum(len(each.offsets) for each in self.redone)
 
     def is_done(self, offset: int, key: bytes | None) -> bool:
         if offset < self.low:
@@ -71,12 +80,13 @@ class Progress:
 
     def summary(self, most_runs: int) -> "Progress":
         """With holes in place of pages, as far as so many go."""
-        if not self.has_pages:
+        if not self.page_count:
             return self
         own = zip(self.holes[::2], self.holes[1::2], strict=True)
         holes: list[int] = []
         end = self.end
-        for start, stop in merge(own, pages.runs(self.missing), pages.runs(self.redone)):
+        redone = (pages.runs(each.offsets) for each in self.redone)
+        for start, stop in merge(own, pages.runs(self.missing), *redone):
             if holes and start <= holes[-1]:
                 holes[-1] = max(holes[-1], stop)
             elif len(holes) < 2 * most_runs:

@@ -193,7 +193,7 @@ class OffsetTracker(Generic[Entry]):
     def summary_is_exact(self) -> bool:
         """Whether ``progress()`` has every finished record as done, but for a hash collision."""
         if (catch_up := self._catch_up) is not None:
-            return not (catch_up.inherited.has_pages or catch_up.has_finished_any(self.unfinished))
+            return not (catch_up.inherited.page_count or catch_up.has_finished_any(self.unfinished))
         if not self._on_disk_count:
             return True
         if self._unlisted or not self._lanes_follow_keys or len(self.spilled) > _SAFE_FRONTIERS:

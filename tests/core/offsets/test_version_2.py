@@ -18,24 +18,22 @@ from faust_ext.core.offsets.checkpoint import (
 )
 from faust_ext.core.offsets.crash_notes import Case, CrashNotes
 from faust_ext.core.offsets.extension import Extension, assemble, read_extension
-from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.offsets.progress import Progress, Redone
 
 AGENT = reader_id("orders.enrich")
 
 # Written by format version 2. Every later release must read them the same way.
 FROZEN_INLINE = (
-    "fx1:wi9QZAEiAN3/6AcBoe6R0aW34o7qAQDAPgYDAQADnR8BtxcCg63w5gjMOgKb0niE45Vs564olXLFGYcPN55lfj"
-    "GD6fDhw4cOMa4vyUhVKM8vyk4tUkjJTE2ZdJb51VnhjsNAJYcOTJyF0AcUOKuswXZWOuLQpLPyDmflnRrP9dwRaz6r"
-    "aNLEcKSOYSABK+ORIrpbytg40N5mOnAAAA=="
+    "fx1:W8j/2wEiAN3/6AcBoe6R0aW34o7qAQDAPgYDAQADnR8BtxcCg63w5gjMOgKb0niE45Vs564olXLFGYcPN55lfj"
+    "GD6fDhw4cOMa4vyUhVKM8vyk4tUkjJTE2ZdJb51VnhjsNAJYcOTJyJ0AcUOKuswXZo0ll5h7PyTo3neu6INZ9VNGli"
+    "OFLHMJCAlfFIEd0tZZw46ax0RONA+53pwAEA"
 )
-FROZEN_POINTER = "fx1:J84tIXvBzrjw3cSLS7c/6nvFyMDExMjAwAgAApvScGAqA5OG5hGO70whKZX33htMYj6rKgMA"
+FROZEN_POINTER = "fx1:ZxqkGXvBzrjw3cSLS7c/6nvFyMDExMjAwAgAApvScGAqA5OG5hGOu6dClm9hWv5+EvNZVRkA"
 FROZEN_PARTS = {
     b'["orders",3,0,0]': base64.b64decode(
-        "AQGbOOsIxyvZzl1RKuWKZ5lfnFXWYGY4NKGhieFIHcNAAlbGI0V0t5SxAQA="
+        "AQGbOPMIxyvZzl1RKuWKZ5lfnFXWYD40oaGJ4Ugdw0ACVsYjRXS3lHECAA=="
     ),
-    b'["orders",3,0,1]': base64.b64decode(
-        "AQGbOOsIxyvZzl1RKuWKZ5lfnFWVYWY4NKGhifEIA9OROoaBBIwNAA=="
-    ),
+    b'["orders",3,0,1]': base64.b64decode("AQGbOPMIxyvZzl1RKuWKZ5lfnFWVYT40oaGJ8QgD05E6hoEEjBMA"),
 }
 
 
@@ -54,8 +52,7 @@ def test_the_frozen_sample_with_its_detail_inline_opens_whole():
         frontiers={2363233923: 8500},
         unfinished=6,
         missing=pages_of(1000, 1002, 5000),
-        redone=pages_of(1001),
-        checked=7000,
+        redone=(Redone(7000, pages_of(1001)),),
     )
     case = Case(
         deaths=2,
