@@ -7,8 +7,10 @@ from faust.exceptions import DecodeError, PartitionsMismatch
 
 from faust_ext.errors import ConfigurationError
 
-# No retry helps with these. The last two are mistakes in the app, and would fail every record.
-_FATAL = (MemoryError, ImportError, SystemError, ConfigurationError, PartitionsMismatch)
+#: Mistakes in the app or its installation, which are no fault of the record that meets them.
+DEPLOY_ERRORS = (ImportError, ConfigurationError, PartitionsMismatch)
+#: No retry helps with these.
+_FATAL = (MemoryError, SystemError, *DEPLOY_ERRORS)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from functools import partial
 from faust_ext.consumer.gates import StartGates
 from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.partition import Opener, Partition
-from faust_ext.consumer.partition_state import PartitionEvent
+from faust_ext.consumer.partition_state import PartitionEvent, PartitionState
 from faust_ext.consumer.ports import Group, Membership, PlainAgents, Recovery
 from faust_ext.core.offsets.checkpoint import reader_id
 from faust_ext.engine.engine import Engine
@@ -240,6 +240,13 @@ class AssignmentManager:
         topics = {topic for stage in self._engine.stages for topic in stage.topics}
         staying = self.partitions.keys() - self.leaving
         return self.flowing and any(tp.topic in topics for tp in staying)
+
+    @property
+    def may_recover_meanwhile(self) -> bool:
+        """Whether the running partitions can go on through the new assignment's recovery."""
+        partitions = self.partitions.items()
+        running = {tp for tp, each in partitions if each.state is PartitionState.RUNNING}
+        return self.carrying_on and not self._recovery.threatens(running)
 
     def carry_on(self) -> None:
         """Begin a rebalance in which only the plain agents stop."""

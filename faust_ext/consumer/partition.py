@@ -285,7 +285,7 @@ def _saved_progress(commit: Commit, detail: Detail | None) -> dict[bytes, Progre
     saved = saved if detail is None else dict(detail)
     for name, notes in extension.crashes.items():
         progress = saved.get(name, Progress(commit.offset, commit.offset))
-        saved[name] = replace(progress, crashes=notes)
+        saved[name] = replace(progress, crashes=progress.crashes or notes)
     return saved
 
 

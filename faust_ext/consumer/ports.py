@@ -165,6 +165,9 @@ class Recovery(Protocol):
     def protect_recovered(self) -> None:
         """Records go on using the recovered partitions, so later recoveries must leave them be."""
 
+    def threatens(self, running: Set[TP]) -> bool:
+        """Whether the new assignment has it recover a table that these partitions may be using."""
+
     def stop_protecting(self, tps: Set[TP] | None = None) -> None:
         """These partitions, or all, may be written by another worker from now on."""
 

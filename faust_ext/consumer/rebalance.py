@@ -121,7 +121,7 @@ class Rebalancer:
         unbroken = bool(self.holds) and respected and assignments.sources(self.holds) <= set(tps)
         if unbroken:
             assignments.follow_generation()
-        if not (unbroken and assignments.carrying_on):
+        if not (unbroken and assignments.may_recover_meanwhile):
             if not unbroken:
                 self._lease.end()
             if not self._worker.ending:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
 from typing import Protocol
 
-from faust_ext.core.offsets.crash_notes import CrashNotes
+from faust_ext.core.offsets.crash_notes import Case, CrashNotes
 from faust_ext.core.scheduling.casebook import Casebook
 from faust_ext.core.scheduling.job import Job, Origin
 from faust_ext.core.scheduling.lanes import Lanes
+from faust_ext.core.scheduling.patience import SLOWEST_KILL_SECONDS
 from faust_ext.engine.counters import StageCounters
 from faust_ext.engine.crash_watch import CrashWatch, Progress
+from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.worker.kafka import TP
 
 #: How long records are watched after a death, and how long with nothing to run ends that.
@@ -25,6 +27,7 @@ class GuardOwner(Protocol):
 
     lanes: Lanes
     counters: StageCounters
+    failures: FailurePolicy
 
     @property
     def may_start(self) -> bool: ...
@@ -81,6 +84,7 @@ class CrashGuard:
             max_crashes,
             is_unfinished=lambda offset: offset >= tracker.end or tracker.is_unfinished(offset),
             has_work=lambda: bool(tracker.unfinished or tracker.inherited),
+            opened_at=time.monotonic(),
         )
         tracker.take_crash_notes_from(lambda: book.notes(inquiring=self._watch.inquiring))
         return book
@@ -138,13 +142,21 @@ class CrashGuard:
 
     def is_idle(self, now: float) -> bool:
         """Whether the stage has had nothing that it could start for a while."""
-        busy = self._owner.lanes.ready or self.is_holding or self._wave
-        return not busy and now - self._asked_at >= _IDLE_SECONDS
+        if self.is_holding or self._wave or now - self._asked_at < _IDLE_SECONDS:
+            return False
+        return all(self._case_of(job).deaths for job in self._owner.lanes.ready)
+
+    def _case_of(self, job: Job) -> Case:
+        book = self.books.get(job.origin)
+        return Case() if book is None else book.cases.get(job.record.offset, Case())
 
     def tick(self, now: float) -> None:
         if not self._in_force:
             return
         running = self._in_hand()
+        for job, started in running.items():
+            if (case := self._case_of(job)).outlasted and not (case.deaths or job is self._turn):
+                case.ran = min(int(now - started), SLOWEST_KILL_SECONDS + 1)
         over = self.is_idle(now) and not running
         for origin, book in self.books.items():
             if (since := self._in_force.get(book)) is None:
@@ -240,5 +252,6 @@ class CrashGuard:
         if not self.can_run(job):
             return "stopped"
         if self._turn_taken:
-            return "ended"
+            failures = self._owner.failures
+            return "failed" if job in failures.failing and job not in failures.parked else "ended"
         return "waiting" if job in self._owner.lanes.ready else "stopped"

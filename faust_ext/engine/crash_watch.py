@@ -6,6 +6,8 @@ run with nothing of any other agent beside it. Each stage's ``CrashGuard`` holds
 
 import asyncio
 import logging
+import math
+import random
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Literal, Protocol
@@ -13,6 +15,7 @@ from typing import Literal, Protocol
 from faust_ext.core.offsets.crash_notes import Case
 from faust_ext.core.scheduling.casebook import Casebook
 from faust_ext.core.scheduling.job import Job
+from faust_ext.core.scheduling.patience import Patience
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.state import Worker
 
@@ -21,12 +24,11 @@ log = logging.getLogger("faust_ext.agents.quarantine")
 _POLL_SECONDS = 0.002
 #: Records wait no longer than this for a commit, and then run without.
 _SAVE_SECONDS = 3.0
-#: How long a suspect runs alone: at first, at most, and all the suspects of one death together.
-_FIRST_PATIENCE, _MOST_PATIENCE, _ALL_PATIENCE = 2.0, 32.0, 30.0
-_LEAST_PATIENCE = 0.02
+#: How long a suspect's turn waits for an actor, and a rest may outlast the turn that it mirrors.
+_START_SECONDS, _MOST_EXTRA_REST = 30.0, 60.0
 
 #: How a suspect's turn stands. "stopped" is by a rebalance, a pause or the like.
-Progress = Literal["waiting", "running", "ended", "stopped"]
+Progress = Literal["waiting", "running", "ended", "failed", "stopped"]
 
 
 class Guard(Protocol):
@@ -71,6 +73,7 @@ class CrashWatch:
         self._faults = faults
         self._save: Callable[[], Awaitable[bool]] | None = None
         self._task: asyncio.Task[None] | None = None
+        self._patience = Patience()
         self.guards: list[Guard] = []
         #: While set, no record starts but the suspect whose turn it is.
         self.closed = False
@@ -148,24 +151,27 @@ class CrashWatch:
             return entry[2].cases.get(entry[1].record.offset, Case()).deaths
 
         queue = [(guard, *each) for guard in self.guards for each in guard.suspects.items()]
+        random.shuffle(queue)  # so that each death gives others the long turns
         books = {book for _, _, book in queue}
-        share = _ALL_PATIENCE / max(len(queue), sum(len(book.suspects) for book in books))
+        count = max(len(queue), sum(len(book.suspects) for book in books))
         for guard, job, book in sorted(queue, key=deaths, reverse=True):
             if job in guard.suspects and not self._worker.ending:
-                await self._try(guard, job, book, share)
+                case = book.open_case(job.record.offset)
+                await self._try(
+                    guard, job, book, self._patience.for_turn(case, count, time.monotonic())
+                )
 
-    async def _try(self, guard: Guard, job: Job, book: Casebook, share: float) -> None:
+    async def _try(self, guard: Guard, job: Job, book: Casebook, patience: float) -> None:
         offset = job.record.offset
         case = book.open_case(offset)
-        patience = min(_MOST_PATIENCE, _FIRST_PATIENCE * 4**case.outlasted)
-        if not (case.deaths or case.outlasted):
-            patience = max(_LEAST_PATIENCE, min(patience, share))
         await self._wait_for_the_others(patience)
-        if case.unexplained and case.deaths % 2 and guard.can_run(job):
+        if case.unexplained and case.deaths % 2 and job.failure is None and guard.can_run(job):
             # Whoever kills workers for another reason does so now too, and that clears the record.
             book.note_resting(offset)
             await self._commit()
-            await self._wait(lambda: not guard.can_run(job), patience + 1)
+            past_last_turn = book.opened_at + case.alone_until - time.monotonic()
+            rest = max(patience, min(past_last_turn, patience + _MOST_EXTRA_REST)) + 1
+            await self._wait(lambda: not guard.can_run(job), rest)
         if not guard.can_run(job):
             book.call_off()
             guard.give_back(job)
@@ -175,12 +181,15 @@ class CrashWatch:
                 "%s: %s runs alone, having ended %d worker(s)", guard.agent, job.place, case.deaths
             )
         case.witnessed |= guard.has_succeeded
-        book.note_alone(offset, in_company=self._newest_start() is not None)
+        began = time.monotonic()
+        until = math.ceil(began + patience - book.opened_at)
+        book.note_alone(offset, until, in_company=self._newest_start() is not None)
         self.inquiring = True
         await self._commit()
         guard.let_run(job)
-        await self._wait(lambda: guard.progress_of(job) != "waiting", _MOST_PATIENCE)
+        await self._wait(lambda: guard.progress_of(job) != "waiting", _START_SECONDS)
         await self._wait(lambda: guard.progress_of(job) != "running", patience)
+        self._patience.note_turn(case, time.monotonic() - began)
         progress = guard.progress_of(job)
         guard.let_run(None)
         if self._worker.ending:
@@ -188,6 +197,8 @@ class CrashWatch:
         self.inquiring = False
         if progress in ("running", "ended"):
             book.acquit(offset, still_running=progress == "running")
+        elif progress == "failed":
+            book.note_failed(offset)
         else:
             book.call_off()
 

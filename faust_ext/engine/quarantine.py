@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from faust_ext.common.faults import members_of
+from faust_ext.common.faults import DEPLOY_ERRORS, members_of
 from faust_ext.core.offsets.crash_notes import Case, CrashNotes
 from faust_ext.core.scheduling.controls import Controls
 from faust_ext.core.scheduling.job import Job, Origin
@@ -64,13 +64,15 @@ class Quarantine:
         """The worker is about to surrender over this record, or batch."""
         if self._worker.ending:
             return
+        errors = [] if error is None else list(members_of(error))
         # Memory can run out in one record because another has taken it.
-        shared = error is not None and any(isinstance(e, MemoryError) for e in members_of(error))
+        shared = any(isinstance(each, MemoryError) for each in errors)
         others = self._watch.suspect_running(but=jobs) if shared else 0
         books = self._guard.books
         if len(jobs) == 1 and (book := books.get(jobs[0].origin)) is not None:
             case = book.count_death(jobs[0].record.offset, cause, confirmed=not others)
             case.witnessed |= self._guard.has_succeeded
+            case.blameless = any(isinstance(each, DEPLOY_ERRORS) for each in errors)
             self._weigh(case)
         elif len(jobs) > 1:
             self._guard.suspect(jobs)
@@ -96,16 +98,17 @@ class Quarantine:
             self._held.pop(job, None)
             return False
         first, self._held[job] = job not in self._held, case
-        if case.quarantined and (case.witnessed or self._guard.has_succeeded):
+        witnessed = case.witnessed or self._guard.has_succeeded
+        if case.quarantined and witnessed and not case.blameless:
             case.witnessed = True
             error = Quarantined(f"it ended {case.deaths} worker(s); the last time, {case.cause}")
             self._failures.quarantine(job, error, case.deaths)
             return True
         if first and case.quarantined:
+            until = "the next deploy" if case.blameless else "another record has succeeded"
             log.error(
-                "%s: %s has ended %d worker(s) and is quarantined. on_failure applies once another "
-                "record has succeeded.",
-                *(self._guard.agent, job.place, case.deaths),
+                "%s: %s has ended %d worker(s) and is quarantined. It waits until %s.",
+                *(self._guard.agent, job.place, case.deaths, until),
             )
         self._failures.postpone((job,), _RECHECK_SECONDS)
         return True

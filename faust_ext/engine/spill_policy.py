@@ -58,6 +58,9 @@ class SpillPolicy:
             moving = {job.origin.partition for job in lanes.ready if job not in held}
             if all(reader.partition in moving or not reader.buffered for reader in self._readers):
                 return
+        if isinstance(lanes, Graph):  # it knows which jobs are blocked, so there is no scan
+            lanes.spill(())
+            return
         running = self._in_hand()
         detained = sum(reader.tombstones.waiting for reader in self._readers if reader.tombstones)
         stuck = len(running) + len(failures) + len(paused) + detained

@@ -206,6 +206,19 @@ class _Kafka:
         return batches
 
 
+class _CheckpointTopic:
+    """The cluster's, which a dead member cannot write to."""
+
+    def __init__(self, cluster, member):
+        self._cluster, self._member = cluster, member
+        self.name, self.read = cluster.checkpoint_topic.name, cluster.checkpoint_topic.read
+
+    async def write(self, records):
+        if self._member not in self._cluster.members:
+            await asyncio.Future()
+        return await self._cluster.checkpoint_topic.write(records)
+
+
 class _Absent:
     """An app with no tables, plain agents, relayed records or sensors."""
 
@@ -262,7 +275,7 @@ class Member:
         worker, lease, gates = Worker(), Lease(), StartGates()
         faults = FaultHandler(cluster.violations.append, lambda error: False)
         engine, sinks = Engine(lambda: settings, worker, faults, lease), SinkHost(faults.fail)
-        overflow = Overflow(cluster.checkpoint_topic)
+        overflow = Overflow(_CheckpointTopic(cluster, self))
         gates.add(lambda: cluster.wait(self, "gate"))
         self.worker, self._faults, self._engine, self._lease = worker, faults, engine, lease
         self.assignments = assignments = AssignmentManager(

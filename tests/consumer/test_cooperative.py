@@ -4,6 +4,7 @@ import signal
 from collections import Counter
 
 import pytest
+from confluent_kafka import Producer
 
 from tests.e2e.apps import HEAD
 from tests.support.promises import check_lane_order, check_nothing_lost
@@ -229,3 +230,66 @@ def test_plain_agents_stop_for_a_rebalance_and_the_others_do_not(kafka, workers)
     assert told == {(record.partition, record.offset) for record in records}
     check_nothing_lost(plain, workers.events(), agents=("plain",))
     check_lane_order(plain, workers.events(), agent="plain")
+
+
+def test_a_deploy_that_adds_a_table_never_takes_a_total_back(kafka, workers):
+    topic = kafka.create_topic(partitions=PARTITIONS)
+    launch = {"topic": topic, "settings": SETTINGS}
+    old, new, records = workers.start(APP, **launch), [], []
+
+    def send_until_all_work(running):
+        seen = len(workers.events("done"))
+
+        def all_work():
+            recent = workers.events("done")[seen:][-4 * PARTITIONS :]
+            return {event["pid"] for event in recent} == {worker.pid for worker in running}
+
+        records.extend(keep_sending_until(kafka, workers, topic, all_work))
+
+    send_until_all_work([old])
+    new.append(workers.start(APP, env={"TABLE": 1}, **launch))
+    send_until_all_work([old, *new])
+    new.append(workers.start(APP, env={"TABLE": 1}, **launch))
+    workers.wait_events("assigned", pid=new[1].pid)  # Faust gives a third worker only standbys
+    assert old.stop() == 0
+    send_until_all_work(new)
+    workers.wait_committed(topic)
+    check_all_ran_once(workers, records)
+    for n in range(PARTITIONS):
+        totals = [e["total"] for e in workers.events("total", key=f"k{n}") if e["pid"] != old.pid]
+        assert totals == [*range(1, len(totals) + 1)]
+
+
+def test_a_rebalance_in_the_middle_of_a_recovery_ends_no_worker(kafka, workers):
+    topic = kafka.create_topic(partitions=PARTITIONS)
+    changelog = kafka.create_topic(name=f"{workers.group}-totals-changelog", partitions=PARTITIONS)
+    producer = Producer({"bootstrap.servers": kafka.address, "transactional.id": changelog})
+    producer.init_transactions()
+    producer.begin_transaction()  # recovery waits for its end
+    for number in range(PARTITIONS):
+        producer.produce(changelog, b"1", b'"old"', number)
+    producer.flush()
+    launch = {"topic": topic, "settings": SETTINGS, "env": {"TABLE": 1}}
+    first = workers.start(APP, **launch)
+    first.wait_log("Restoring state from changelog")
+    second = workers.start(APP, **launch)
+    second.wait_log("Restoring state from changelog")
+    producer.commit_transaction()
+
+    one_each(kafka, topic, "k")
+    workers.wait_committed(topic)
+    assert (first.stop(), second.stop()) == (0, 0)
+
+
+def test_an_error_that_ends_the_first_join_ends_the_worker(kafka, workers):
+    app = (
+        APP
+        + """
+def refuse(assignment):
+    raise ValueError("not this assignment")
+app.assignor.on_assignment = refuse
+"""
+    )
+    worker = workers.start(app, topic=kafka.create_topic())
+    assert worker.wait() == 70
+    assert "not this assignment" in worker.log()

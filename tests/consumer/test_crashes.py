@@ -1,12 +1,16 @@
 """The search for a record that kills its worker, on the real consumer in simulated time."""
 
 import asyncio
+import random
+from collections import Counter
 
-from hypothesis import given, settings
+import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.consumer import simulated_time
 from tests.consumer.in_memory import Cluster
+from tests.consumer.test_step_by_step import simulated
 
 KAFKA = ("fetch", "lookup", "commit", "answer", "gate", "output")
 
@@ -14,9 +18,14 @@ KAFKA = ("fetch", "lookup", "commit", "answer", "gate", "output")
 class Fleet(Cluster):
     """One worker at a time. A commit that passes a record which never succeeded is a violation."""
 
-    def __init__(self, directory, keys, seconds, concurrency, slow_every=1):
-        super().__init__(directory, 2, concurrency, options={"on_failure": "skip"})
+    def __init__(self, directory, keys, seconds, concurrency, slow_every=1, options=(), **settings):
+        super().__init__(
+            directory, 2, concurrency, {"on_failure": "skip", **dict(options)}, **settings
+        )
+        #: How many of a poison record's attempts on each worker fail before one kills.
+        self.failures_first = 0
         self.seconds, self.poison, self.starts = seconds, set(), 0
+        random.seed(1)  # for the order of suspects
         self._slow_every, self._began = slow_every, {}
         for number, key in enumerate(keys):
             self.produce(self.tps[number % 2], b"%d" % key)
@@ -27,14 +36,14 @@ class Fleet(Cluster):
         for places in (self.poison, self.succeeded, self.delivered):
             places.add(place)
 
-    async def run_a_worker(self, kill_after=float("inf")):
+    async def run_a_worker(self, kill_after=float("inf"), until=lambda: False):
         """Says whether it committed everything, or else died."""
         clock, member = asyncio.get_running_loop().time, self.add_member()
         self.starts += 1
         self.assign(dict.fromkeys(self.tps, member))
-        began = clock()
+        began, failures = clock(), Counter()
         try:
-            while not self.has_committed(self.tps):
+            while not (self.has_committed(self.tps) or until()):
                 assert clock() - began < 600, f"it is stuck at {self.commits}"
                 if clock() - began >= kill_after:
                     return False
@@ -42,8 +51,10 @@ class Fleet(Cluster):
                     is_quick = each.place[1] % self._slow_every
                     if is_quick or clock() - self._began.setdefault(each, clock()) >= self.seconds:
                         if each.place in self.poison:
-                            return False
-                        each.end()
+                            if failures[each.place] == self.failures_first:
+                                return False
+                            failures[each.place] += 1
+                        each.end(succeeds=each.place not in self.poison)
                 for each in self.pending(*KAFKA):
                     each.end()
                 await asyncio.sleep(0.01 + self.seconds / 20)
@@ -77,7 +88,46 @@ def test_a_record_that_kills_its_worker_goes_alone_within_eight_starts(
     simulated_time.run(main())
 
 
+@pytest.mark.parametrize(
+    ("keys", "seconds", "slow_every", "failures_first", "settings"),
+    [
+        (12, 36, 1000, 0, {}),
+        (12, 150, 1000, 0, {}),
+        (12, 0, 1, 1, {}),
+        (600, 0, 1, 0, {}),
+        (600, 0, 1, 0, {"ext_max_checkpoint_chars": 300}),
+    ],
+    ids=["after 36 s", "after 150 s", "on its retry", "among many", "with little room"],
+)
+@simulated
+async def test_one_that_kills_in_a_less_direct_way_is_found_too(
+    tmp_path, keys, seconds, slow_every, failures_first, settings
+):
+    fleet = Fleet(tmp_path, range(keys), seconds, keys, slow_every, **settings)
+    fleet.poison_record(0)
+    fleet.failures_first = failures_first
+    while not await fleet.run_a_worker():
+        assert fleet.starts < 8
+
+
+@simulated
+async def test_more_parked_ones_than_a_commit_can_list_stay_in_quarantine(tmp_path):
+    options = {"on_failure": "park", "max_crashes": 1}
+    fleet = Fleet(tmp_path, range(202), 0, 1, options=options, ext_max_checkpoint_chars=300)
+    for number in range(2, 200, 2):
+        fleet.poison_record(number)
+
+    def rests():
+        return len(fleet.members[0].stage.quarantine.held()) == len(fleet.poison)
+
+    while not await fleet.run_a_worker(until=rests):
+        assert fleet.starts < 3 * len(fleet.poison)
+    assert len(fleet.delivered) == 202
+
+
 @settings(max_examples=settings().max_examples // 2)
+@example(keys=[0] * 12, seconds=10, concurrency=3, slow_every=1, lifetime=6, deaths=5)
+@example(keys=[*range(12)], seconds=1.5, concurrency=3, slow_every=5, lifetime=1, deaths=12)
 @given(
     keys=KEYS,
     seconds=st.sampled_from([0.3, 1.5, 10]),

@@ -65,6 +65,23 @@ async def test_healthy_keys_pass_far_more_stuck_ones_than_the_buffer_holds(
 
 
 @simulated
+async def test_stuck_keys_with_backlogs_leave_the_buffer_with_keys_too(tmp_path):
+    faulty = Faulty(range(0, 600, 2))
+    agent = Agent(
+        faulty,
+        settings=SETTINGS,
+        spill_directory=tmp_path,
+        retry=Retry(attempts=1, maximum=600),
+        keys=lambda value: [next(lanes)],
+    )
+    keys = [*range(600)] * 3
+    lanes = iter(keys)
+    await fetch(agent, keys)
+    await asyncio.sleep(1)
+    assert sum(map(len, agent.done.values())) == 900
+
+
+@simulated
 async def test_an_operator_can_skip_a_record_that_is_on_disk(tmp_path):
     agent = start(Faulty(range(200)), tmp_path)
     await fetch(agent, [*range(200)])

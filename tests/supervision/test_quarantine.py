@@ -27,8 +27,8 @@ async def work(stream):
             await asyncio.sleep(float(os.environ.get("SECONDS", 0.01)))
             if flag("bad deploy"):
                 raise MemoryError
-            if value == "MemoryError" and not flag("mended"):
-                raise MemoryError
+            if value in ("MemoryError", "ImportError") and not flag("mended"):
+                raise MemoryError if value == "MemoryError" else ImportError
             if value == "SIGKILL" and not flag("mended"):
                 os.kill(os.getpid(), signal.SIGKILL)
 """
@@ -142,3 +142,24 @@ def test_a_bad_deploy_gives_up_no_record(kafka, workers):
     assert not kafka.read(letters)
     check_nothing_lost(records, workers.events())
     check_lane_order(records, workers.events())
+
+
+def test_a_missing_module_gives_up_no_record_even_among_successes(kafka, workers):
+    topic, letters = kafka.create_topic(), kafka.create_topic()
+    records, _ = with_poison(kafka, topic, "ImportError", count=60, at=30)
+    options = f"dict(max_crashes=1, on_failure=DeadLetter(app.topic({letters!r})))"
+    worker = restart_until(
+        workers,
+        lambda: "waits until the next deploy" in workers.started[-1].log(),
+        most=2,
+        topic=topic,
+        options=options,
+    )
+    workers.wait_events("done", offset=59)
+    assert worker.stop() == 0
+
+    workers.set_flag("mended")
+    workers.start(APP, topic=topic, settings=SETTINGS, env={"OPTIONS": options})
+    workers.wait_committed(topic)
+    assert not kafka.read(letters)
+    check_nothing_lost(records, workers.events())

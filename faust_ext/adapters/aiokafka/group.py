@@ -38,6 +38,7 @@ Result = TypeVar("Result")
 _CANCELLATIONS = 100
 _REFRESH_SECONDS = 1.0
 _PEERS_SECONDS = 5.0
+_JOIN_CHECK_SECONDS = 0.5
 _FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
 _COMMIT_FAILURES: list[tuple[tuple[type[Exception], ...], type[CommitFailed]]] = [
     ((errors.OffsetMetadataTooLargeError,), MetadataTooLarge),
@@ -166,6 +167,17 @@ class GroupClient:
             raise
         except errors.KafkaError as error:
             log.warning("The group's coordinator reported %r; trying again", error)
+
+    async def watch_first_join(self) -> None:
+        """Faust starts the fetcher, which makes that check, only once it has an assignment."""
+
+        async def check() -> None:
+            if not (self._worker.assigned or self._worker.ending):
+                self.check_background_tasks(self.fetcher)
+
+        while not (self._worker.assigned or self._worker.ending):
+            await self.call(check())
+            await asyncio.sleep(_JOIN_CHECK_SECONDS)
 
     def refresh_metadata(self) -> None:
         """At most once a second. If this member leads and a topic has changed, it rebalances."""

@@ -26,7 +26,7 @@ from faust_ext.adapters.faust.channel_queues import FlowControlHooks
 from faust_ext.adapters.faust.checkpoint_topic import KafkaCheckpointTopic
 from faust_ext.adapters.faust.consumer_ports import FaustEvents, FaustOutput, FaustRecovery
 from faust_ext.adapters.faust.holder import ThreadHolder
-from faust_ext.adapters.faust.idleness import Idleness, outlast_outages
+from faust_ext.adapters.faust.idleness import Idleness, guard_steps
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.port import FaustPlainAgents
 from faust_ext.adapters.faust.relay import Relay
@@ -219,9 +219,12 @@ class Consumer(driver.Consumer):
         self._session = session = Session(coordinator, self._lease, on_replaced)
         if self.app.conf.consumer_group_instance_id is not None:
             self._gates.add(StaticMember(self.app, coordinator, session).wait_for_predecessor)
-        outlast_outages(self.app.tables.recovery)
+        guard_steps(self.app.tables.recovery)
         watch = SubscriptionWatch(self._notices, self.group, session)
-        self._watches = [self._faults.spawn("the watch on subscribed topics", watch.run())]
+        self._watches = [
+            self._faults.spawn("the watch on subscribed topics", watch.run()),
+            self._faults.spawn("the first join", self.group.watch_first_join()),
+        ]
         assignor, wanted = self.app.assignor, self.app.conf.ext_rebalance == "cooperative"
         if extends_fausts(assignor) and (wanted or assignor in coordinator._assignors):
             # With no tables or standbys Faust offers round-robin alone, and others may need that.

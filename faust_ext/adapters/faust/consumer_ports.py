@@ -31,6 +31,9 @@ class FaustRecovery:
     def protect_recovered(self) -> None:
         self._in_use.begin()
 
+    def threatens(self, running: Set[TP]) -> bool:
+        return self._in_use.threatens(running)
+
     def stop_protecting(self, tps: Set[TP] | None = None) -> None:
         if tps is None:
             self._in_use.end()

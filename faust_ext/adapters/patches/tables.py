@@ -16,7 +16,8 @@ PATCHES = (
         Kind.REPLACED,
         "faust.tables.recovery:Recovery",
         "_wait",
-        "Recovery ends for good when one step times out, as one does in an outage.",
+        "Recovery ends for good when one step times out, as one does in an outage, and can miss "
+        "that a new rebalance has begun.",
     ),
     Patch(
         "adapters.faust.relayed",

@@ -174,4 +174,11 @@ PATCHES = (
         "Faust's also fails at every join once a member claims partitions that no longer exist.",
         relies_on=("faust.assignor.partition_assignor:PartitionAssignor._perform_assignment",),
     ),
+    Patch(
+        "adapters.faust.assignment_round",
+        Kind.WRITTEN,
+        "faust.assignor.client_assignment:ClientAssignment",
+        "actives standbys",
+        "Faust overlooks the global tables that only other members have.",
+    ),
 )

@@ -21,6 +21,12 @@ class Case(Struct, array_like=True, omit_defaults=True):
     outlasted: int = 0
     #: The fault that it was last blamed for. Never its key or value.
     cause: str = ""
+    #: That fault is one of the deploy, such as a missing module, so it is never given up for it.
+    blameless: bool = False
+    #: Seconds for which it has run, or had at the last death, after outlasting its time alone.
+    ran: int = 0
+    #: When its last time alone was to end, in seconds since that owner got the partition.
+    alone_until: int = 0
 
 
 class CrashNotes(Struct, array_like=True, omit_defaults=True):
@@ -32,7 +38,7 @@ class CrashNotes(Struct, array_like=True, omit_defaults=True):
     watched: bool = False
     #: By offset.
     cases: dict[int, Case] = {}
-    #: Offsets that are running, or were at a death.
+    #: Offsets that are running, or were at a death, each as its distance from the one before.
     suspects: list[int] = []
     #: A record has succeeded beside those.
     witnessed: bool = False

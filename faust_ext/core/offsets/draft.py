@@ -1,6 +1,7 @@
 """Chooses the form of one partition's commit: as little as says exactly what is done."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from msgspec import structs
@@ -56,7 +57,7 @@ class Saved(NamedTuple):
         return self.saved.summary(most_runs)
 
     def exact(self) -> Progress:
-        return self.saved
+        return replace(self.saved, crashes=None)
 
     def crash_notes(self) -> CrashNotes | None:
         return self.saved.crashes
@@ -89,8 +90,12 @@ def draft_commit(readers: Mapping[bytes, Source], limit: int, *, may_overflow: b
 
         return make_commit(snapshot, room)
 
-    extension = _with_crash_notes(readers, limit // 2)
-    room = limit - _characters(extension)
+    notes = {name: found for name, each in readers.items() if (found := each.crash_notes())}
+    extension = _fit_crash_notes(notes, limit // 2)
+    room, pointer_room = limit - _characters(extension), characters_for(_POINTER_BYTES)
+    if extension.crashes != notes and may_overflow and room >= pointer_room:
+        noted = {n: replace(each.exact(), crashes=notes.get(n)) for n, each in readers.items()}
+        return Draft(summary(room - pointer_room, _FEW_RUNS), extension, noted)
     if all(reader.summary_is_exact for reader in readers.values()):
         whole = whole_commit({name: each.progress() for name, each in readers.items()}, room)
         if whole is not None:
@@ -100,17 +105,26 @@ def draft_commit(readers: Mapping[bytes, Source], limit: int, *, may_overflow: b
         inline = structs.replace(extension, sections=sections_between({}, detail))
         if (size := _characters(inline)) <= limit * 3 // 4:
             return Draft(summary(limit - size, _FEW_RUNS), inline)
-    if may_overflow and (left := room - characters_for(_POINTER_BYTES)) >= 0:
-        return Draft(summary(left, _FEW_RUNS), extension, detail)
+    if may_overflow and room >= pointer_room:
+        return Draft(summary(room - pointer_room, _FEW_RUNS), extension, detail)
     return Draft(summary(room, _MANY_RUNS), extension, cut_short=not may_overflow)
 
 
-def _with_crash_notes(readers: Mapping[bytes, Source], room: int) -> Extension:
-    """If they do not fit, the suspects go first, and then all."""
-    notes = {name: found for name, each in readers.items() if (found := each.crash_notes())}
-    if _characters(Extension(notes)) > room:
-        notes = {name: structs.replace(each, suspects=[]) for name, each in notes.items()}
-    return Extension(notes if _characters(Extension(notes)) <= room else {})
+def _fit_crash_notes(notes: Mapping[bytes, CrashNotes], room: int) -> Extension:
+    """Halves them until they fit. The cases with most deaths and the oldest suspects go last."""
+    extension = Extension(dict(notes))
+    most = max((len(each.cases) + len(each.suspects) for each in notes.values()), default=0)
+    while _characters(extension) > room:
+        if not most:
+            return Extension()
+        most //= 2
+        extension = Extension({name: _shortened(each, most) for name, each in notes.items()})
+    return extension
+
+
+def _shortened(notes: CrashNotes, most: int) -> CrashNotes:
+    cases = sorted(notes.cases.items(), key=lambda entry: -entry[1].deaths)[:most]
+    return structs.replace(notes, cases=dict(cases), suspects=notes.suspects[:most])
 
 
 def _characters(extension: Extension) -> int:

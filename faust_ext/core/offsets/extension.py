@@ -41,6 +41,8 @@ class Section(Struct, array_like=True):
     frontiers: dict[_Number, _Number]
     missing: dict[_Number, _Page]
     redone: list[tuple[_Number, dict[_Number, _Page]]]
+    #: Only if the extension has no room for all of them.
+    crashes: CrashNotes | None = None
 
 
 class Pointer(Struct, array_like=True, frozen=True):
@@ -101,6 +103,7 @@ def _section(reader: bytes, old: Progress, new: Progress) -> Section:
             (each.checked, _changed(_nth(old.redone, n), each.offsets))
             for n, each in enumerate(new.redone)
         ],
+        new.crashes,
     )
 
 
@@ -148,6 +151,7 @@ def _after(old: Progress, section: Section) -> Progress:
             Redone(checked, _applied(_nth(old.redone, index), changes))
             for index, (checked, changes) in enumerate(section.redone)
         ),
+        section.crashes,
     )
 
 

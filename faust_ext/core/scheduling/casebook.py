@@ -11,12 +11,14 @@ A death counts against a record only if it was running alone, or raised the fata
 """
 
 from collections.abc import Callable, Iterable
+from itertools import accumulate, pairwise
 
 from msgspec import structs
 
 from faust_ext.core.offsets.crash_notes import Case, CrashNotes
 
-_MOST_CASES = 50
+#: So many suspects that fail stay suspects for their retries.
+_MOST_RETRYING = 16
 _MOST_CAUSE_CHARACTERS = 80
 _UNEXPLAINED = "the worker died while it ran alone"
 _RUNNING = CrashNotes(running=True)
@@ -32,13 +34,15 @@ class Casebook:
         *,
         is_unfinished: Callable[[int], bool],
         has_work: Callable[[], bool],
+        opened_at: float,
     ) -> None:
         notes = inherited or CrashNotes()
         self._max_crashes = max_crashes
         self._is_unfinished = is_unfinished
         self._has_work = has_work
+        self.opened_at = opened_at
         self.cases = {offset: structs.replace(case) for offset, case in notes.cases.items()}
-        self.suspects = set(notes.suspects)
+        self.suspects = set(accumulate(notes.suspects))
         self._suspects_witnessed = notes.witnessed
         self.watched = notes.watched or notes.running
         #: Whether a commit has said that this owner runs records.
@@ -49,6 +53,7 @@ class Casebook:
         self._listed_witnessed = False
         self._alone: tuple[int, bool] | None = None
         self._resting: int | None = None
+        self._retrying: set[int] = set()
         self._drained = False
         #: The case that the last owner's death has added to.
         self.latest: Case | None = None
@@ -67,7 +72,7 @@ class Casebook:
         case = self.open_case(offset)
         case.deaths += 1
         case.confirmed |= confirmed
-        case.unexplained = cause is None
+        case.unexplained, case.blameless = cause is None, False
         case.cause = (cause or _UNEXPLAINED)[:_MOST_CAUSE_CHARACTERS]
         case.quarantined = case.confirmed and case.deaths >= self._max_crashes
         self._alone = None
@@ -78,10 +83,6 @@ class Casebook:
             self.cases[offset] = Case(
                 witnessed=self._suspects_witnessed and offset in self.suspects
             )
-            if len(self.cases) > _MOST_CASES:
-                # Only one that stays parked must be remembered, and those go last.
-                others = (each for each in self.cases if each != offset)
-                del self.cases[min(others, key=lambda each: self.cases[each].quarantined)]
         return self.cases[offset]
 
     def is_suspect(self, offset: int) -> bool:
@@ -106,7 +107,8 @@ class Casebook:
     def note_resting(self, offset: int | None) -> None:
         self._resting = offset
 
-    def note_alone(self, offset: int, *, in_company: bool) -> None:
+    def note_alone(self, offset: int, until: int, *, in_company: bool) -> None:
+        self.open_case(offset).alone_until = until
         self._alone, self._resting = (offset, in_company), None
 
     def acquit(self, offset: int, *, still_running: bool) -> None:
@@ -117,6 +119,15 @@ class Casebook:
         if still_running:
             self.cases[offset] = Case(witnessed=case.witnessed, outlasted=case.outlasted + 1)
             self.listed.add(offset)
+
+    def note_failed(self, offset: int) -> None:
+        """It has run alone and will be retried, which may be when it kills."""
+        self._retrying = {each for each in self._retrying if self.is_suspect(each)}
+        if offset in self._retrying or len(self._retrying) < _MOST_RETRYING:
+            self._retrying.add(offset)
+            self.call_off()
+        else:
+            self.acquit(offset, still_running=False)
 
     def call_off(self) -> None:
         self._alone = self._resting = None
@@ -136,7 +147,7 @@ class Casebook:
     def give_another_chance(self) -> None:
         """The worker is being stopped, perhaps for a deploy that mends what ended the others."""
         for case in self.cases.values():
-            if case.quarantined and not case.witnessed:
+            if case.quarantined and (case.blameless or not case.witnessed):
                 case.deaths, case.quarantined = self._max_crashes - 1, False
 
     def forget_finished(self) -> None:
@@ -153,15 +164,15 @@ class Casebook:
         self.forget_finished()
         alone, in_company = self._alone or (None, False)
         waiting = set() if inquiring else self.suspects
-        suspects = (waiting | self.listed | set(filter(self._is_unfinished, self._listing))) - {
-            alone
-        }
+        suspects = (
+            waiting | self.listed | set(filter(self._is_unfinished, self._listing))
+        ).difference([alone])
         witnessed = self._listed_witnessed or (self._suspects_witnessed and bool(waiting))
         notes = CrashNotes(
             running=running or alone is not None,
             watched=self.watched and self._has_work(),
             cases={offset: structs.replace(case) for offset, case in self.cases.items()},
-            suspects=sorted(offset for offset in suspects if offset is not None),
+            suspects=[later - earlier for earlier, later in pairwise([0, *sorted(suspects)])],
             witnessed=witnessed and bool(suspects),
             alone=alone,
             in_company=in_company,

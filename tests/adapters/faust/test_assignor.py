@@ -15,15 +15,21 @@ from hypothesis import strategies as st
 import faust_ext  # noqa: F401 (Faust needs it first with aiokafka 0.15)
 from faust_ext.adapters.faust.assignor import CooperativeAssignor
 
-CHANGELOG = "app-totals-changelog"
+CHANGELOG, GLOBAL = "app-totals-changelog", "app-rates-changelog"
 
 
 class Member:
     def __init__(self, version, topics):
         app = faust.App("app")
         app.finalize()
-        if CHANGELOG in topics:
-            app.tables._changelogs[CHANGELOG] = SimpleNamespace(is_global=False)
+        for topic in {CHANGELOG, GLOBAL}.intersection(topics):
+            table = SimpleNamespace(
+                is_global=topic == GLOBAL,
+                _changelog_topic_name=lambda topic=topic: topic,
+                synchronize_all_active_partitions=False,
+                use_partitioner=False,
+            )
+            app.tables._changelogs[topic] = app.tables.data[topic] = table
         self.version, self.assignor, self.topics = version, app.assignor, set(topics)
         self.holds = self.leaving = self.assigned = frozenset()
         self.notes = None if version == "stock" else CooperativeAssignor(app, lambda: self.holds)
@@ -43,9 +49,9 @@ class Group:
     def partitions_for_topic(self, topic):
         return set(range(self.sizes[topic]))
 
-    def join(self, version):
+    def join(self, version, topics=None):
         self.joins += 1
-        self.members[f"member-{self.joins}"] = Member(version, self.sizes)
+        self.members[f"member-{self.joins}"] = Member(version, topics or self.sizes)
 
     def next_generation(self):
         """Returns how many partitions are leaving."""
@@ -57,15 +63,22 @@ class Group:
         requests = {n: each.assignor.metadata(each.topics) for n, each in self.members.items()}
         for name, answer in members[0].assignor.assign(self, requests).items():
             self.members[name].adopt(answer)
-        assert Counter(tp for each in members for tp in each.assigned) == Counter(self.tps)
+        read = {tp for tp in self.tps if any(tp.topic in each.topics for each in members)}
+        owned = Counter(tp for each in members for tp in each.assigned if tp.topic != GLOBAL)
+        assert owned == Counter(tp for tp in read if tp.topic != GLOBAL)
         for member in members:
-            assert member.holds <= member.assigned
-            assert member.leaving <= member.holds
+            sources = {tp for tp in member.holds if tp.topic not in (CHANGELOG, GLOBAL)}
+            assert sources <= member.assigned
+            assert {tp.topic for tp in member.assigned} <= member.topics
             numbers = {
                 t: {tp.partition for tp in member.assigned if tp.topic == t} for t in self.sizes
             }
-            assert numbers.get(CHANGELOG, numbers["orders"]) == numbers["orders"]
-            assert not member.assigned & member.assignor.assigned_standbys()
+            if CHANGELOG in member.topics:
+                assert numbers[CHANGELOG] >= numbers["orders"]
+            if GLOBAL in member.topics:
+                assert len(numbers[GLOBAL]) == self.sizes[GLOBAL]
+            standbys = member.assignor.assigned_standbys()
+            assert {tp.topic for tp in member.assigned & standbys} <= {GLOBAL}
         return sum(len(member.leaving) for member in members)
 
     def shares(self):
@@ -102,6 +115,52 @@ def test_every_partition_has_one_owner_and_a_hand_over_takes_two_generations(
                 leaving = [group.next_generation() for _ in range(argument)]
                 assert not any(leaving[1:])
         assert max(group.shares()) == -(-partitions // len(group.members))
+
+    asyncio.run(main())
+
+
+@given(
+    tables=st.sampled_from([[CHANGELOG], [GLOBAL], [CHANGELOG, GLOBAL]]),
+    steps=st.lists(st.booleans() | st.integers(2, 9), min_size=2, max_size=12),
+)
+def test_a_table_that_only_some_members_have_stays_beside_its_source(tables, steps):
+    async def main():
+        group = Group(dict.fromkeys(["orders", *tables], 6))
+        for step in steps:
+            if isinstance(step, bool):
+                group.join("cooperative", ["orders", *tables * step])
+            elif len(group.members) > 1:
+                del group.members[list(group.members)[step % len(group.members)]]
+            if group.members:
+                group.next_generation()
+                assert not group.next_generation()
+
+    asyncio.run(main())
+
+
+def test_a_leader_that_lacks_a_members_table_does_not_end_its_join():
+    async def main():
+        leader, *others = [
+            Member("stock", ["orders"]),
+            *(Member("cooperative", ["orders", CHANGELOG]) for _ in range(2)),
+        ]
+        requests = {
+            str(n): each.assignor.metadata(each.topics) for n, each in enumerate([leader, *others])
+        }
+        answers = leader.assignor.assign(Group({"orders": 6, CHANGELOG: 6}), requests)
+        for number, member in enumerate(others, 1):
+            member.adopt(answers[str(number)])
+        assert [sum(tp.topic == CHANGELOG for tp in each.assigned) for each in others] == [3, 3]
+
+    asyncio.run(main())
+
+
+def test_a_global_table_that_kafka_does_not_list_does_not_end_the_join():
+    async def main():
+        group = Group({"orders": 2, GLOBAL: 0})
+        group.join("cooperative")
+        group.next_generation()
+        assert group.shares() == [2]
 
     asyncio.run(main())
 

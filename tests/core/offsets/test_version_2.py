@@ -24,16 +24,18 @@ AGENT = reader_id("orders.enrich")
 
 # Written by format version 2. Every later release must read them the same way.
 FROZEN_INLINE = (
-    "fx1:W8j/2wEiAN3/6AcBoe6R0aW34o7qAQDAPgYDAQADnR8BtxcCg63w5gjMOgKb0niE45Vs564olXLFGYcPN55lfj"
-    "GD6fDhw4cOMa4vyUhVKM8vyk4tUkjJTE2ZdJb51VnhjsNAJYcOTJyJ0AcUOKuswXZo0ll5h7PyTo3neu6INZ9VNGli"
-    "OFLHMJCAlfFIEd0tZZw46ax0RONA+53pwAEA"
+    "fx1:aa6/owEiAN3/6AcBoe6R0aW34o7qAQDAPgYDAQADnR8BtxcCg63w5gjMOgKb0niE45Vs564olXLFGYcPN55lfj"
+    "Gb6fDhw4cOMa4vyUhVKM8vyk4tUkjJTE05zM4z6Szzq7P88w4DVR06MHEWQitQ4KyyBtuhSWflHc7KOzWe67kj1nxW"
+    "0aSJ4Ugdw0ACVsYjRXS3lHHipLPSEY0D7XemAwcOAAA="
 )
-FROZEN_POINTER = "fx1:ZxqkGXvBzrjw3cSLS7c/6nvFyMDExMjAwAgAApvScGAqA5OG5hGOu6dClm9hWv5+EvNZVRkA"
+FROZEN_POINTER = "fx1:zppsQ3vBzrjw3cSLS7c/6nvFyMDExMjAwAgAApvScGAqA5OG5hGOpKR9s+7Xcy2cxHxWVQYA"
 FROZEN_PARTS = {
     b'["orders",3,0,0]': base64.b64decode(
-        "AQGbOPMIxyvZzl1RKuWKZ5lfnFXWYD40oaGJ4Ugdw0ACVsYjRXS3lHECAA=="
+        "AQGbOOsIxyvZzl1RKuWKZ5lfnFXWYD40oaGJ4Ugdw0ACVsYjRXS3lHHCAQA="
     ),
-    b'["orders",3,0,1]': base64.b64decode("AQGbOPMIxyvZzl1RKuWKZ5lfnFWVYT40oaGJ8QgD05E6hoEEjBMA"),
+    b'["orders",3,0,1]': base64.b64decode(
+        "AQGbOOsIxyvZzl1RKuWKZ5lfnFWVYT40oaGJ8QgD05E6hoEEjBNmHDrUeFb5xWzmQ0BwmGHBIQaGCYcOHDoAAA=="
+    ),
 }
 
 
@@ -61,12 +63,15 @@ def test_the_frozen_sample_with_its_detail_inline_opens_whole():
         witnessed=True,
         outlasted=1,
         cause="the worker died",
+        blameless=True,
+        ran=7,
+        alone_until=12,
     )
     assert extension.crashes[AGENT] == CrashNotes(
         running=True,
         watched=True,
         cases={1000: case},
-        suspects=[1002, 5000],
+        suspects=[1002, 3998],
         witnessed=True,
         alone=1000,
     )
@@ -78,8 +83,10 @@ def test_the_frozen_sample_with_its_detail_in_the_topic_opens_whole():
     extension = read_extension(Commit(1000, FROZEN_POINTER))
     pointer = extension.pointer
     assert (pointer.first, pointer.last, extension.behind) == (40, 41, (3, 9500))
+    missing = pages_of(1000, 1002, 9192)
+    crashes = CrashNotes(cases={9192: Case(deaths=3, quarantined=True)})
     assert Chain("orders", 3).read(pointer, FROZEN_PARTS) == {
-        AGENT: Progress(1000, 9500, [], unfinished=3, missing=pages_of(1000, 1002, 9192))
+        AGENT: Progress(1000, 9500, [], unfinished=3, missing=missing, crashes=crashes)
     }
 
 

@@ -36,6 +36,20 @@ class ChangelogsInUse:
     def end(self) -> None:
         self._tps = set()
 
+    def threatens(self, running: Set[TP]) -> bool:
+        """Whether the new assignment has a changelog to recover beside a running source.
+
+        They come together, unless a deploy has changed the app's tables or topics.
+        """
+        assignor, tables = self._app.assignor, self._app.tables._changelogs
+
+        def place(tp: TP) -> tuple[int, int]:
+            return assignor.group_for_topic(tp.topic), tp.partition
+
+        arriving = (tp for tp in assignor.assigned_actives() - self._tps if tp.topic in tables)
+        places = {place(tp) for tp in arriving if not tables[tp.topic].is_global}
+        return any(place(tp) in places for tp in running)
+
     def fetchable(self, tps: Set[TP]) -> Set[TP]:
         """Without those in use, unless their table asks to have its changelog read back."""
         tables = self._app.tables._changelogs
