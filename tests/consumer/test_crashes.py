@@ -127,7 +127,7 @@ async def test_more_parked_ones_than_a_commit_can_list_stay_in_quarantine(tmp_pa
 
 @settings(max_examples=settings().max_examples // 2)
 @example(keys=[0] * 12, seconds=10, concurrency=3, slow_every=1, lifetime=6, deaths=5)
-@example(keys=[*range(12)], seconds=1.5, concurrency=3, slow_every=5, lifetime=1, deaths=12)
+@example(keys=[*range(12)], seconds=1.5, concurrency=1, slow_every=5, lifetime=1, deaths=12)
 @given(
     keys=KEYS,
     seconds=st.sampled_from([0.3, 1.5, 10]),
