@@ -75,12 +75,17 @@ class FetchLoop:
         self.wanted = set(plan.requests)
         # Nothing signals when buffer space frees up, so poll for it while records are flowing.
         timeout = self._wait if self.full else _LONGEST_WAIT
-        batches = await self._fetcher.fetch(assignments.membership, plan, timeout)
+        membership = assignments.membership
+        batches = await self._fetcher.fetch(membership, plan, timeout)
         self._last_batches = []
         self._wait = _SHORTEST_WAIT if batches else min(self._wait * 1.5, _LONGEST_WAIT)
         # After a halt, another owner may have moved past these records.
         if self._epoch == assignments.epoch:
             self._deliver_all(batches)
+        elif membership is not None:
+            for batch in batches:
+                if assignments.has_owned_since(batch.tp, membership.generation):
+                    assignments.partitions[batch.tp].note_dropped(batch.start)
         if sum(batch.size for batch in batches) <= self._large_bytes:
             self._last_batches = batches
 
@@ -93,7 +98,9 @@ class FetchLoop:
                 self.moved_at[batch.tp] = now
             if partition is None:
                 self._relayed.send(batch)
-            elif not partition.must_seek:
+            elif partition.must_seek:
+                partition.note_dropped(batch.start)
+            else:
                 self._deliver(batch, partition, now)
 
     def _deliver(self, batch: FetchedBatch, partition: Partition, now: float) -> None:

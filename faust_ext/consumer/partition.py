@@ -58,6 +58,8 @@ class Partition:
         self._unclaimed: dict[bytes, Progress] = {}
         #: The next offset to fetch. None while a new group waits to learn where it starts.
         self.position: int | None = None
+        #: Until there is a position, where the first batch that had to be dropped began.
+        self._dropped_from: int | None = None
         #: While set, a batch that arrives was asked for from an old position.
         self.must_seek = False
         #: How far the inherited checkpoint reaches, until a fetch shows that the log does too.
@@ -154,11 +156,18 @@ class Partition:
         """A fetch may have been dropped, or the Kafka client has forgotten where it was."""
         self.must_seek = True
 
+    def note_dropped(self, start: int) -> None:
+        """The Kafka client has moved past a batch that did not reach ``accept``."""
+        if self._dropped_from is None:
+            self._dropped_from = start
+        self.must_seek = True
+
     def take_seek(self) -> int | None:
         """Where the fetch that is about to be made must start, if not where the last ended."""
-        seek = self.position if self.must_seek else None
-        self.must_seek = False
-        return seek
+        must_seek, self.must_seek = self.must_seek, False
+        if not must_seek:
+            return None
+        return self._dropped_from if self.position is None else self.position
 
     def take_deleted(self) -> int:
         deleted, self.deleted = self.deleted, 0

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -54,17 +55,17 @@ class GroupSteps(Steps):
 
 
 @contextlib.asynccontextmanager
-async def running_group(directory, versions, **settings):
-    """Every partition has records, and as many as can are running."""
+async def running_group(directory, versions, empty=0, **settings):
+    """As many records as can are running. The ``empty`` partitions have none, and no commit."""
     group = Group(directory, PARTITIONS, concurrency=20, **settings)
     try:
         for version in versions:
             group.join(version)
-        for tp in group.tps:
+        for tp in group.tps[empty:]:
             for key in (b"a", b"b", b"a", b"b"):
                 group.produce(tp, key)
         await group.settle(kinds=WAITS - {"body"}, seconds=1)
-        assert len(group.pending("body")) == 2 * PARTITIONS
+        assert len(group.pending("body")) == 2 * (PARTITIONS - empty)
         yield group
         assert await group.settle(
             lambda: group.stable and group.has_committed(group.tps), seconds=60
@@ -89,13 +90,14 @@ async def play(group, steps):
     versions=st.lists(VERSION, min_size=1, max_size=3),
     steps=st.lists(WORK | MISHAP, min_size=2, max_size=25),
     buffer=st.sampled_from([16, 1000]),
+    empty=st.integers(0, PARTITIONS),
 )
 def test_no_history_of_a_group_loses_overlaps_or_strands_a_record(
-    tmp_path_factory, versions, steps, buffer
+    tmp_path_factory, versions, steps, buffer, empty
 ):
     async def main():
-        directory = tmp_path_factory.getbasetemp()
-        async with running_group(directory, versions, ext_max_buffered_records=buffer) as group:
+        directory, limit = tmp_path_factory.getbasetemp(), {"ext_max_buffered_records": buffer}
+        async with running_group(directory, versions, empty, **limit) as group:
             await play(group, steps)
 
     simulated_time.run(main())
@@ -126,6 +128,22 @@ async def test_a_member_works_on_while_the_group_waits_for_another(tmp_path):
         generation = group.generation
         assert await group.settle(lambda: group.has_committed(tps), KINDS)
         assert (group.generation, quick.worker.running) == (generation, False)
+
+
+@pytest.mark.parametrize("version", ["cooperative", "eager"])
+@simulated
+async def test_a_new_partitions_first_records_outlive_a_fetch_that_a_join_drops(tmp_path, version):
+    async with running_group(tmp_path, [version], empty=PARTITIONS - 1) as group:
+        for tp in group.tps:
+            group.produce(tp, b"c")
+        assert await group.settle(lambda: group.pending("fetch"), {"heartbeat"})
+        group.join()
+        await asyncio.sleep(0.01)
+        next(each for each in group.pending("heartbeat") if each.member is group.members[0]).end()
+        await asyncio.sleep(0.01)
+        for tp in group.tps:
+            group.produce(tp, b"d")
+        await group.settle(kinds=KINDS, seconds=1)
 
 
 @simulated
