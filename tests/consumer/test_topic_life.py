@@ -62,6 +62,16 @@ def test_after_retention_passes_the_commit_reading_goes_on_at_the_start(kafka, w
         assert deleted_metric(second, topic) == 2
 
 
+def test_deletion_is_reported_while_fetched_records_wait_for_room(kafka, workers):
+    topic = kafka.create_topic()
+    kafka.produce(topic, numbered(100, keys=1, stuck=[0]))
+    settings = {"ext_max_buffered_records": 10, "ext_max_spill_bytes": 0}
+    workers.start(STICKY, topic=topic, settings=settings)
+    workers.wait_events("start")
+    delete_records(kafka, topic, 5)
+    wait_reasons(workers, f"Kafka has deleted unfinished records of {topic}[0]")
+
+
 def test_deletion_while_the_worker_runs_is_reported_and_skips_nothing_else(kafka, workers):
     topic = kafka.create_topic()
     kafka.set_offsets(workers.group, topic, {0: 0})

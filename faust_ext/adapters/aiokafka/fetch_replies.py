@@ -25,7 +25,7 @@ _REPLY_COPIES = 4
 class LogState:
     """One partition's log, as of the last fetch that Kafka answered without an error.
 
-    A plain record, which ``FetchReplies`` writes and others only read.
+    A plain record, which ``FetchReplies`` writes. ``LogStarts`` updates ``start`` between fetches.
     """
 
     #: The offset that the fetch asked for.

@@ -10,6 +10,7 @@ from aiokafka.structs import TopicPartition
 
 from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies
 from faust_ext.adapters.aiokafka.group import GroupClient
+from faust_ext.adapters.aiokafka.log_starts import LogStarts
 from faust_ext.adapters.aiokafka.resets import Resets
 from faust_ext.adapters.aiokafka.unpacking import take_fetched
 from faust_ext.consumer.ports import FetchedBatch, FetchPlan, Membership
@@ -26,6 +27,7 @@ class Poller:
         self._group = group
         self._replies = replies
         self._resets: Resets | None = None
+        self._log_starts: LogStarts | None = None
 
     def prepare(self, isolation_level: str, is_read_whole: Callable[[str], bool]) -> None:
         """Patch the consumer's fetcher, once. Call it before subscribing."""
@@ -34,6 +36,7 @@ class Poller:
             return
         self._replies.attach(fetcher)
         self._resets = Resets(fetcher, is_read_whole)
+        self._log_starts = LogStarts(fetcher, self._replies)
         if isolation_level == "read_committed":
             _read_committed(fetcher)
 
@@ -52,6 +55,8 @@ class Poller:
         self._group.check_background_tasks(fetcher)
         if self._resets is not None:
             self._resets.note_topics(subscriptions.topics)
+        if self._log_starts is not None:
+            self._log_starts.refresh()
 
         def current_assignment() -> Any:
             # A new assignment has no positions, until the fetch loop has heard of it and sought.
