@@ -86,7 +86,9 @@ class CrashGuard:
             has_work=lambda: bool(tracker.unfinished or tracker.inherited),
             opened_at=time.monotonic(),
         )
-        tracker.take_crash_notes_from(lambda: book.notes(inquiring=self._watch.inquiring))
+        tracker.take_crash_notes_from(
+            lambda: book.notes(inquiring=self._watch.inquiring, succeeded=self.has_succeeded)
+        )
         return book
 
     def jobs_arrived(self, origin: Origin) -> None:
@@ -199,7 +201,7 @@ class CrashGuard:
             if (book := self.books.get(origin)) is not None and book.watched:
                 # With few keys, what waits behind them is listed too, to save a commit for each.
                 following = range(first := max(offsets), first + spare)
-                book.begin_listing([*offsets, *following], witnessed=self.has_succeeded)
+                book.begin_listing([*offsets, *following])
 
     def end_wave(self, *, saved: bool) -> None:
         running = self._in_hand()

@@ -30,6 +30,16 @@ class Fleet(Cluster):
         for number, key in enumerate(keys):
             self.produce(self.tps[number % 2], b"%d" % key)
 
+    def wait(self, member, kind, place=None):
+        """Kafka answers promptly, however seldom the slow bodies are looked at."""
+        if kind in KAFKA:
+            asyncio.get_running_loop().call_later(0.01, self._answer)
+        return super().wait(member, kind, place)
+
+    def _answer(self):
+        for each in self.pending(*KAFKA):
+            each.end()
+
     def poison_record(self, number):
         """It may be skipped, and the next of its key may then run."""
         place = self.tps[number % 2], number // 2
@@ -55,8 +65,6 @@ class Fleet(Cluster):
                                 return False
                             failures[each.place] += 1
                         each.end(succeeds=each.place not in self.poison)
-                for each in self.pending(*KAFKA):
-                    each.end()
                 await asyncio.sleep(0.01 + self.seconds / 20)
             return True
         finally:
@@ -118,11 +126,12 @@ async def test_more_parked_ones_than_a_commit_can_list_stay_in_quarantine(tmp_pa
         fleet.poison_record(number)
 
     def rests():
-        return len(fleet.members[0].stage.quarantine.held()) == len(fleet.poison)
+        held = fleet.members[0].stage.quarantine.held()
+        return len(held) == len(fleet.poison) and len(fleet.delivered) == 202
 
     while not await fleet.run_a_worker(until=rests):
         assert fleet.starts < 3 * len(fleet.poison)
-    assert len(fleet.delivered) == 202
+    assert fleet.commits[fleet.tps[0]].offset <= 1
 
 
 @settings(max_examples=settings().max_examples // 2)

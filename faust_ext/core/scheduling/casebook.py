@@ -50,7 +50,6 @@ class Casebook:
         #: Offsets that the last commit listed, and those that the next is to list as well.
         self.listed: set[int] = set()
         self._listing: set[int] = set()
-        self._listed_witnessed = False
         self._alone: tuple[int, bool] | None = None
         self._resting: int | None = None
         self._retrying: set[int] = set()
@@ -95,9 +94,8 @@ class Casebook:
     def suspect(self, offsets: Iterable[int]) -> None:
         self.suspects.update(offsets)
 
-    def begin_listing(self, offsets: Iterable[int], *, witnessed: bool) -> None:
+    def begin_listing(self, offsets: Iterable[int]) -> None:
         self._listing = set(offsets)
-        self._listed_witnessed = witnessed
 
     def end_listing(self, running: Iterable[int]) -> None:
         """The commit has been made, so they may start. Others that have not begun ask again."""
@@ -156,8 +154,11 @@ class Casebook:
         self.suspects = set(filter(unfinished, self.suspects))
         self.listed = set(filter(unfinished, self.listed))
 
-    def notes(self, *, inquiring: bool) -> CrashNotes | None:
-        """``inquiring`` says that some suspect runs alone, and so these suspects do not run."""
+    def notes(self, *, inquiring: bool, succeeded: bool) -> CrashNotes | None:
+        """``inquiring`` says that some suspect runs alone, and so these suspects do not run.
+
+        ``succeeded`` says that some record has succeeded on this worker.
+        """
         running = not self._drained and self._has_work()
         if not (self.in_force or self.listed):
             return _RUNNING if running else None
@@ -167,7 +168,10 @@ class Casebook:
         suspects = (
             waiting | self.listed | set(filter(self._is_unfinished, self._listing))
         ).difference([alone])
-        witnessed = self._listed_witnessed or (self._suspects_witnessed and bool(waiting))
+        beside_listed = succeeded and bool(self.listed or self._listing)
+        witnessed = beside_listed or (self._suspects_witnessed and bool(waiting))
+        for offset in self.listed & self.cases.keys():
+            self.cases[offset].witnessed |= succeeded
         notes = CrashNotes(
             running=running or alone is not None,
             watched=self.watched and self._has_work(),

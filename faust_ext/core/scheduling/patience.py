@@ -7,7 +7,7 @@ SLOWEST_KILL_SECONDS = 200
 #: For a first turn: at most, at least, and all the suspects of one death together.
 _FIRST, _LEAST, _ALL_FIRST = 2.0, 0.02, 30.0
 #: For all the longer turns: of records that have been running at two deaths, and at more.
-_ALL_SECOND, _ALL_LATER = 30.0, 300.0
+_ALL_SECOND, _ALL_LATER = 30.0, 600.0
 _RENEW_SECONDS = 3600.0
 
 
