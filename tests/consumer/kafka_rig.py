@@ -70,6 +70,7 @@ def open_transaction(kafka, topic, records):
     assert producer.flush(TIMEOUT) == 0
     yield
     producer.commit_transaction(TIMEOUT)
+    kafka.wait_for_markers(settings["transactional.id"])
 
 
 def delete_records(kafka, topic, before, partition=0):
