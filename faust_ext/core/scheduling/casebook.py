@@ -171,7 +171,8 @@ class Casebook:
         beside_listed = succeeded and bool(self.listed or self._listing)
         witnessed = beside_listed or (self._suspects_witnessed and bool(waiting))
         for offset in self.listed & self.cases.keys():
-            self.cases[offset].witnessed |= succeeded
+            if not self.cases[offset].deaths:  # one that has killed never runs among others
+                self.cases[offset].witnessed |= succeeded
         notes = CrashNotes(
             running=running or alone is not None,
             watched=self.watched and self._has_work(),
