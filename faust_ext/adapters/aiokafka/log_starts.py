@@ -9,9 +9,9 @@ import contextlib
 import time
 from typing import Any
 
-from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 
+from faust_ext.adapters.aiokafka.connections import UNANSWERED
 from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies, LogState
 
 _EVERY_SECONDS = 5.0
@@ -40,7 +40,7 @@ class LogStarts:
             self._asking = asyncio.create_task(self._ask(stale))
 
     async def _ask(self, logs: dict[TopicPartition, LogState]) -> None:
-        with contextlib.suppress(KafkaError):  # the next round asks again
+        with contextlib.suppress(*UNANSWERED):  # the next round asks again
             starts = await self._fetcher.beginning_offsets(logs, _EVERY_SECONDS * 1000)
             for tp, start in starts.items():
                 logs[tp].start = start
