@@ -193,13 +193,17 @@ class CrashGuard:
             recent = int((successes - before) * _WAVE_SECONDS / max(now - then, 0.001))
             size = max(_LEAST_WAVE, self._owner.idle_actors, min(recent, _MOST_WAVE))
         self._wave = [self.waiting.popleft() for _ in range(min(size, len(self.waiting)))]
+        # With few keys, what waits behind them is listed too, to save a commit for each.
+        lanes, spare = self._owner.lanes, size - len(self._wave)
+        share = spare // max(1, len(self._wave))
+        behind = [each for job in self._wave for each in islice(lanes.behind(job), share)]
         by_origin: dict[Origin, list[int]] = {}
-        for job in (*self._wave, *islice(self._owner.lanes.ready, _LEAST_WAVE)):
+        for job in (*self._wave, *behind, *islice(lanes.ready, _LEAST_WAVE)):
             by_origin.setdefault(job.origin, []).append(job.record.offset)
-        spare = (size - len(self._wave)) // max(1, len(by_origin))
+        # Any room that is left goes to the next offsets, which may not have been fetched yet.
+        spare = (spare - len(behind)) // max(1, len(by_origin))
         for origin, offsets in by_origin.items():
             if (book := self.books.get(origin)) is not None and book.watched:
-                # With few keys, what waits behind them is listed too, to save a commit for each.
                 following = range(first := max(offsets), first + spare)
                 book.begin_listing([*offsets, *following])
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.consumer import simulated_time
+from tests.consumer import in_memory, simulated_time
 from tests.consumer.in_memory import Cluster
 from tests.consumer.test_step_by_step import simulated
 
@@ -116,6 +116,36 @@ async def test_one_that_kills_in_a_less_direct_way_is_found_too(
     fleet.failures_first = failures_first
     while not await fleet.run_a_worker():
         assert fleet.starts < 8
+
+
+@pytest.mark.parametrize("options", [{}, {"keys": lambda key: [key]}], ids=["key", "keys"])
+@simulated
+async def test_after_a_death_a_keys_backlog_needs_no_commit_for_each_record(
+    tmp_path, monkeypatch, options
+):
+    monkeypatch.setattr(in_memory._Source, "value", lambda self, record: record.key)
+    fleet, backlog, apart = Fleet(tmp_path, [], 0, 10, options=options), 60, 20
+    tp = fleet.tps[0]
+    for number in range(backlog * apart):
+        fleet.produce(tp, b"%d" % (number % apart))
+
+    def all_but_one_key_have_run():
+        for each in fleet.pending("body"):
+            if each.place != (tp, 0):
+                each.end()
+        return len(fleet.delivered) == backlog * (apart - 1)
+
+    first = fleet.add_member()
+    fleet.assign(dict.fromkeys(fleet.tps, first))
+    assert await fleet.settle(all_but_one_key_have_run, KAFKA, seconds=60)
+    await fleet.settle(kinds=KAFKA, seconds=1)
+    first.kill()
+
+    commits = []
+    store = fleet.store
+    fleet.store = lambda each: (commits.append(each), store(each))
+    assert await fleet.run_a_worker()
+    assert len(commits) < backlog / 2
 
 
 @simulated

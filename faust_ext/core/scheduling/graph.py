@@ -8,7 +8,7 @@ last lane, so that a commit does not visit it. It is listed again once it is fir
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import final
 
 from faust_ext.core.record import Record
@@ -126,6 +126,13 @@ class Graph(Lanes):
 
     def follower(self, job: Job) -> None:
         """None, since a follower may be waiting for more than this job."""
+
+    def behind(self, job: Job) -> Iterator[Job]:
+        """Where lanes part, it takes the one whose next job came first."""
+        assert type(job) is GraphJob
+        while job.followers:
+            job = job.followers[0]
+            yield job
 
     def prepare(self, job: Job) -> None:
         assert type(job) is GraphJob

@@ -8,7 +8,7 @@ Invariants:
 """
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from faust_ext.core.scheduling.job import Job
@@ -77,6 +77,12 @@ class Lanes:
         if type(job.next) is SpilledLane:
             self._refill(job, job.next)
         return job.next if isinstance(job.next, Job) else None
+
+    def behind(self, job: Job) -> Iterator[Job]:
+        """The jobs that wait behind it, in order, as far as they are in memory."""
+        while isinstance(job.next, Job):
+            job = job.next
+            yield job
 
     def pass_on(self, job: Job) -> None:
         """Finish a job whose follower the caller already has."""
