@@ -8,6 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from faust_ext import Causal
 from tests.consumer import in_memory, simulated_time
 from tests.consumer.in_memory import Cluster
 from tests.consumer.test_step_by_step import simulated
@@ -146,6 +147,27 @@ async def test_after_a_death_a_keys_backlog_needs_no_commit_for_each_record(
     fleet.store = lambda each: (commits.append(each), store(each))
     assert await fleet.run_a_worker()
     assert len(commits) < backlog / 2
+
+
+@simulated
+async def test_after_a_death_a_chain_across_partitions_needs_no_commit_for_each_record(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(in_memory._Source, "value", lambda self, record: int(record.key))
+    chain = Causal(
+        position=lambda number: ("chain", number),
+        after=lambda number: [("chain", number - 1)] if number > 1 else [],
+    )
+    length = 200
+    fleet = Fleet(tmp_path, range(1, length + 1), 0, 10, options={"causal": chain})
+    await fleet.run_a_worker(until=lambda: fleet.pending("body"))
+    assert not fleet.delivered
+
+    commits = []
+    store = fleet.store
+    fleet.store = lambda each: (commits.append(each), store(each))
+    assert await fleet.run_a_worker()
+    assert len(commits) < length / 2
 
 
 @simulated

@@ -99,6 +99,8 @@ class Casebook:
 
     def end_listing(self, running: Iterable[int]) -> None:
         """The commit has been made, so they may start. Others that have not begun ask again."""
+        if self.watched and not self._listing:
+            return  # it was another partition's turn, and causal order may come straight back here
         self.listed = self._listing | self.listed.intersection(running)
         self._listing = set()
 
