@@ -1,7 +1,6 @@
 """Writes down what is seen from outside the workers: faults, exits, commits, Firehose's file."""
 
 import json
-import re
 import struct
 import threading
 import time
@@ -51,15 +50,9 @@ class Observer:
                     topic, partition, offset = found
                     self.committed[topic, partition] = offset
                     place = {"topic": topic, "partition": partition, "offset": offset}
-                    self.note("commit", **place, **_details(message), delivered=self._delivered())
+                    self.note("commit", **place, delivered=self._delivered())
         finally:
             consumer.close()
-
-
-def _details(message):
-    checkpoint = re.search(rb"fx1:[A-Za-z0-9+/=]+", message.value())
-    stored = message.timestamp()[1] / 1000 - time.time() + time.monotonic()
-    return {"stored": stored, "metadata": checkpoint[0].decode() if checkpoint else ""}
 
 
 def _read_commit(group, key, value):

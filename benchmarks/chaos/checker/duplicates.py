@@ -9,7 +9,6 @@ from itertools import accumulate, pairwise
 from math import inf
 from operator import attrgetter
 
-from benchmarks.chaos.checker.checkpoints import reach
 from benchmarks.chaos.checker.workers import FIREHOSE_FAULTS, cut_off_by
 
 #: From Firehose's acceptance to the commit that covers it, with room for a busy machine.
@@ -18,9 +17,6 @@ _COMMIT_SECONDS = 3.0
 _RECOVERY_SECONDS = 6.0
 #: A plain agent's record also waits for the output of those that ran this soon after it.
 _ROUND_SECONDS = 1.0
-#: From a worker's exit until its replacement has joined.
-_RESTART_SECONDS = 30.0
-_REBALANCING_FAULTS = ("kill", "term", "freeze", "join", "fatal", "broker")
 _UNEXPLAINED = "unexplained duplicate"
 
 
@@ -59,7 +55,6 @@ class _Causes:
     def __init__(self, evidence):
         self._evidence = evidence
         self._rounds = {}
-        self._catch_ups = {}
 
     def lost_reply(self, line):
         """The fault, if any, in which Firehose kept this line without saying so."""
@@ -77,8 +72,7 @@ class _Causes:
         finished = first.end if first.done else first.start
         safe = self._round_accepted(first) if task.agent == "plain" else self._accepted(first)
         handed_over = min(first.term.superseded, again.term.began)
-        caught_up = self._caught_up(task, first.term)
-        due = min(max(safe, caught_up) + _COMMIT_SECONDS, handed_over)
+        due = min(safe + _COMMIT_SECONDS, handed_over)
         outages = evidence.faults_within(finished - _RECOVERY_SECONDS, due, ("broker",))
         if outages:
             due = min(max(due, outages[-1]["time"] + _RECOVERY_SECONDS), handed_over)
@@ -96,37 +90,7 @@ class _Causes:
         upsets = evidence.faults_within(since, until, FIREHOSE_FAULTS)
         if upsets and drained <= safe:
             return upsets[-1]
-        since = drained - _RESTART_SECONDS
-        rebalances = (f for f in evidence.faults if f["kind"] in _REBALANCING_FAULTS)
-        if caught_up > handed_over and any(
-            fault["time"] >= since and fault["began"] <= handed_over for fault in rebalances
-        ):
-            return {"kind": "a rebalance before the new owner had caught up"}
         return None
-
-    def _caught_up(self, task, term):
-        """When the worker first ran a record beyond the checkpoint that it had inherited.
-
-        Until it has read that far it commits the checkpoint unchanged, as docs/guarantees.md says.
-        """
-        evidence = self._evidence
-        if (task.agent, term) not in self._catch_ups:
-            own = {t.generation: t for t in evidence.terms[task.place] if t.pid == term.pid}
-            taken = term
-            while taken.generation - 1 in own:
-                taken = own[taken.generation - 1]
-            before = [each for each in evidence.commits[task.place] if each["stored"] < taken.began]
-            inherited = before and task.agent != "plain"
-            end = reach(before[-1]["metadata"], task.agent) if inherited else 0
-            time = -inf
-            if inherited and end > before[-1]["offset"]:
-                runs = (
-                    r for each in evidence.logs[task.agent, task.place][end:] for r in each.runs
-                )
-                starts = (r.start for r in runs if r.pid == term.pid and r.start >= taken.began)
-                time = min(starts, default=inf)
-            self._catch_ups[task.agent, term] = time
-        return self._catch_ups[task.agent, term]
 
     def _accepted(self, run):
         """The latest time at which the sink may have learnt that Firehose had the output."""

@@ -10,8 +10,6 @@ import pytest
 from benchmarks.chaos.checker import check
 from benchmarks.chaos.feed import generate
 from benchmarks.chaos.plan import deal
-from faust_ext.core.offsets.checkpoint import make_commit, reader_id
-from faust_ext.core.offsets.progress import Progress
 from tests.support.paths import ROOT
 
 #: Offsets 0 and 1 of one lane, and a record on another partition that needs the second.
@@ -61,11 +59,9 @@ class History:
     def size(self, time):
         return sum(len(line) for arrived, line in self.output if arrived <= time)
 
-    def commit(self, time, partition, offset, metadata=""):
+    def commit(self, time, partition, offset):
         place = {"topic": "ledger", "partition": partition, "offset": offset}
-        self.observe(
-            time, "commit", **place, stored=time, metadata=metadata, delivered=self.size(time)
-        )
+        self.observe(time, "commit", **place, delivered=self.size(time))
 
     def check(self, *, seconds=30, soak=False, members=2, last_commit=2):
         self.commit(seconds, 0, last_commit)
@@ -164,17 +160,11 @@ def test_only_a_fault_that_stopped_a_commit_explains_a_rerun(sound, killed, at, 
     assert report.violations == ({} if explained else {"unexplained duplicate": 2})
 
 
-@pytest.mark.parametrize(("end", "broken"), [(2, set()), (1, {"unexplained duplicate"})])
-def test_a_join_explains_a_rerun_only_while_a_checkpoint_was_unread(sound, end, broken):
-    inherited = {
-        reader_id("other"): Progress(0, 9, [0, 3]),
-        reader_id("causal"): Progress(0, end, [0, end]),
-    }
-    sound.commit(-1, 0, 0, make_commit(lambda by_key: inherited, 4096).metadata)
+def test_a_join_explains_no_rerun(sound):
     sound.fault("join", 4, 5)
     sound.assign(5, 2, 2, 0, 1)
     sound.run(6, 2, 0, 1)
-    assert sound.broken() == broken
+    assert sound.broken() == {"unexplained duplicate"}
 
 
 @pytest.mark.parametrize(("began", "broken"), [(2, set()), (10, {"unexplained duplicate"})])
