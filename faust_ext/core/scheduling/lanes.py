@@ -133,11 +133,8 @@ class Lanes:
     def spill(self, heads: Iterable[Job]) -> None:
         """Move what waits behind these jobs to disk, as far as it has room."""
         for head in heads:
-            waiting = []
-            link = head.next
-            while isinstance(link, Job):
-                waiting.append(link)
-                link = link.next
+            waiting = list(self.behind(head))
+            link = (waiting[-1] if waiting else head).next
             spilled = link if type(link) is SpilledLane else SpilledLane(self._store, head.lane)
             if waiting:
                 if not spilled.push_front(waiting):
