@@ -26,6 +26,7 @@ class Fleet(Cluster):
         #: How many of a poison record's attempts on each worker fail before one kills.
         self.failures_first = 0
         self.seconds, self.poison, self.starts = seconds, set(), 0
+        self.last_workers_commits = 0
         random.seed(1)  # for the order of suspects
         self._slow_every, self._began = slow_every, {}
         for number, key in enumerate(keys):
@@ -41,6 +42,10 @@ class Fleet(Cluster):
         for each in self.pending(*KAFKA):
             each.end()
 
+    def store(self, commits):
+        self.last_workers_commits += 1
+        super().store(commits)
+
     def poison_record(self, number):
         """It may be skipped, and the next of its key may then run."""
         place = self.tps[number % 2], number // 2
@@ -51,6 +56,7 @@ class Fleet(Cluster):
         """Says whether it committed everything, or else died."""
         clock, member = asyncio.get_running_loop().time, self.add_member()
         self.starts += 1
+        self.last_workers_commits = 0
         self.assign(dict.fromkeys(self.tps, member))
         began, failures = clock(), Counter()
         try:
@@ -142,11 +148,8 @@ async def test_after_a_death_a_keys_backlog_needs_no_commit_for_each_record(
     await fleet.settle(kinds=KAFKA, seconds=1)
     first.kill()
 
-    commits = []
-    store = fleet.store
-    fleet.store = lambda each: (commits.append(each), store(each))
     assert await fleet.run_a_worker()
-    assert len(commits) < backlog / 2
+    assert fleet.last_workers_commits < backlog / 2
 
 
 @simulated
@@ -163,11 +166,8 @@ async def test_after_a_death_a_chain_across_partitions_needs_no_commit_for_each_
     await fleet.run_a_worker(until=lambda: fleet.pending("body"))
     assert not fleet.delivered
 
-    commits = []
-    store = fleet.store
-    fleet.store = lambda each: (commits.append(each), store(each))
     assert await fleet.run_a_worker()
-    assert len(commits) < length / 2
+    assert fleet.last_workers_commits < length / 2
 
 
 @simulated
