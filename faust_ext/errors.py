@@ -32,6 +32,10 @@ class RejectedValue(ValueError):
     """A sink can never deliver this value: it is too big or cannot be serialized."""
 
 
+class StagingLimit(ValueError):
+    """Under exactly-once, one attempt has written more than ``ext_max_staged_bytes``."""
+
+
 class SinkStopped(RuntimeError):
     """The sink met a fatal error or was closed, and delivers nothing more."""
 

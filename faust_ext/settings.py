@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from faust.types.enums import ProcessingGuarantee
+
 from faust_ext.common.checks import check_choice, check_count, check_flag, check_seconds, check_text
 from faust_ext.core.offsets.checkpoint import MAX_CHARACTERS
 
@@ -87,6 +89,27 @@ _ALL = [
         partial(_count, least=0),
         "Records that an agent may skip or dead-letter with no success between them. The worker "
         "surrenders instead of disposing of one more. 0 turns the limit off.",
+    ),
+    Setting(
+        "ext_transaction_interval",
+        0.1,
+        _seconds,
+        "Under exactly-once, seconds from one commit to the next, in place of "
+        "`broker_commit_interval`. Output is visible only once it is committed.",
+    ),
+    Setting(
+        "ext_transaction_timeout",
+        10.0,
+        _seconds,
+        "Under exactly-once, seconds after which a transaction is aborted. A worker that dies in "
+        "one holds up `read_committed` readers for that long.",
+    ),
+    Setting(
+        "ext_max_staged_bytes",
+        16 * 1024 * 1024,
+        partial(_count, least=1024),
+        "Under exactly-once, what one attempt may write to Kafka and tables, counting 100 bytes "
+        "extra for each record. Records also wait to start while that much is uncommitted.",
     ),
     Setting(
         "ext_gc_freeze",
@@ -193,6 +216,7 @@ class Settings(Protocol):
     broker_max_poll_records: int | None
     broker_rebalance_timeout: float
     consumer_auto_offset_reset: str
+    processing_guarantee: ProcessingGuarantee
     stream_wait_empty: bool
 
     ext_control: bool
@@ -206,6 +230,7 @@ class Settings(Protocol):
     ext_max_consecutive_disposals: int
     ext_max_record_age: float
     ext_max_spill_bytes: int
+    ext_max_staged_bytes: int
     ext_rebalance: str
     ext_slow_record_timeout: float
     ext_stall_keys: int
@@ -213,3 +238,9 @@ class Settings(Protocol):
     ext_status_details: bool
     ext_status_token: str | None
     ext_surrender_timeout: float
+    ext_transaction_interval: float
+    ext_transaction_timeout: float
+
+
+def is_exactly_once(settings: Settings) -> bool:
+    return settings.processing_guarantee is ProcessingGuarantee.EXACTLY_ONCE

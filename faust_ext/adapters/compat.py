@@ -9,7 +9,9 @@ import aiokafka
 import faust
 
 from faust_ext.adapters.patches import names_on_classes
+from faust_ext.core.offsets.draft import EXACT_CHARACTERS
 from faust_ext.errors import ConfigurationError
+from faust_ext.settings import is_exactly_once
 
 _REMEDY = 'pip install "faust-streaming>=0.15.3,<0.16" "aiokafka>=0.14,<0.16"'
 _CLASHING = {"faust": "faust-streaming", "mode": "mode-streaming"}
@@ -56,12 +58,8 @@ def _lacking(problem: str) -> ConfigurationError:
 
 
 def check_configuration(conf: Any) -> None:
-    if conf.processing_guarantee.value == "exactly_once":
-        raise ConfigurationError(
-            'processing_guarantee="exactly_once" is not supported: records finish out of order, '
-            'which Faust\'s transactions cannot express. Use "at_least_once", and make the '
-            "agents' effects safe to repeat."
-        )
+    if is_exactly_once(conf):
+        _check_exactly_once(conf)
     for url in (*conf.broker_consumer, *conf.broker_producer):
         if url.scheme not in _SCHEMES:
             raise ConfigurationError(
@@ -72,4 +70,18 @@ def check_configuration(conf: Any) -> None:
         raise ConfigurationError(
             "stream_publish_on_commit=True is not supported. Remove it: with faust_ext no commit "
             "passes a record until Kafka has acknowledged what was sent for it."
+        )
+
+
+def _check_exactly_once(conf: Any) -> None:
+    if conf.ext_isolation_level != "read_committed":
+        raise ConfigurationError(
+            f"ext_isolation_level={conf.ext_isolation_level!r} would have the app read its own "
+            'aborted writes, so processing_guarantee="exactly_once" cannot hold. Remove it.'
+        )
+    if conf.ext_max_checkpoint_chars < EXACT_CHARACTERS:
+        raise ConfigurationError(
+            f"ext_max_checkpoint_chars={conf.ext_max_checkpoint_chars} is too little for a commit "
+            'to say exactly which records are done, as processing_guarantee="exactly_once" '
+            f"needs. Set it to {EXACT_CHARACTERS} or more."
         )

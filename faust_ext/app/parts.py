@@ -4,6 +4,7 @@ from functools import cached_property, partial
 
 import faust
 
+from faust_ext.adapters.faust.agents.ports import AppHost
 from faust_ext.adapters.faust.app_stop import AppStopper
 from faust_ext.adapters.faust.compacted import CompactedLog
 from faust_ext.adapters.faust.conf import settings_of
@@ -12,7 +13,6 @@ from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.producer import Producer
 from faust_ext.adapters.faust.service_gate import ServiceGate
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
-from faust_ext.adapters.faust.tables.windows import Windows
 from faust_ext.adapters.faust.transport import Conductor, Transport, before_stop, use_transport
 from faust_ext.app.lifecycle import Lifecycle
 from faust_ext.app.lifespans import Lifespans
@@ -21,6 +21,7 @@ from faust_ext.common.faults import Fault
 from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.causal_topic import CausalTopic, causal_topic_name
 from faust_ext.engine.engine import Engine
+from faust_ext.engine.exactly_once.causal_topic import StagedCausalTopic
 from faust_ext.monitoring.publisher import StatusPublisher
 from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.crash import CrashSensor
@@ -76,7 +77,10 @@ class Parts:
         """Made on first use, since only an app with a causal agent needs the topic."""
         name = causal_topic_name(self._app.conf.id)
         open_log = partial(CompactedLog, self._app, self.faults, self._waits, name)
-        topic = CausalTopic(open_log, self.faults)
+        if (referee := self.engine.referee) is None:
+            topic = CausalTopic(open_log, self.faults)
+        else:
+            topic = StagedCausalTopic(open_log, self.faults, referee, AppHost(self._app))
         self._gates.follow(topic)
         return topic
 
@@ -84,17 +88,16 @@ class Parts:
         self._sensor.surrender(self._target, fault)
 
     def _new_table_repairs(self) -> TableRepairs:
-        windows = partial(
-            Windows,
-            worker=self.worker,
-            faults=self.faults,
-            lease=self._lease,
-            waits=self._waits,
-            notices=self._notices,
-            engine=self.engine,
-            sinks=self.sinks,
-        )
-        return TableRepairs(self._app, windows)
+        window_parts = {
+            "worker": self.worker,
+            "faults": self.faults,
+            "lease": self._lease,
+            "waits": self._waits,
+            "notices": self._notices,
+            "engine": self.engine,
+            "sinks": self.sinks,
+        }
+        return TableRepairs(self._app, self.engine, window_parts)
 
     def _new_transport(self) -> Transport:
         consumer = partial(

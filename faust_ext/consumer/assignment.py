@@ -10,15 +10,15 @@ states, but its running partitions stay as they are.
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from functools import partial
 
 from faust_ext.consumer.gates import StartGates
-from faust_ext.consumer.overflow import Overflow
+from faust_ext.consumer.overflow import Loaded, Overflow
 from faust_ext.consumer.partition import Opener, Partition
 from faust_ext.consumer.partition_state import PartitionEvent, PartitionState
 from faust_ext.consumer.ports import Group, Membership, PlainAgents, Recovery
-from faust_ext.core.offsets.checkpoint import reader_id
+from faust_ext.core.offsets.checkpoint import Commit, reader_id
 from faust_ext.engine.engine import Engine
 from faust_ext.settings import Settings
 from faust_ext.sinks.base import SinkHost
@@ -28,6 +28,8 @@ from faust_ext.worker.state import Worker, WorkerEvent, WorkerState
 from faust_ext.worker.waits import Notices, Waits
 
 log = logging.getLogger("faust_ext.transport.ownership")
+
+_RELOAD_SECONDS = 2.0
 
 
 class AssignmentManager:
@@ -96,9 +98,16 @@ class AssignmentManager:
             and before.member == now.member
             and 0 <= now.generation - before.generation <= 1
         )
+        referee = None if self.carrying_on else self._engine.referee
+        if referee is not None and referee.staging.has_uncommitted:
+            # Recovery is about to replay the changelogs, over any commit that came meanwhile.
+            referee.staging.give_up()
+            unbroken = False
         # What a worker that carries on has handed over left no output behind.
         lost = self.sources(self.assigned).difference(tps, self.leaving if self.carrying_on else ())
         self._close([tp for tp in self.partitions if not unbroken or tp not in tps])
+        if referee is not None:
+            referee.restart()
         self._report(PartitionEvent.KEEP, self.partitions)
         self.assigned, self.leaving, self.membership = frozenset(tps), frozenset(leaving), now
         self._worker.handle(WorkerEvent.ASSIGN)
@@ -152,7 +161,7 @@ class AssignmentManager:
         new = [tp for tp in openers if tp not in self.partitions]
         with self._waits.on("the group's coordinator to give its commits"):
             committed = await self._group.committed(new)
-        loaded = await self._overflow.load(committed)
+        loaded = await self._load(committed, epoch)
         if epoch != self.epoch or self._worker.state is not WorkerState.RECOVERING:
             return
         self._close(self.partitions.keys() - openers.keys() - self.leaving)
@@ -164,8 +173,28 @@ class AssignmentManager:
             else:
                 self.partitions[tp] = Partition(tp, found, generation)
                 if tp in committed:
-                    self.partitions[tp].restore(committed[tp], *loaded.get(tp, ()))
+                    self.partitions[tp].restore(committed[tp], *loaded.get(tp, ())[:2])
         self._worker.handle(WorkerEvent.OPEN)
+
+    async def _load(self, commits: Mapping[TP, Commit], epoch: int) -> dict[TP, Loaded]:
+        overflow = self._overflow
+        loaded = await overflow.load(commits)
+        with self._waits.on(f"whole checkpoints from {overflow.name}") as wait:
+            while overflow.required and epoch == self.epoch:
+                lacking = [(tp, each.trouble) for tp, each in loaded.items() if each.detail is None]
+                if not lacking:
+                    break
+                (topic, number), trouble = lacking[0]
+                cause = (
+                    f"{topic}[{number}]: {trouble}. If it is gone for good, run once with "
+                    'processing_guarantee="at_least_once", which repeats the records that it listed'
+                )
+                if not wait.error:
+                    log.error("No record runs without the checkpoint of %s", cause)
+                wait.note_error(cause)
+                await asyncio.sleep(_RELOAD_SECONDS)
+                loaded = await overflow.load(commits)
+        return loaded
 
     def _openers(self, tp: TP) -> dict[bytes, Opener]:
         openers: dict[bytes, Opener] = {}
@@ -273,6 +302,11 @@ class AssignmentManager:
     def close_leaving(self) -> None:
         self._recovery.stop_protecting(self.leaving)
         self._close(self.partitions.keys() & self.leaving)
+
+    @property
+    def must_go_back(self) -> bool:
+        """Whether staged output has been thrown away, so that no partition may run on."""
+        return self._engine.referee is not None and self._engine.referee.staging.broken
 
     def close_all(self) -> None:
         """Those that are its own in the next generation then start again from their commits."""

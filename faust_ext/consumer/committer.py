@@ -7,6 +7,7 @@ is safe. ``Committer.commit`` has the steps.
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
@@ -42,12 +43,14 @@ _OVERFLOW_SECONDS = 3.0
 _PACING = 100
 
 
-class _LimitLowered(Exception):
+class LimitLowered(Exception):
     """The broker refused a size, so the commit must be worked out again."""
 
 
 class Committer:
     """Makes the worker's commits, one at a time: on a timer, and when a drain asks."""
+
+    longest_timeout = _TIMEOUT_SECONDS
 
     def __init__(
         self,
@@ -81,7 +84,7 @@ class Committer:
         self._request: asyncio.Future[object] | None = None
         #: Keys of the checkpoint topic that the commit under way has made needless.
         self._needless: list[bytes] = []
-        self._timeout = _TIMEOUT_SECONDS
+        self._timeout = self.longest_timeout
         #: When a commit last left nothing unsaved, by the monotonic clock.
         self.saved_at = time.monotonic()
         #: Whether the broker has all that was done when the last commit began.
@@ -106,7 +109,7 @@ class Committer:
                 unsent = dict(commits)
                 try:
                     await self._send_in_parts(membership, unsent)
-                except _LimitLowered:
+                except LimitLowered:
                     continue
                 except (CommitFailed, asyncio.TimeoutError, OSError) as failure:
                     self._note_failure(failure, unsent)
@@ -132,6 +135,13 @@ class Committer:
     def _any_halted(self) -> bool:
         return any(p.state is PartitionState.HALTED for p in self._assignments.partitions.values())
 
+    def _may_commit(self, partition: Partition) -> bool:
+        return partition.state is not PartitionState.DRAINED
+
+    @property
+    def _checkpoint_chars(self) -> int:
+        return self._limits.checkpoint_chars
+
     def _snapshot(
         self, *, may_overflow: bool
     ) -> tuple[dict[Partition, Draft], dict[Partition, object]]:
@@ -139,10 +149,10 @@ class Committer:
         began = time.monotonic()
         self._finished_at_last = self._finished()
         drafts: dict[Partition, Draft] = {}
-        limit = self._limits.checkpoint_chars
+        limit = self._checkpoint_chars
         stamps: dict[Partition, object] = {}
         for partition in self._assignments.partitions.values():
-            if partition.state is PartitionState.DRAINED:
+            if not self._may_commit(partition):
                 stamps[partition] = self._saved.get(partition)
                 continue
             stamps[partition] = partition.stamp
@@ -180,7 +190,8 @@ class Committer:
         request = asyncio.ensure_future(work)
         self._request = request  # type: ignore[assignment]
         try:
-            await asyncio.wait([request], timeout=min(seconds, self._timeout))
+            timeout = min(seconds, self._timeout)
+            await asyncio.wait([request], timeout=None if timeout == math.inf else timeout)
         finally:
             unanswered = request.cancel() or request.cancelled()
         if unanswered:
@@ -197,10 +208,10 @@ class Committer:
                 await self._send(membership, part)
             except MetadataTooLarge:
                 self._limits.lower_checkpoint_size(part)
-                raise _LimitLowered from None
+                raise LimitLowered from None
             except MaybeTooLarge as failure:
                 if self._limits.lower_request_size(part):
-                    raise _LimitLowered from None
+                    raise LimitLowered from None
                 refusal = failure
             except UnknownTopic as failure:
                 # Try each topic alone, so that a deleted one does not hold the others back.
@@ -236,10 +247,14 @@ class Committer:
             return
         if not self.failing:
             log.warning("A commit failed and will be tried again: %r", error)
+        self._notices["commit"] = self._describe(failure, unsent)
+
+    def _describe(self, failure: Exception, unsent: Commits) -> str:
+        error = failure.error if isinstance(failure, CommitFailed) else failure
         reason = f"commits are failing ({type(error).__name__})"
         if isinstance(failure, UnknownTopic):
             reason += f" for {min(partition.tp.topic for partition in unsent)}"
-        self._notices["commit"] = reason
+        return reason
 
     async def run(self, interval: float, should_stop: Callable[[], bool]) -> None:
         while not should_stop():
@@ -281,7 +296,7 @@ class Committer:
             yield
         finally:
             timer.cancel()
-            self._timeout = _TIMEOUT_SECONDS
+            self._timeout = self.longest_timeout
 
 
 def _by_topic(commits: Commits) -> list[Commits]:

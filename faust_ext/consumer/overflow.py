@@ -1,7 +1,7 @@
 """Writes and reads the details of checkpoints that do not fit into a commit's metadata.
 
-The checkpoint topic is optional. Without it a commit has its summary alone, so nothing is lost, but
-finished records that the summary leaves out run again on the next owner.
+The checkpoint topic is optional, but for exactly-once. Without it a commit has its summary alone,
+so nothing is lost, but finished records that the summary leaves out run again on the next owner.
 """
 
 import contextlib
@@ -28,13 +28,18 @@ class Loaded(NamedTuple):
     pointer: Pointer
     #: None if it could not be read.
     detail: Detail | None
+    #: Why not.
+    trouble: str = ""
 
 
 class Overflow:
     """One worker's use of the checkpoint topic."""
 
-    def __init__(self, topic: CheckpointTopic) -> None:
+    def __init__(self, topic: CheckpointTopic, *, required: bool = False) -> None:
         self._topic = topic
+        self.name = topic.name
+        #: Under exactly-once, a partition whose detail cannot be read must not be opened.
+        self.required = required
         self._retry_at = 0.0
         self._warned = False
 
@@ -77,22 +82,23 @@ class Overflow:
             values = await self._topic.read(wanted) if wanted else {}
         except TopicUnavailable as reason:
             self._warn(reason)
-            return {tp: Loaded(pointer, None) for tp, pointer in pointers.items()}
-        return {tp: Loaded(each, self._detail(tp, each, values)) for tp, each in pointers.items()}
+            return {tp: Loaded(pointer, None, str(reason)) for tp, pointer in pointers.items()}
+        return {tp: self._read(tp, each, values) for tp, each in pointers.items()}
 
-    def _detail(self, tp: TP, pointer: Pointer, values: Mapping[bytes, bytes]) -> Detail | None:
+    def _read(self, tp: TP, pointer: Pointer, values: Mapping[bytes, bytes]) -> Loaded:
         try:
-            return Chain(*tp).read(pointer, values)
+            return Loaded(pointer, Chain(*tp).read(pointer, values))
         except UnusableCheckpoint as reason:
-            log.warning(
-                "The part of the checkpoint of %s[%d] that is in %s is ignored, because %s. "
-                "Finished records that only it lists run again.",
-                *(*tp, self._topic.name, reason),
-            )
-            return None
+            if not self.required:
+                log.warning(
+                    "The part of the checkpoint of %s[%d] that is in %s is ignored, because %s. "
+                    "Finished records that only it lists run again.",
+                    *(*tp, self._topic.name, reason),
+                )
+            return Loaded(pointer, None, str(reason))
 
     def _warn(self, reason: object) -> None:
-        if not self._warned:
+        if not (self._warned or self.required):
             self._warned = True
             log.warning(
                 "The checkpoint topic %s cannot be used (%s). While that lasts, checkpoints are "

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from faust_ext.consumer.partition import Opener
 from faust_ext.core.offsets.checkpoint import Commit
 from faust_ext.core.record import Record
+from faust_ext.engine.ports import TransactionalWriter
 from faust_ext.worker.kafka import TP
 
 
@@ -50,6 +51,10 @@ class UnknownTopic(CommitFailed):
     """Some topic in the commit has been deleted. The client does not say which."""
 
 
+class OutcomeUnknown(CommitFailed):
+    """Kafka no longer knows the transaction, so it cannot be asked to end it again."""
+
+
 class Group(Protocol):
     """The consumer group, as its coordinator keeps it."""
 
@@ -66,6 +71,16 @@ class Group(Protocol):
         """Whether every member is known to respect holds, should it become the leader."""
 
     def rejoin(self) -> None: ...
+
+
+class Transactions(TransactionalWriter, Protocol):
+    """The producer that commits for the group. After any error but ``commit``'s, ``abort``."""
+
+    async def add_offsets(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
+        """As ``Group.commit``, but they count only if the transaction is committed."""
+
+    async def commit(self) -> None:
+        """After ``WriteFailed`` or a cancellation, call it again to learn the outcome."""
 
 
 class TopicUnavailable(Exception):

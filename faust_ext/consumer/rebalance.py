@@ -89,6 +89,8 @@ class Rebalancer:
         if not self._assignments.leaving:
             return True
         self._assignments.close_leaving()
+        if self._assignments.must_go_back:
+            return False
         try:
             await asyncio.wait_for(self._output.flush(), _FLUSH_SECONDS)
         except asyncio.TimeoutError:

@@ -13,6 +13,7 @@ from time import monotonic
 
 from faust_ext.common.faults import Fault
 from faust_ext.core.scheduling.job import UNDECODED, Job
+from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.engine.batch import Batch, current_batch
 from faust_ext.engine.calls import Call, still_running
 from faust_ext.engine.dispatcher import Dispatcher
@@ -33,6 +34,8 @@ class Actor:
     """
 
     has_failure_policy = True
+    #: What the record in hand has staged. Only a ``StagingActor`` has one.
+    attempt: Attempt | None = None
 
     def __init__(
         self,
@@ -317,6 +320,9 @@ class Actor:
         self.dispatcher.failures.surrender(cause, self.jobs[0], error)
 
     # Ending an attempt.
+
+    async def check_output(self) -> None:
+        """Await it before ending a batch's attempt. Only staged output needs a check."""
 
     def end_attempt(self, now: float) -> bool:
         """The body has asked for more. Says whether the attempt may be lingering."""

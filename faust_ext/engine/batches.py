@@ -58,6 +58,7 @@ class Batches(AsyncIterator[list[T]]):
         actor = self._actor
         if actor.batch and actor.filling and not actor.interrupted and actor.error is None:
             return actor.batch  # the body's last wait for it was cancelled, as by a time-out
+        await actor.check_output()
         if actor.completion is not None and actor.end_attempt(monotonic()):
             await actor.wait_for_room()
         await asyncio.sleep(0)

@@ -7,7 +7,15 @@ RUNTIME_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
 class StageCounters:
     """``Actor.prepare`` and ``Dispatcher.succeed`` add to these directly, once for each record."""
 
-    __slots__ = ("filtered", "last_runtime", "runtime_total", "runtimes", "started", "successes")
+    __slots__ = (
+        "conflicts",
+        "filtered",
+        "last_runtime",
+        "runtime_total",
+        "runtimes",
+        "started",
+        "successes",
+    )
 
     def __init__(self) -> None:
         #: Attempts, including those that failed.
@@ -15,6 +23,8 @@ class StageCounters:
         self.successes = 0
         #: Successes for which a filter or ``flat_map`` gave the body no value.
         self.filtered = 0
+        #: Under exactly-once, attempts that ran again because another changed their table keys.
+        self.conflicts = 0
         #: How many successes took how long, by ``RUNTIME_BOUNDS``.
         self.runtimes = [0] * (len(RUNTIME_BOUNDS) + 1)
         self.runtime_total = 0.0
@@ -27,3 +37,6 @@ class StageCounters:
 
     def add_filtered(self, count: int) -> None:
         self.filtered += count
+
+    def add_conflict(self) -> None:
+        self.conflicts += 1

@@ -7,11 +7,12 @@ from functools import cached_property
 from faust_ext.core.scheduling.controls import Controls
 from faust_ext.engine.crash_watch import CrashWatch
 from faust_ext.engine.error_hooks import ErrorHooks
+from faust_ext.engine.exactly_once.referee import Referee
 from faust_ext.engine.ports import Host, Source
 from faust_ext.engine.spill_file import SpillFile
 from faust_ext.engine.stage import Stage
 from faust_ext.options import AgentOptions
-from faust_ext.settings import Settings
+from faust_ext.settings import Settings, is_exactly_once
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker
@@ -42,6 +43,12 @@ class Engine:
         settings = self._settings()
         return SpillFile(settings.appdir.absolute(), settings.ext_max_spill_bytes, time.monotonic)
 
+    @cached_property
+    def referee(self) -> Referee | None:
+        """None unless the app asks for exactly-once."""
+        settings = self._settings()
+        return Referee(settings.ext_max_staged_bytes) if is_exactly_once(settings) else None
+
     def new_stage(
         self, host: Host, agent: str, name: str, source: Source, options: AgentOptions
     ) -> Stage:
@@ -62,6 +69,8 @@ class Engine:
             hooks=self.error_hooks,
             blame_host=self.blame_host,
             channel_failures=lambda: [stage.failures for stage in self.stages if not stage.topics],
+            # Under test_context() an agent reads a channel, and nothing is committed.
+            referee=self.referee if source.topics else None,
         )
 
     def blame_host(self) -> None:

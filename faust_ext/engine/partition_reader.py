@@ -48,6 +48,7 @@ class PartitionReader:
         sized: bool,
         max_buffered: int,
         surrendered: Callable[[], bool],
+        exactly_once: bool,
     ) -> None:
         self._owner = owner
         self._key_extractor = key_extractor
@@ -64,6 +65,7 @@ class PartitionReader:
             start,
             self.failure_mark,
             lanes_follow_keys=not (key_extractor.keys_from_values or key_extractor.needs_graph),
+            exactly_once=exactly_once,
         )
         self.tombstones: TombstoneOrder | None = None
         if key_extractor.keys_from_values:

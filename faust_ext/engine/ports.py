@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import Protocol
 
 from faust_ext.core.scheduling.job import Decoder, Job
+from faust_ext.core.transactions.writes import Write
 from faust_ext.worker.kafka import TP, Headers, WriteCallback
 
 
@@ -37,6 +38,12 @@ class Observers(Protocol):
         """The stage's totals, several times a second."""
 
 
+class DeadLetterCallback(WriteCallback, Protocol):
+    """Hears how the dead letter of one record has fared."""
+
+    job: Job
+
+
 class DeadLetterWriter(Protocol):
     """Writes the records that ran out of attempts."""
 
@@ -46,7 +53,7 @@ class DeadLetterWriter(Protocol):
         key: bytes | None,
         value: bytes | None,
         headers: Headers,
-        callback: WriteCallback,
+        callback: DeadLetterCallback,
     ) -> None:
         """Kafka's errors go to ``callback``, as does ``OutputDropped`` if the partitions go."""
 
@@ -60,6 +67,11 @@ class Host(DeadLetterWriter, Protocol):
 
     def observers(self, stage: str) -> Observers: ...
 
+    def make_write(
+        self, topic: str, key: bytes | None, value: bytes | None, headers: Headers
+    ) -> Write:
+        """A record to stage, for a topic that has been prepared. Raises if it is too large."""
+
     def reread(self, tp: TP, stage: str) -> None:
         """Close the stage's reader of the partition, and fetch what it has not finished again."""
 
@@ -68,6 +80,32 @@ class Host(DeadLetterWriter, Protocol):
 
     def watch_executors(self) -> Callable[[], None]:
         """Add bodies' calls in executors to ``Actor.calls``, until the result is called."""
+
+
+class WriteFailed(Exception):
+    """The transaction cannot go on, but another with the same writes may. The text says why."""
+
+
+class WritesRefused(Exception):
+    """Kafka will never take these, as things are."""
+
+    def __init__(self, writes: Sequence[Write], error: BaseException) -> None:
+        super().__init__(error)
+        self.writes = writes
+        self.error = error
+
+
+class TransactionalWriter(Protocol):
+    """A Kafka producer with a transactional id of its own."""
+
+    async def write(self, writes: Sequence[Write]) -> None:
+        """Add them to the transaction, beginning one if need be, and set their ``offset``.
+
+        Raises ``WriteFailed`` or ``WritesRefused``, and may be cancelled. Then ``abort``.
+        """
+
+    def abort(self) -> None:
+        """End the transaction without its writes, unless Kafka has already committed it."""
 
 
 class CompactedTopic(Protocol):

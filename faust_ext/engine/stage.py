@@ -7,6 +7,7 @@ An agent is one stage, and one more for each ``group_by`` and ``through``. A rec
 import asyncio
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.scheduling.controls import Controls
@@ -17,10 +18,13 @@ from faust_ext.engine.calls import owns_running_call
 from faust_ext.engine.crash_watch import CrashWatch
 from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.error_hooks import ErrorHooks
+from faust_ext.engine.exactly_once.actor import StagingActor
+from faust_ext.engine.exactly_once.dead_letters import StagedDeadLetters
+from faust_ext.engine.exactly_once.referee import Referee
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts
 from faust_ext.engine.partition_reader import PartitionReader
-from faust_ext.engine.ports import Host, Source
+from faust_ext.engine.ports import DeadLetterWriter, Host, Source
 from faust_ext.engine.spill_file import SpillFile
 from faust_ext.engine.spill_policy import SpillPolicy
 from faust_ext.options import AgentOptions
@@ -55,7 +59,9 @@ class Stage:
         hooks: ErrorHooks,
         blame_host: Callable[[], None],
         channel_failures: Callable[[], Sequence[FailurePolicy]],
+        referee: Referee | None,
     ) -> None:
+        self._referee = referee
         self._channel_failures = channel_failures
         self._host = host
         self._settings = settings
@@ -67,7 +73,10 @@ class Stage:
         self.name = name
         self.source = source
         self.options = options
-        self.dispatcher = dispatcher = Dispatcher(
+        dead_letters: DeadLetterWriter = host
+        if referee is not None:
+            dead_letters = StagedDeadLetters(referee, host, faults, lambda: dispatcher)
+        dispatcher: Dispatcher = Dispatcher(
             agent,
             options,
             reads_kafka=bool(source.topics),
@@ -79,11 +88,12 @@ class Stage:
             spill=spill,
             crash_watch=crash_watch,
             in_hand=self._jobs_in_hand,
-            dead_letters=host,
+            dead_letters=dead_letters,
             reread=lambda tp: host.reread(tp, name),
             hooks=hooks,
             blame_host=blame_host,
         )
+        self.dispatcher = dispatcher
         # The dispatcher's, which status and health read.
         self.lanes = dispatcher.lanes
         self.paused = dispatcher.paused
@@ -125,8 +135,9 @@ class Stage:
         self._unwatch_executors = self._host.watch_executors()
         self.controls_changed()
         runner = BodyRunner(body, emit, self.worker, self.faults)
+        make_actor = Actor if self._referee is None else partial(StagingActor, self._referee)
         self.actors = [
-            Actor(
+            make_actor(
                 self.name,
                 index,
                 runner.run,
@@ -170,6 +181,7 @@ class Stage:
             sized=self.dispatcher.reads_kafka,
             max_buffered=self._settings.ext_max_buffered_records,
             surrendered=self._has_surrendered,
+            exactly_once=self._referee is not None,
         )
         if self.topics and self._settings.ext_max_checkpoint_chars:
             self.quarantine.open(self.readers[tp], start.crashes)
@@ -195,6 +207,8 @@ class Stage:
     def reader_closed(self, reader: PartitionReader) -> None:
         if self.readers.get(reader.tp) is reader:
             del self.readers[reader.tp]
+        if self._referee is not None:
+            self._referee.staging.origin_closed(reader)
         self.dispatcher.origin_closed(reader)
 
     def shelved_timestamp(self, reader: PartitionReader, offset: int) -> int | None:
@@ -347,6 +361,8 @@ class Stage:
             self.causality.expire(now)
         if self.dispatcher.open:
             self._update_share()
+        if self._referee is not None:
+            self._referee.tick()
         self.dispatcher.tick(now)
         self.spill_policy.wake_shelved(now)
         self.failures.notice_successes()

@@ -12,6 +12,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+from faust.types.enums import ProcessingGuarantee
+
 from faust_ext import Retry
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.committer import Committer
@@ -61,7 +63,9 @@ class Cluster:
         retry = Retry(attempts=10**6, initial=0.01, maximum=0.01)
         self.options = AgentOptions(concurrency=concurrency, retry=retry, **options or {})
         self.settings = SimpleNamespace(
-            **{name: setting.default for name, setting in SETTINGS.items()} | settings,
+            **{name: setting.default for name, setting in SETTINGS.items()}
+            | {"processing_guarantee": ProcessingGuarantee.AT_LEAST_ONCE}
+            | settings,
             id="app",
             appdir=directory,
             broker_commit_every=None,

@@ -76,6 +76,8 @@ class BatchSender:
     with the time at which it was sent.
     """
 
+    _transactional_id: str | None = None
+
     def __init__(
         self,
         client: Client,
@@ -117,7 +119,7 @@ class BatchSender:
     def add(self, topic: str, partition: int, entry: Entry) -> WriteQueue:
         queue = self._queues.get((topic, partition))
         if queue is None:
-            queue = self._queues[topic, partition] = WriteQueue(TP(topic, partition))
+            queue = self._queues[topic, partition] = self._new_queue(TP(topic, partition))
             self._client.add_topic(topic)
         if not queue.entries:
             queue.start_lingering()
@@ -130,6 +132,9 @@ class BatchSender:
         self.waiting += 1
         self.size += entry.size
         return queue
+
+    def _new_queue(self, tp: TP) -> WriteQueue:
+        return WriteQueue(tp)
 
     @property
     def has_fenced(self) -> bool:
@@ -280,7 +285,8 @@ class BatchSender:
         for (topic, partition), queue in batches.items():
             topics[topic].append((partition, queue.batch))
             queue.batch_sent()
-        return ProduceRequest(None, self._options.acks, _REPLICATION_MS, list(topics.items()))
+        fields = self._transactional_id, self._options.acks, _REPLICATION_MS
+        return ProduceRequest(*fields, list(topics.items()))
 
     def _read_reply(self, reply: Response, batches: dict[TP, WriteQueue]) -> None:
         for topic, partitions in reply.topics:
@@ -309,10 +315,10 @@ class BatchSender:
             queue.restart_numbering()
         elif code in _BAD_RECORD | _BAD_REQUEST | _NO_IDEMPOTENCE:
             place = f"{queue.tp.topic}[{queue.tp.partition}]"
-            error = errors.for_code(code)(f"{place} answered {_error_name(code)}")
+            error = errors.for_code(code)(f"{place} answered {error_name(code)}")
             self._refuse(queue, queue.take_batch, error)
         else:
-            self._retry(queue, _error_name(code))
+            self._retry(queue, error_name(code))
 
     def _refuse(self, queue: WriteQueue, take: Callable[[], list[Entry]], error: Exception) -> None:
         for entry in self._remove(queue, take):
@@ -353,7 +359,7 @@ def _describe(now: float, lapsed: bool, queue: WriteQueue) -> str:
     )
 
 
-def _error_name(code: int) -> str:
+def error_name(code: int) -> str:
     if code in errors.kafka_errors:
         return str(errors.kafka_errors[code].message)
     return _UNKNOWN_TO_AIOKAFKA.get(code, f"error {code}")
@@ -363,5 +369,5 @@ def _warn_of_repeats(code: int) -> None:
     log.warning(
         "Kafka does not allow idempotent writes here (%s), so a write whose answer is lost may be "
         "stored twice. Brokers before 2.8 need the IdempotentWrite right on the cluster.",
-        _error_name(code),
+        error_name(code),
     )

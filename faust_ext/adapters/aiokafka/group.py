@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures
 import logging
 import time
-from collections.abc import Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from aiokafka import errors
@@ -33,6 +33,7 @@ from faust_ext.worker.state import Worker, WorkerState
 
 log = logging.getLogger("faust_ext.transport.group")
 Result = TypeVar("Result")
+_LookUp = Callable[[Collection[TP]], Awaitable[dict[TP, Commit]]]
 
 #: How often aiokafka's group tasks are cancelled before the leave goes ahead regardless.
 _CANCELLATIONS = 100
@@ -84,6 +85,11 @@ class GroupClient:
         self._partition_counts: dict[str, int] = {}
         self._joins: Joins | None = None
         self._peers: Peers | None = None
+        self._stable_commits: _LookUp | None = None
+
+    def look_commits_up_with(self, stable_commits: _LookUp) -> None:
+        """aiokafka's own look-up does not wait for a transaction that has offsets to end."""
+        self._stable_commits = stable_commits
 
     def cooperate(self, joins: Joins, peers: Peers) -> None:
         self._joins, self._peers = joins, peers
@@ -186,6 +192,8 @@ class GroupClient:
             self.call_soon(self.client.force_metadata_update)
 
     async def committed(self, tps: Collection[TP]) -> dict[TP, Commit]:
+        if self._stable_commits is not None:
+            return await self._stable_commits(tps)
         partitions = [TopicPartition(*tp) for tp in tps]
         found = await self.call(self.coordinator.fetch_committed_offsets(partitions))
         return {TP(*tp): Commit(each.offset, each.metadata or "") for tp, each in found.items()}
@@ -199,19 +207,23 @@ class GroupClient:
         except _FORBIDDEN:
             raise
         except errors.KafkaError as error:
-            kinds = (kind for causes, kind in _COMMIT_FAILURES if isinstance(error, causes))
-            raise next(kinds, CommitFailed)(error) from error
+            raise commit_failure(error) from error
 
     @property
     def _fenced(self) -> bool:
         return self._worker.state is WorkerState.FENCED
 
-    async def _commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
-        coordinator = self.coordinator
-        await coordinator.ensure_coordinator_known()
+    def commits_as(self, membership: Membership) -> Membership:
+        """What a commit for the partitions of that membership must name. Any thread may ask."""
         now = self.membership
         if self._fenced or not (now == membership or self.carries(membership)):
             raise errors.IllegalGenerationError("the group has moved on")
+        return now
+
+    async def _commit(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
+        coordinator = self.coordinator
+        await coordinator.ensure_coordinator_known()
+        now = self.commits_as(membership)
         topics: dict[str, list[tuple[int, int, str]]] = {}
         for tp, commit in commits.items():
             topics.setdefault(tp.topic, []).append((tp.partition, commit.offset, commit.metadata))
@@ -271,6 +283,11 @@ class GroupClient:
                 connection.close()
         reply = await coordinator._send_req(LeaveGroupRequest(coordinator.group_id, member))
         return _has_left(reply)
+
+
+def commit_failure(error: Exception) -> CommitFailed:
+    kinds = (kind for causes, kind in _COMMIT_FAILURES if isinstance(error, causes))
+    return next(kinds, CommitFailed)(error)
 
 
 def connection_options(app: Any) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Poller:
         self._resets = Resets(fetcher, is_read_whole)
         self._log_starts = LogStarts(fetcher, self._replies)
         if isolation_level == "read_committed":
-            _read_committed(fetcher)
+            read_committed(fetcher)
 
     async def fetch(
         self, membership: Membership | None, plan: FetchPlan, wait: float
@@ -91,7 +91,7 @@ class Poller:
             return take_fetched(fetcher, assignment, replies, plan)
 
 
-def _read_committed(fetcher: Any) -> None:
+def read_committed(fetcher: Any) -> None:
     """Make fetches, and the start for "latest", stop at the first open transaction.
 
     End offsets must not. Table recovery reads up to them, and would miss every write that lies

@@ -36,6 +36,8 @@ class WriteQueue:
     One batch is on its way at a time, and is resent byte for byte, so order is kept.
     """
 
+    transactional = False
+
     def __init__(self, tp: TP) -> None:
         self.tp = tp
         #: Oldest first. They stay here until Kafka has answered for them.
@@ -101,7 +103,7 @@ class WriteQueue:
         if self.batch is None:
             numbers = self._producer_id, self._epoch, self._sequence
             identity = numbers if self.idempotent else (-1, -1, -1)
-            builder = DefaultRecordBatchBuilder(2, codec, 0, *identity, max_bytes)
+            builder = DefaultRecordBatchBuilder(2, codec, self.transactional, *identity, max_bytes)
             count = 0
             for key, value, headers, timestamp, _, _, _ in self.entries:
                 if count >= self._most_records:

@@ -66,6 +66,7 @@ def _create_topics_with(app: Any, create: Callable[[str, int], None]) -> None:
     def new_producer() -> Producer:
         producer: Producer = stock()
         producer.create_topics_with(for_producer)
+        producer.do_without_transactions()
         return producer
 
     async def for_consumer(

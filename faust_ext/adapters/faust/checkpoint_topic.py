@@ -56,7 +56,7 @@ class KafkaCheckpointTopic:
         self._sender: BatchSender | None = None
 
     async def write(self, records: Sequence[tuple[bytes, bytes | None]]) -> list[int]:
-        await self._prepare()
+        await self.prepare()
         # Its own queue, so that a write can be given up and holds up no flush of real output.
         self._sender = sender = self._sender or self._app.producer.record_writer.sender.sibling()
         answers = _Answers(len(records))
@@ -69,7 +69,7 @@ class KafkaCheckpointTopic:
             self.close()
             raise
 
-    async def _prepare(self) -> None:
+    async def prepare(self) -> None:
         task = self._preparing
         if task is None or (
             task.done() and task.result() and time.monotonic() >= self._prepare_again_at
@@ -117,6 +117,10 @@ class KafkaCheckpointTopic:
             admin = await stack.enter_async_context(Admin(connection_options(self._app)))
             if self.name not in await admin.topics():
                 raise TopicUnavailable("it does not exist, or this app may not describe it")
+            if await admin.stable_end(tp) < max(offsets.stop for offsets in wanted.values()):
+                ends = await admin.spans([tp])
+                if await admin.stable_end(tp) < ends[tp].end:
+                    raise errors.KafkaTimeoutError("an open transaction lies before them")
             for offsets in sorted(set(wanted.values()), key=lambda each: each.start):
                 async for records in admin.read(
                     tp, Span(max(position, offsets.start), offsets.stop)

@@ -10,6 +10,7 @@ from aiokafka.structs import TopicPartition
 
 from faust_ext.adapters.aiokafka.connections import Client
 from faust_ext.adapters.aiokafka.group import connection_options
+from faust_ext.adapters.aiokafka.polling import read_committed
 from faust_ext.adapters.aiokafka.topics import until_answered
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.engine.ports import OnRecord
@@ -87,6 +88,8 @@ class CompactedLog:
         Client.adopt(consumer._client)
         try:
             await consumer.start()
+            if app.conf.ext_isolation_level == "read_committed":
+                read_committed(consumer._fetcher)  # or catch_up would stop at an open transaction
             consumer.assign([TopicPartition(self.topic, number) for number in range(partitions)])
             self._connected.set()
             while True:

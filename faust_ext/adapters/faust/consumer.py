@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Set
+from functools import partial
 from typing import Any
 
 from faust.transport.drivers import aiokafka as driver
@@ -25,6 +26,7 @@ from faust_ext.adapters.faust.assignor import CooperativeAssignor, extends_faust
 from faust_ext.adapters.faust.channel_queues import FlowControlHooks
 from faust_ext.adapters.faust.checkpoint_topic import KafkaCheckpointTopic
 from faust_ext.adapters.faust.consumer_ports import FaustEvents, FaustOutput, FaustRecovery
+from faust_ext.adapters.faust.exactly_once import ExactlyOnce
 from faust_ext.adapters.faust.holder import ThreadHolder
 from faust_ext.adapters.faust.idleness import Idleness, guard_steps
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
@@ -41,6 +43,7 @@ from faust_ext.consumer.fetch_planner import FetchPlanner
 from faust_ext.consumer.gates import StartGates
 from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.rebalance import Rebalancer
+from faust_ext.consumer.transactional_committer import TransactionalCommitter
 from faust_ext.engine.engine import Engine
 from faust_ext.sinks.base import SinkHost
 from faust_ext.worker.fault_handler import FaultHandler
@@ -119,6 +122,20 @@ class Consumer(driver.Consumer):
         recovery, events = FaustRecovery(app, self._in_use), FaustEvents(app)
         self._checkpoint_topic = KafkaCheckpointTopic(app, waits)
         overflow = Overflow(self._checkpoint_topic)
+        make_committer: Callable[..., Committer] = Committer
+        self._exactly_once: ExactlyOnce | None = None
+        if engine.referee is not None and not app.client_only:
+            self._exactly_once = ExactlyOnce(
+                app, engine, faults, waits, self.group, self._checkpoint_topic
+            )
+            overflow = Overflow(self._exactly_once, required=True)
+            make_committer = partial(
+                TransactionalCommitter,
+                referee=engine.referee,
+                transactions=self._exactly_once.transactions,
+                lease=lease,
+                rejoin=self.halt_and_rejoin,
+            )
 
         self.assignments = assignments = AssignmentManager(
             settings=settings,
@@ -134,7 +151,7 @@ class Consumer(driver.Consumer):
             recovery=recovery,
             plain_agents=plain_agents,
         )
-        self.committer = Committer(
+        self.committer = make_committer(
             settings=settings,
             notices=notices,
             assignments=assignments,
@@ -203,6 +220,8 @@ class Consumer(driver.Consumer):
         raise_failed_lookups(self.group.client)
         self._poller.prepare(self.app.conf.ext_isolation_level, self._is_read_whole)
         if self._session is None and not self.app.client_only:
+            if self._exactly_once is not None and not await self._exactly_once.start():
+                return
             self._prepare_to_join()
         await super().subscribe(topics)
 
@@ -260,6 +279,8 @@ class Consumer(driver.Consumer):
         for watch in self._watches:
             watch.cancel()
         self._checkpoint_topic.close()
+        if self._exactly_once is not None:
+            self._exactly_once.close()
         await super().on_stop()
 
     async def highwaters(self, *partitions: TP) -> Mapping[TP, int]:

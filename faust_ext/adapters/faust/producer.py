@@ -24,11 +24,14 @@ from faust_ext.adapters.faust.output.sending import (
     ProducerClient,
     ProducerFront,
     Send,
+    begin_send,
     current_send,
 )
 from faust_ext.adapters.faust.tables.changelog import ChangelogWriter
 from faust_ext.adapters.faust.tables.guard import TableGuard
 from faust_ext.adapters.faust.tables.rollback import roll_back_tables
+from faust_ext.adapters.faust.tables.staged_changelog import StagedChangelogWriter
+from faust_ext.settings import is_exactly_once
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.scope import current_scope, waiting_for_output
@@ -50,6 +53,9 @@ class Producer(driver.Producer):
     buffer: Any
     _producer: ProducerFront | None
     changelogs: ChangelogWriter
+    sender_options: SenderOptions
+    #: False for the embedded broker.
+    has_transactions = True
 
     logger = log
 
@@ -89,6 +95,9 @@ class Producer(driver.Producer):
         """For a broker that has another way to make topics than Kafka's CreateTopics request."""
         self._topic_creator = creator
 
+    def do_without_transactions(self) -> None:
+        self.has_transactions = False
+
     def _new_producer(self, transactional_id: str | None = None) -> ProducerFront:
         front = ProducerFront(**{**self._settings_default(), **self._settings_auth()})
         conf = self.app.conf
@@ -98,7 +107,7 @@ class Producer(driver.Producer):
                 "producer_acks=0 would let a record be committed although Kafka refused its "
                 "output, so acknowledgements from all replicas are asked for. Remove the setting."
             )
-        options = SenderOptions(
+        self.sender_options = options = SenderOptions(
             acks=1 if self.acks == 1 else _ALL_REPLICAS,
             linger=self.linger_ms / 1000,
             batch_bytes=self.max_batch_size,
@@ -117,10 +126,12 @@ class Producer(driver.Producer):
             policies=PolicyCheck(client, self._notices, slow),
             sensors=sensors,
             on_dropped=partial(roll_back_tables, self.app),
+            stages_output=is_exactly_once(conf),
         )
         front.write_through(record_writer)
         guard = TableGuard(conf.ext_table_guard, self._notices)
-        self.changelogs = ChangelogWriter(self._faults, guard, record_writer)
+        kind = StagedChangelogWriter if record_writer.stages_output else ChangelogWriter
+        self.changelogs = kind(self._faults, guard, record_writer)
         return front
 
     async def on_start(self) -> None:
@@ -150,7 +161,7 @@ class Producer(driver.Producer):
         send = current_send.get()
         if send is not None and not send.queued:
             return await super().send(topic, *args, **kwargs)  # called by _send_buffered
-        send = Send(self.record_writer, current_scope.get())
+        send = begin_send(self.record_writer)
         token = current_send.set(send)
         try:
             if topic in self._last_buffered:  # or this message would overtake that one
@@ -174,7 +185,7 @@ class Producer(driver.Producer):
             place = topic, message.partition
             self.changelogs.write(table, place, message.key, message.value, headers, fut)
             return
-        self._buffered[fut] = Send(self.record_writer, current_scope.get())
+        self._buffered[fut] = begin_send(self.record_writer)
         self._last_buffered[topic] = fut
         self.buffer.pending.put_nowait(fut)
 

@@ -136,6 +136,7 @@ def check_untouched(app: Any) -> None:
 def use_transport(app: Any, make_transport: Callable[[], Transport]) -> None:
     """Faust makes its transport when it first needs one, so the app can still be configured."""
     app._new_transport = make_transport
+    app.in_transaction = False  # which keeps Faust's own transactions, one for each partition, off
 
 
 def started_consumer(app: Any) -> Consumer | None:

@@ -27,6 +27,8 @@ from faust_ext.core.offsets.progress import Progress
 _INLINE_PAGES = 64
 #: Room for a pointer and the figures beside it.
 _POINTER_BYTES = 72
+#: With this many characters and the checkpoint topic, no commit leaves a finished record out.
+EXACT_CHARACTERS = 300
 #: Runs of unfinished records in a summary that has a detail behind it, and in one that has not.
 _FEW_RUNS, _MANY_RUNS = 1000, 20_000
 

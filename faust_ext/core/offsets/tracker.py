@@ -70,7 +70,8 @@ class Spilled:
 class OffsetTracker(Generic[Entry]):
     """Knows at any instant which of a reader's records are done, and gives that as ``Progress``.
 
-    ``lanes_follow_keys`` says that a Kafka key's records are all in one lane.
+    ``lanes_follow_keys`` says that a Kafka key's records are all in one lane. With
+    ``exactly_once``, a record that is done never runs again, whatever becomes of its lane.
     """
 
     def __init__(
@@ -79,12 +80,14 @@ class OffsetTracker(Generic[Entry]):
         failure_mark: FailureMark | None = None,
         *,
         lanes_follow_keys: bool = True,
+        exactly_once: bool = False,
     ) -> None:
         self.pending: dict[int, Entry] = {}
         self.spilled: dict[Hashable, Spilled] = {}
         self.end = start.low
         self.failure_mark = failure_mark
         self._lanes_follow_keys = lanes_follow_keys
+        self._exactly_once = exactly_once
         self._catch_up = CatchUp(start) if start.end > start.low else None
         self._on_disk: dict[int, int] = {}
         #: How many records are on disk, and how many of those are in none of ``spilled``.
@@ -112,6 +115,8 @@ class OffsetTracker(Generic[Entry]):
         """
         if self._catch_up is None:
             return False
+        if self._exactly_once:
+            return self._catch_up.was_done(offset, key, (), ())
         return self._catch_up.was_done(offset, key, (*lanes, *follows), (*lanes, *leads))
 
     @property
@@ -196,6 +201,8 @@ class OffsetTracker(Generic[Entry]):
             return not (catch_up.inherited.page_count or catch_up.has_finished_any(self.unfinished))
         if not self._on_disk_count:
             return True
+        if self._exactly_once:  # a hash collision would make a duplicate
+            return False
         if self._unlisted or not self._lanes_follow_keys or len(self.spilled) > _SAFE_FRONTIERS:
             return False
         # An empty key has the same hash as none.

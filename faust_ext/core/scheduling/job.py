@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.record import Record
+from faust_ext.core.transactions.writes import Name
 
 #: A job's value before its record is decoded.
 UNDECODED = object()
@@ -107,6 +108,8 @@ class FailureState:
     undecoded: bool = False
     #: It was done once, and is here only in case its lane turns out to be one that runs again.
     done_before: bool = False
+    #: Under exactly-once, the table keys that its next attempt claims, having lost on them.
+    contested: dict[Name, bool] | None = None
 
 
 class Job:

@@ -73,7 +73,7 @@ class Agent:
         self.attempts, self.done = [], defaultdict(list)
         self.faults, self.host, self.worker = [], Host(), Worker()
         defaults = {name: setting.default for name, setting in SETTINGS.items()}
-        settings = SimpleNamespace(**defaults | (settings or {}))
+        settings = SimpleNamespace(**defaults | (settings or {}), processing_guarantee=None)
         faults = FaultHandler(self._fail, lambda error: False)
         self.engine = engine = Engine(lambda: settings, self.worker, faults, Lease())
         engine.spill = SpillFile(spill_directory, 2**30, lambda: 0.0)

@@ -83,6 +83,10 @@ async def forward(
             for partition, key, data in outgoing:
                 await send_traced(repartition.target, partition, key, data, record.headers)
             continue
+        if (attempt := actor.attempt) is not None:
+            for partition, key, data in outgoing:
+                attempt.send(record_writer.make_write(topic, partition, key, data, record.headers))
+            continue
         callback = _Forwarded(actor, job)
         for partition, key, data in outgoing:
             record_writer.send(topic, partition, key, data, record.headers, callback, fenced=True)

@@ -12,6 +12,7 @@ from faust_ext.adapters.faust.events import current_event_variable, follow_execu
 from faust_ext.adapters.faust.observers import StageSensors
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.core.scheduling.job import Decoder
+from faust_ext.core.transactions.writes import Write
 from faust_ext.engine.stage import Stage
 from faust_ext.worker.kafka import Headers, WriteCallback
 
@@ -76,6 +77,12 @@ class AppHost:
 
     def watch_executors(self) -> Callable[[], None]:
         return follow_executors()
+
+    def make_write(
+        self, topic: str, key: bytes | None, value: bytes | None, headers: Headers
+    ) -> Write:
+        writer: RecordWriter = self._app.producer.record_writer
+        return writer.make_write(topic, writer.partition_for(topic, key), key, value, headers)
 
     def write_dead_letter(
         self,

@@ -16,6 +16,7 @@ from faust_ext.adapters.aiokafka.topics import Topics, default_to_cluster_replic
 from faust_ext.adapters.aiokafka.write_queue import Entry
 from faust_ext.adapters.faust.output.fencing import reads_kafka
 from faust_ext.adapters.faust.output.send_sensors import SendSensors
+from faust_ext.core.transactions.writes import Write
 from faust_ext.errors import ConfigurationError
 from faust_ext.worker.kafka import Headers, OutputDropped, WriteCallback
 from faust_ext.worker.scope import current_scope
@@ -48,11 +49,14 @@ class RecordWriter:
         policies: PolicyCheck,
         sensors: SendSensors,
         on_dropped: Callable[[Sequence[tuple[TP, Entry]]], None],
+        stages_output: bool,
     ) -> None:
-        self._client = client
+        #: Under exactly-once, what a record writes goes to its attempt, and not to ``sender``.
+        self.stages_output = stages_output
+        self.client = client
         self._max_bytes = producer.max_request_size
         self._partitioner: Callable[..., int] = producer.partitioner or DefaultPartitioner()
-        self._sensors = sensors
+        self.sensors = sensors
         self._on_dropped = on_dropped
         self.sender = sender
         self.topics = topics
@@ -99,7 +103,7 @@ class RecordWriter:
         return int(self._partitioner(key, self.topics.partitions[topic], self._with_leaders(topic)))
 
     def _with_leaders(self, topic: str) -> list[int]:
-        led = self._client.cluster.available_partitions_for_topic(topic)
+        led = self.client.cluster.available_partitions_for_topic(topic)
         return list(led) if led else self.topics.partitions[topic]
 
     def measure(self, key: bytes | None, value: bytes | None, headers: Headers) -> int:
@@ -128,7 +132,7 @@ class RecordWriter:
 
         ``fenced`` is by default whether the running code works on a record from Kafka.
         """
-        size, sensors = self.measure(key, value, headers), self._sensors
+        size, sensors = self.measure(key, value, headers), self.sensors
         if sensors.listening:
             headers, callback = sensors.announce(
                 TP(topic, partition), key, value, headers, callback
@@ -138,6 +142,16 @@ class RecordWriter:
         self.sender.add(topic, partition, Entry(key, value, headers, None, size, callback, fenced))
         # Hot path: the sensors' count is changed here to save a call for each record.
         sensors.sent[topic] += 1
+
+    def make_write(
+        self, topic: str, partition: int, key: bytes | None, value: bytes | None, headers: Headers
+    ) -> Write:
+        """A record to stage. Sensors hear of it as sent, as they do of a staged ``send``."""
+        size, sensors = self.measure(key, value, headers), self.sensors
+        if sensors.listening:
+            headers = sensors.announce_staged(TP(topic, partition), key, value, headers)
+        sensors.sent[topic] += 1
+        return Write(topic, partition, key, value, headers, None, size)
 
     @property
     def full(self) -> bool:

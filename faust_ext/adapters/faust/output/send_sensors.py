@@ -20,7 +20,9 @@ _HOOKS = ("on_send_initiated", "on_send_completed", "on_send_error")
 class _Watched:
     """Tells the sensors how one write fared, and then the write's own callback."""
 
-    def __init__(self, callback: WriteCallback, producer: object, watches: list[Watch]) -> None:
+    def __init__(
+        self, callback: WriteCallback | None, producer: object, watches: list[Watch]
+    ) -> None:
         self._callback = callback
         self._producer = producer
         self._watches = watches
@@ -28,12 +30,14 @@ class _Watched:
     def written(self, tp: TP, offset: int) -> None:
         for sensor, state in self._watches:
             sensor.on_send_completed(self._producer, state, RecordMetadata(*tp, tp, offset))
-        self._callback.written(tp, offset)
+        if self._callback is not None:
+            self._callback.written(tp, offset)
 
     def refused(self, error: BaseException) -> None:
         for sensor, state in self._watches:
             sensor.on_send_error(self._producer, error, state)
-        self._callback.refused(error)
+        if self._callback is not None:
+            self._callback.refused(error)
 
 
 class SendSensors:
@@ -59,7 +63,7 @@ class SendSensors:
         key: bytes | None,
         value: bytes | None,
         headers: Headers,
-        callback: WriteCallback,
+        callback: WriteCallback | None,
     ) -> tuple[Headers, WriteCallback]:
         """The headers with whatever a tracer has added, and a callback that tells sensors too."""
         app: Any = self._app
@@ -75,6 +79,13 @@ class SendSensors:
             key=key, value=value, partition=tp.partition, timestamp=None, headers=headers
         )
         return headers, _Watched(callback, app.producer, watches)
+
+    def announce_staged(
+        self, tp: TP, key: bytes | None, value: bytes | None, headers: Headers
+    ) -> Headers:
+        headers, watched = self.announce(tp, key, value, headers, None)
+        watched.written(tp, -1)
+        return headers
 
     def request_answered(self, began: float) -> None:
         """Pass the counts on, and notice sensors that were added since the last request."""

@@ -4,6 +4,8 @@ Its ``send`` stays aiokafka's own, because tracing libraries wrap that method.
 """
 
 import asyncio
+import functools
+import logging
 import time
 from collections.abc import Generator
 from contextvars import ContextVar
@@ -11,6 +13,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.structs import RecordMetadata, TopicPartition
+from faust.exceptions import ProducerSendError
 from faust.types import TP, FutureMessage, PendingMessage, TopicT
 
 from faust_ext.adapters.aiokafka.connections import Client, Connection
@@ -18,9 +21,15 @@ from faust_ext.adapters.aiokafka.topics import Topics
 from faust_ext.adapters.aiokafka.write_queue import Entry, WriteQueue
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record, is_fenced
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
+from faust_ext.core.transactions.attempt import Attempt
+from faust_ext.core.transactions.writes import Write
+from faust_ext.engine.actor import Actor
+from faust_ext.engine.exactly_once.current import own_attempt
 from faust_ext.worker.kafka import Headers, OutputDropped
 from faust_ext.worker.scope import Scope, current_scope, waiting_for_output
 from faust_ext.worker.waits import Waits
+
+log = logging.getLogger("faust_ext.transport.producer")
 
 _CREATE_TIME, _LOG_APPEND_TIME = 0, 1
 #: As a count of drops it matches none, so the send is refused.
@@ -125,6 +134,75 @@ class Send:
         self.abandon(error)
 
 
+class StagedSend(Send):
+    """Under exactly-once, a message that goes to its attempt. Its answer comes at once."""
+
+    __slots__ = ("_attempt", "_expected", "_staged")
+
+    def __init__(self, record_writer: RecordWriter, attempt: Attempt) -> None:
+        self._writer = record_writer
+        self._attempt = attempt
+        self._staged = False
+        self._expected = True
+        # Hot path: the attempt's count is changed here and in ``abandon``.
+        attempt.expected += 1
+
+    @property
+    def has_record(self) -> bool:
+        return True
+
+    @property
+    def queued(self) -> bool:
+        return self._staged
+
+    def enqueue(
+        self, tp: TP, key: bytes | None, value: bytes | None, headers: Headers, timestamp: int
+    ) -> _Answer:
+        answer = _Answer()
+        if self._attempt.open:
+            size = self._writer.measure(key, value, headers)
+            self._attempt.send(Write(*tp, key, value, headers, timestamp, size))
+            # It has no offset until it is committed, which waits for the body to end.
+            place = *tp, TopicPartition(*tp), -1
+            answer.set_result(RecordMetadata(*place, timestamp, _CREATE_TIME, -1))
+        else:
+            answer.set_exception(
+                ProducerSendError("The attempt that made this send has failed, so it is dropped.")
+            )
+        self._staged = True
+        self.abandon()
+        return answer
+
+    def abandon(self, error: BaseException | None = None) -> None:
+        if self._expected:
+            self._expected = False
+            self._attempt.expected -= 1
+        if error is not None:
+            self._attempt.fail(error)
+
+
+def begin_send(record_writer: RecordWriter) -> Send:
+    """For the running code."""
+    if not record_writer.stages_output:
+        return Send(record_writer, current_scope.get())
+    attempt = own_attempt()
+    if attempt is not None and not attempt.accepted:
+        return StagedSend(record_writer, attempt)
+    if isinstance(actor := current_scope.get(), Actor):
+        _warn_of_unstaged_sends(actor.agent)
+    return Send(record_writer, None)
+
+
+@functools.cache
+def _warn_of_unstaged_sends(agent: str) -> None:
+    log.warning(
+        "%s sends to Kafka outside any attempt: before its loop, or from a task that is not part "
+        "of the record in hand. Such a send goes out at once, and exactly-once does not cover it. "
+        "Await it inside the loop.",
+        agent,
+    )
+
+
 #: Carries a send through aiokafka's and Faust's code, which have no argument for it.
 current_send: ContextVar[Send | None] = ContextVar("faust_ext_send", default=None)
 
@@ -211,7 +289,7 @@ class ProducerFront(AIOKafkaProducer):  # type: ignore[misc]
                 await self.record_writer.wait_for_room()
         send = current_send.get()
         if send is None or send.queued:
-            send = Send(self.record_writer, current_scope.get())
+            send = begin_send(self.record_writer)
         return send.enqueue(TP(*tp), key, value, headers, timestamp)
 
 

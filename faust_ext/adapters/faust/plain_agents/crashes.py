@@ -9,10 +9,11 @@ from typing import Any
 from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 from faust.exceptions import ProducerSendError
 
-from faust_ext.adapters.faust.agent_base import AgentBase
+from faust_ext.adapters.faust.agent_base import AgentBase, refuse_inexact_agent
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault
+from faust_ext.settings import is_exactly_once
 from faust_ext.sinks.base import BufferedSink, SinkHost
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.scope import current_scope
@@ -32,6 +33,8 @@ def watch_plain_agents(
     """Those that there are, and those that are made while the app runs."""
 
     def watch(name: str, agent: Any) -> None:
+        if is_exactly_once(app.conf) and not (app.client_only or app.producer_only):
+            refuse_inexact_agent(name, agent)
         if not isinstance(agent, AgentBase):
             for sink in agent._sinks:
                 if isinstance(sink, BufferedSink):

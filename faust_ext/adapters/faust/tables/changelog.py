@@ -121,10 +121,14 @@ class ChangelogWriter:
         if completion is not None:
             completion.hold()
         if is_read_back(table, place):
-            if topic not in self._filters:
-                self._filters[topic] = StaleChangelogFilter(table)
-            self._filters[topic].sent(partition, key)
-            write.report_offset_to(partial(self._filters[topic].written, partition, key))
+            stale = self.filter_of(table)
+            stale.sent(partition, key)
+            write.report_offset_to(partial(stale.written, partition, key))
+
+    def filter_of(self, table: Any) -> StaleChangelogFilter:
+        if table.name not in self._filters:
+            self._filters[table.name] = StaleChangelogFilter(table)
+        return self._filters[table.name]
 
     def shorten(self, table: Any) -> None:
         """Give a plain JSON table a fast path for writes, with no event, message or future."""

@@ -1,32 +1,37 @@
 """Puts right, on each table of one app, what Faust's tables get wrong."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from faust.types import CollectionT
 from mode import want_seconds
 
 from faust_ext.adapters.faust.tables.sets import mend_set_table
+from faust_ext.adapters.faust.tables.staged_store import refuse_inexact_table, stage_table
+from faust_ext.adapters.faust.tables.staged_windows import StagedWindows
 from faust_ext.adapters.faust.tables.stores import (
     apply_only_last_values,
     logs_steps,
     store_by_partitioner,
 )
-from faust_ext.adapters.faust.tables.window_stores import WindowStore, window_store
+from faust_ext.adapters.faust.tables.window_stores import window_store
 from faust_ext.adapters.faust.tables.windows import Windows
+from faust_ext.engine.engine import Engine
 
 #: In seconds. As milliseconds, it still fits the 64 bits of ``retention.ms``.
 _LONGEST_RETENTION = 1e15
 
 
 class TableRepairs:
-    """Gives each table of one app the repairs for its store, and our expiry of windows."""
+    """Gives each table of one app the repairs for its store, and our expiry of windows.
 
-    def __init__(
-        self, app: Any, make_windows: Callable[[CollectionT, WindowStore], Windows]
-    ) -> None:
+    ``window_parts`` are the keyword arguments of ``Windows``.
+    """
+
+    def __init__(self, app: Any, engine: Engine, window_parts: Mapping[str, Any]) -> None:
         self._app = app
-        self._make_windows = make_windows
+        self._engine = engine
+        self._window_parts = window_parts
 
     def apply(self) -> None:
         """Call it before recovery starts. A table is repaired once, however often it is called."""
@@ -36,6 +41,8 @@ class TableRepairs:
         for table in app.tables.values():
             if hasattr(table, "_ext_windows"):
                 continue
+            if (referee := self._engine.referee) is not None:
+                refuse_inexact_table(table)
             expires = table.window is not None and table.window.expires
             sets = None
             if logs_steps(table):
@@ -44,9 +51,12 @@ class TableRepairs:
             else:
                 apply_only_last_values(table)
                 store_by_partitioner(table)
+            kind: Callable[..., Windows] = Windows
+            if referee is not None:
+                kind = partial(StagedWindows, referee, stage_table(table, referee.staging))
             # Read by windows_of().
             table._ext_windows = (
-                self._make_windows(table, window_store(table, sets)) if expires else None
+                kind(table, window_store(table, sets), **self._window_parts) if expires else None
             )
             if expires and table.changelog_topic.retention == table.window.expires:
                 _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)

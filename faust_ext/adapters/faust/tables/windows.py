@@ -36,6 +36,8 @@ from faust_ext.worker.waits import Notices, Waits
 log = logging.getLogger("faust_ext.transport.windows")
 
 _CLOSED_THROUGH = "faust-ext-closed-through"
+#: On the tombstone with which an exactly-once worker closes one window.
+CLOSED = "faust-ext-closed"
 _CLOSINGS_REMEMBERED = 100_000
 #: Windows that are closed before other tasks get to run.
 _CLOSINGS_AT_ONCE = 200
@@ -43,7 +45,7 @@ _FLUSH_SECONDS = 10.0
 
 
 @dataclass(eq=False, slots=True)
-class _Window:
+class Window:
     """One key's window. Each write makes a new one, so that a change shows."""
 
     key: Any
@@ -58,7 +60,7 @@ class _Partition:
     """The open windows of one changelog partition, and what it says of closed ones."""
 
     #: By their end, and then by their name in the store.
-    windows: defaultdict[float, dict[Hashable, _Window]] = field(
+    windows: defaultdict[float, dict[Hashable, Window]] = field(
         default_factory=lambda: defaultdict(dict)
     )
     #: Whether the windows that are on disk have been added.
@@ -107,7 +109,7 @@ class Windows:
         self._rebalances = 0
         #: Hashes of the windows that were closed last.
         self._closed: OrderedDict[int, None] = OrderedDict()
-        self._failure: Exception | None = None
+        self._failure: BaseException | None = None
         self.clock = ExpiryClock(table.app, engine)
         self._stock_apply, self._stock_rebalance = table.apply_changelog_batch, table.on_rebalance
         table.apply_changelog_batch, table.on_rebalance = self._apply, self._on_rebalance
@@ -134,7 +136,7 @@ class Windows:
     def _written(self, key: Any, number: int) -> None:
         self.clock.note_use()
         _, (_, end) = key
-        self._partitions[number].windows[end][self._store.name(key)] = _Window(key)
+        self._partitions[number].windows[end][self._store.name(key)] = Window(key)
         latest = self._table._partition_latest_timestamp
         latest[number] = max(latest[number], end)
 
@@ -161,7 +163,7 @@ class Windows:
             partition.scanned = True
             for key in self._store.saved_keys(number):
                 if (end := _end_of(key)) is not None:
-                    partition.windows[end].setdefault(self._store.name(key), _Window(key, True))
+                    partition.windows[end].setdefault(self._store.name(key), Window(key, True))
         return partition
 
     def _apply(self, batch: Iterable[Any]) -> None:
@@ -177,8 +179,10 @@ class Windows:
                 continue
             name = store.name(key)
             closed.discard((number, name))
-            window = partition.windows[end].setdefault(name, _Window(key, True, -math.inf))
+            window = partition.windows[end].setdefault(name, Window(key, True, -math.inf))
             window.written_at = max(window.written_at, written_at)
+            if CLOSED in headers:
+                self._remember_closed(number, name)
             if through := headers.get(_CLOSED_THROUGH):
                 partition.marked = True
                 closed.update((number, name) for name in _take_recovered(partition, float(through)))
@@ -235,6 +239,8 @@ class Windows:
             window = partition.windows[end].get(name)
             if window is None or (window.recovered and not stale(end, clocks[1])):
                 continue
+            if not self._is_settled(number, window):
+                continue
             value = store.get(number, name)
             if value is not MISSING and self._has_callback and (active or not window.recovered):
                 if not await self._close(number, end, name, window, value):
@@ -251,26 +257,45 @@ class Windows:
         return self._table._on_window_close is not None or method is not Collection.on_window_close
 
     async def _close(
-        self, number: int, end: float, name: Hashable, window: _Window, value: object
+        self, number: int, end: float, name: Hashable, window: Window, value: object
     ) -> bool:
         """Whether the window may go. If not, the next round closes it with its value by then."""
-        table, partition = self._table, self._partitions[number]
-        # A late record starts a closed window again from the default. Calling back with that part
-        # would put it on top of the whole.
-        if hash((number, name)) in self._closed or self._closed_by_faust(partition, end, window):
+        if self._was_closed(number, end, name, window):
             return True
+        if not await self._call_back(window.key, value):
+            return False
+        if self._was_written(number, end, name, window):
+            return False
+        self._remember_closed(number, name)
+        self._table.last_closed_window = max(self._table.last_closed_window, window.key[1][0])
+        return True
+
+    def _was_closed(self, number: int, end: float, name: Hashable, window: Window) -> bool:
+        """A late record starts a closed window again from the default.
+
+        Calling back with that part would put it on top of the whole.
+        """
+        partition = self._partitions[number]
+        return hash((number, name)) in self._closed or self._closed_by_faust(partition, end, window)
+
+    def _was_written(self, number: int, end: float, name: Hashable, window: Window) -> bool:
+        """While the callback awaited."""
+        return self._partitions[number].windows[end].get(name, window) is not window
+
+    async def _call_back(self, key: object, value: object) -> bool:
+        table = self._table
         try:
             with self._waits.on(f"on_window_close of the table {table.name!r}"):
-                await table.on_window_close(window.key, value)
+                await table.on_window_close(key, value)
         except Exception as error:
             self._failure = self._failure or error
             if self._faults.is_fatal(error):
                 self._faults.fail(Fault(f"on_window_close of {table.name!r} failed", error))
             return False
-        if partition.windows[end].get(name, window) is not window:
-            return False  # written while the callback awaited
-        self._remember_closed(number, name)
-        table.last_closed_window = max(table.last_closed_window, window.key[1][0])
+        return True
+
+    def _is_settled(self, number: int, window: Window) -> bool:
+        """Whether the store has the window's latest value."""
         return True
 
     def _remember_closed(self, number: int, name: Hashable) -> None:
@@ -278,7 +303,7 @@ class Windows:
         if len(self._closed) > _CLOSINGS_REMEMBERED:
             self._closed.popitem(last=False)
 
-    def _closed_by_faust(self, partition: _Partition, end: float, window: _Window) -> bool:
+    def _closed_by_faust(self, partition: _Partition, end: float, window: Window) -> bool:
         """Whether a stock Faust worker has called back for this window already.
 
         Faust leaves no mark. But if its worker was still writing one ``table_cleanup_interval``

@@ -1,0 +1,57 @@
+"""Under exactly-once, gives a table's changelog records to the attempt that makes them."""
+
+from typing import Any
+
+from faust.exceptions import ProducerSendError
+from faust.types import TP, FutureMessage, RecordMetadata
+
+from faust_ext.adapters.faust.tables.changelog import ChangelogWriter
+from faust_ext.adapters.faust.tables.staged_store import StagedTable
+from faust_ext.adapters.faust.tables.windows import CLOSED, windows_of
+from faust_ext.core.transactions.writes import Change
+from faust_ext.engine.exactly_once.current import own_attempt
+from faust_ext.worker.kafka import Headers
+
+
+class StagedChangelogWriter(ChangelogWriter):
+    """A write that no record makes, as a timer's, goes to Kafka and to the store at once."""
+
+    def write(
+        self,
+        table: Any,
+        place: tuple[str, int],
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers = (),
+        future: FutureMessage | None = None,
+        fenced: bool | None = None,
+    ) -> None:
+        if (attempt := own_attempt()) is None:
+            super().write(table, place, key, value, headers, future, fenced)
+            return
+        if not attempt.open:
+            raise ProducerSendError(
+                f"The write to the table {table.name!r} came after its record's attempt had ended, "
+                "and was not made. Under exactly-once, await every task that writes to a table."
+            )
+        topic, partition = place
+        self._guard.check(table, key, partition)
+        closes = bool(headers) and any(name == CLOSED for name, _ in headers)
+        if table.window is not None and (windows := windows_of(table)):
+            headers = windows.changelog_headers(headers)
+        write = self._writer.make_write(topic, partition, key, value, headers)
+        staged: StagedTable = table.data.staged
+        name = staged.name_in(partition, key)
+        attempt.change(
+            Change(
+                *(topic, partition, key, value, write.headers, None, write.size),
+                store=staged,
+                name=name,
+                stored=staged.stored_form(value),
+                replaceable=not closes,
+            )
+        )
+        if attempt.copies:
+            attempt.copies.pop(name, None)
+        if future is not None:
+            future.set_result(RecordMetadata(topic, partition, TP(topic, partition), -1))
