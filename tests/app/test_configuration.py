@@ -60,7 +60,14 @@ def test_install_changes_only_its_own_app():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"processing_guarantee": "exactly_once"}, 'exactly_once.*Use "at_least_once"'),
+        (
+            {"ext_isolation_level": "read_uncommitted", "processing_guarantee": "exactly_once"},
+            "its own aborted writes.*Remove it",
+        ),
+        (
+            {"ext_max_checkpoint_chars": 0, "processing_guarantee": "exactly_once"},
+            "exactly_once.*Set it to 300 or more",
+        ),
         ({"broker": "confluent://host:9"}, "confluent://.*Use kafka://host:9"),
         ({"stream_publish_on_commit": True}, "Remove it"),
         ({"ext_drain_timout": 1}, "'ext_drain_timout'. Did you mean 'ext_drain_timeout'"),

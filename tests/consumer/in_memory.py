@@ -267,19 +267,21 @@ class _Host:
 class Member:
     """One worker. Its methods make the calls that Faust's adapter makes on a real one."""
 
+    Kafka = _Kafka
+
     def __init__(self, cluster, name, **settings):
         self.cluster, self.name = cluster, name
         #: The partitions that it was told to halt, and has drained, in this generation.
         self.halted, self.drained = set(), set()
         self.drains = []
         self._tasks = []
-        self._kafka = kafka = _Kafka(cluster, self)
+        self._kafka = kafka = self.Kafka(cluster, self)
         self._faust = faust = _Absent()
         self.settings = settings = SimpleNamespace(**vars(cluster.settings) | settings)
         worker, lease, gates = Worker(), Lease(), StartGates()
         faults = FaultHandler(cluster.violations.append, lambda error: False)
         engine, sinks = Engine(lambda: settings, worker, faults, lease), SinkHost(faults.fail)
-        overflow = Overflow(_CheckpointTopic(cluster, self))
+        overflow = self._new_overflow()
         gates.add(lambda: cluster.wait(self, "gate"))
         self.worker, self._faults, self._engine, self._lease = worker, faults, engine, lease
         self.assignments = assignments = AssignmentManager(
@@ -296,7 +298,7 @@ class Member:
             recovery=faust,
             plain_agents=faust,
         )
-        self.committer = Committer(
+        self.committer = self._new_committer(
             settings=settings,
             notices={},
             assignments=assignments,
@@ -342,6 +344,12 @@ class Member:
         self._spawn(fetching.run(lambda: False, lambda: None, lambda: set(cluster.tps)))
         self._spawn(self.committer.run(0.1, lambda: False))
 
+    def _new_overflow(self):
+        return Overflow(_CheckpointTopic(self.cluster, self))
+
+    def _new_committer(self, **parts):
+        return Committer(**parts)
+
     def _spawn(self, work):
         self._tasks.append(self._faults.spawn(f"a task of {self.name}", work))
         return self._tasks[-1]
@@ -385,10 +393,14 @@ class Member:
         """What Faust does when recovery ends. It may do so late, or more than once."""
 
         async def open_and_resume():
+            await self._recover_tables()
             await self.assignments.open()
             self.assignments.resume()
 
         self._spawn(open_and_resume())
+
+    async def _recover_tables(self):
+        pass
 
     def drain(self, tps=None):
         """Of all its partitions, by default. Returns the task."""

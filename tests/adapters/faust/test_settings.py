@@ -34,7 +34,7 @@ WARNS = {
     "Topic": subclass(faust.Topic, on_decode_error=lambda *args: None),
     "Schema": subclass(faust.Schema, decode=lambda *args: None),
 }
-REFUSED = {"processing_guarantee": "exactly_once", "stream_publish_on_commit": True}
+REFUSED = {"stream_publish_on_commit": True}
 
 
 def documented(state):
