@@ -1,5 +1,6 @@
 """What the tests of exactly-once on Apache Kafka share."""
 
+from tests.adapters.faust.tables.rig import changelog
 from tests.support.wait import wait_until
 
 HEAD = """
@@ -46,3 +47,13 @@ def wait_values(workers, topic, count, timeout=60):
 def wait_equal(read, wanted, timeout=30):
     """For the same reason."""
     wait_until(lambda: read() == wanted, timeout, lambda: f"{wanted!r:.600}; got {read()!r:.600}")
+
+
+def committed_states(workers, table):
+    """The table after each transaction. A marker ends each, and leaves a gap in the offsets."""
+    state, records = {}, workers.broker.read(changelog(workers, table))
+    for record, following in zip(records, [*records[1:], None], strict=True):
+        assert record.partition == 0
+        state[record.key] = record.json
+        if following is None or following.offset > record.offset + 1:
+            yield dict(state)

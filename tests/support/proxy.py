@@ -9,7 +9,7 @@ import socketserver
 import struct
 import threading
 
-from aiokafka.protocol import metadata
+from aiokafka.protocol import admin, metadata
 
 from tests.support.kafka import ApacheKafka
 from tests.support.wait import wait_until
@@ -21,7 +21,7 @@ UNLISTED = None
 TOPIC_AUTHORIZATION_FAILED, CLUSTER_AUTHORIZATION_FAILED, POLICY_VIOLATION = 29, 31, 44
 #: Kafka's numbers for kinds of request.
 PRODUCE, FETCH, METADATA, OFFSET_FETCH, FIND_COORDINATOR = 0, 1, 3, 9, 10
-HEARTBEAT, CREATE_TOPICS, INIT_PRODUCER_ID = 12, 19, 22
+HEARTBEAT, API_VERSIONS, CREATE_TOPICS, INIT_PRODUCER_ID = 12, 18, 19, 22
 #: The newest version that aiokafka can read.
 _NEWEST_METADATA = 5
 
@@ -94,7 +94,15 @@ class _Connection(socketserver.StreamRequestHandler):
                 return struct.pack(">ihhihi", 0, proxy.search_refusals.pop(0), -1, -1, 0, -1)
         if api == METADATA and version <= _NEWEST_METADATA and proxy.topic_errors:
             return self._with_topic_errors(version, body)
+        if api == API_VERSIONS and proxy.newest_versions:
+            return self._with_older_versions(version, body)
         return body
+
+    def _with_older_versions(self, version, body):
+        reply = getattr(admin, f"ApiVersionResponse_v{version}").decode(io.BytesIO(body))
+        newest = self.server.newest_versions
+        reply.api_versions = [(k, low, newest.get(k, high)) for k, low, high in reply.api_versions]
+        return reply.encode()
 
     def _with_topic_errors(self, version, body):
         reply = getattr(metadata, f"MetadataResponse_v{version}").decode(io.BytesIO(body))
@@ -122,6 +130,8 @@ class _Proxy(socketserver.ThreadingTCPServer):
         #: {topic: error code}, for as long as its metadata should have that error.
         self.topic_errors = {}
         self.errors_given = 0
+        #: {kind of request: the newest version that the broker admits to}
+        self.newest_versions = {}
         self.connections = set()
         #: Client ids from which nothing gets through, on old connections or new ones.
         self.cut_off = set()
@@ -158,7 +168,7 @@ class _Proxy(socketserver.ThreadingTCPServer):
 def proxied_kafka(settings=None):
     with _Proxy() as proxy:
         advertised = {"advertised.listeners": f"PLAINTEXT://{proxy.address}"}
-        server = ApacheKafka(advertised | (settings or {}))
+        proxy.broker = server = ApacheKafka(advertised | (settings or {}))
         proxy.upstream = tuple(server.address.split(":"))
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:

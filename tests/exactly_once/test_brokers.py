@@ -1,0 +1,106 @@
+"""Brokers that lose answers, fail, lack requests or deny rights."""
+
+import pytest
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from tests.adapters.faust.tables.rig import stored
+from tests.exactly_once.rig import HEAD, topics, wait_equal, wait_values
+from tests.support.proxy import PRODUCE
+
+ADD_PARTITIONS, ADD_OFFSETS, END_TRANSACTION, COMMIT_IN_TRANSACTION = 24, 25, 26, 28
+STEPS = [ADD_PARTITIONS, PRODUCE, ADD_OFFSETS, COMMIT_IN_TRANSACTION, END_TRANSACTION]
+WITH_ACLS = {
+    "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "allow.everyone.if.no.acl.found": "true",
+}
+
+COPY = """
+counts = app.Table("counts", default=int, partitions=2)
+
+@ext.agent(source, sink=[out])
+async def copy(stream):
+    async for key, n in stream.items():
+        counts[key.decode()] += 1
+        yield n
+"""
+
+
+class Copying:
+    """Feeds one worker, and checks that it has copied and counted each record once."""
+
+    def __init__(self, workers):
+        self.workers, self.sent = workers, 0
+        self.topic, self.out = topics(workers.broker)
+        self.worker = workers.start(HEAD + COPY, topic=self.topic)
+
+    def send(self, count=10):
+        numbers = range(self.sent, self.sent + count)
+        self.workers.broker.produce(self.topic, [(f"key{n % 10}", n) for n in numbers])
+        self.sent += count
+
+    def check(self):
+        workers = self.workers
+        workers.wait_committed(self.topic, timeout=120)
+        assert sorted(wait_values(workers, self.out, self.sent)) == list(range(self.sent))
+        counts = {f"key{n}": self.sent // 10 for n in range(10)}
+        wait_equal(lambda: stored(workers, "counts"), counts)
+
+
+def test_lost_requests_lost_answers_and_a_killed_broker_repeat_nothing(proxy, workers):
+    copying = Copying(workers)
+    for faults in (proxy.resets, proxy.lost_answers):
+        faults += STEPS
+        copying.send()
+        workers.wait_until(lambda: not faults)  # noqa: B023
+        copying.check()
+
+    for step in (COMMIT_IN_TRANSACTION, END_TRANSACTION):
+        # Each answer is lost, until the broker dies with the transaction in that state.
+        proxy.lost_answers += [step] * 1000
+        copying.send()
+        workers.wait_until(lambda: len(proxy.lost_answers) < 999)
+        proxy.broker.stop(kill=True)
+        proxy.lost_answers.clear()
+        proxy.broker.start()
+        copying.check()
+    assert copying.worker.stop() == 0
+
+
+def refusal(workers, topic):
+    worker = workers.start(HEAD + COPY, topic=topic)
+    assert worker.wait() == 70
+    assert not workers.committed(topic)
+    return worker.log()
+
+
+@pytest.mark.parametrize("proxy", [WITH_ACLS], indirect=True)
+def test_missing_rights_and_an_old_broker_are_refused_at_the_start(proxy, workers):
+    client = proxy.client
+    topic, out = topics(client)
+    client.produce(topic, [("key", 1)])
+
+    def grant(kind, name, operation, pattern=ResourcePatternType.LITERAL):
+        """Once a resource has an ACL, it allows nothing else."""
+        anyone = "User:ANONYMOUS", "*"
+        binding = AclBinding(kind, name, pattern, *anyone, operation, AclPermissionType.ALLOW)
+        client.admin.create_acls([binding])[binding].result()
+
+    ids = ResourceType.TRANSACTIONAL_ID, f"{workers.group}-ext-"
+    grant(*ids, AclOperation.DESCRIBE, ResourcePatternType.PREFIXED)
+    grant(ResourceType.TOPIC, out, AclOperation.READ)
+    assert f"transactional ids that begin with {ids[1]}. Add" in refusal(workers, topic)
+    grant(*ids, AclOperation.WRITE, ResourcePatternType.PREFIXED)
+    assert f"needs the Write right on {out}. Add" in refusal(workers, topic)
+    grant(ResourceType.TOPIC, out, AclOperation.WRITE)
+
+    proxy.newest_versions = {9: 6, COMMIT_IN_TRANSACTION: 2}  # those of Kafka 2.4
+    assert "Use Apache Kafka 2.5 or later" in refusal(workers, topic)
+    proxy.newest_versions = {}
+    workers.start(HEAD + COPY, topic=topic)
+    assert wait_values(workers, out, 1) == [1]

@@ -1,0 +1,139 @@
+"""Tables under exactly-once, on Apache Kafka."""
+
+import json
+
+import pytest
+
+from tests.adapters.faust.tables.rig import changelog, stored
+from tests.adapters.faust.tables.test_windows import long_ago, produce_at
+from tests.exactly_once.rig import HEAD, topics, values, wait_equal, wait_values
+
+STORES = ["memory://", "rocksdb://"]
+
+#: Each record is a statement. One that ends in "fail" raises after it, and is skipped.
+STATEMENTS = """
+lists = app.Table("lists", default=list, partitions=1)
+shared = app.GlobalTable("shared", default=int, partitions=1, recovery_buffer_size=1)
+
+def look():
+    assert len(lists) == len([*lists]) == len([*lists.values()])
+    return [dict(lists.items()), dict(shared.items())]
+
+@ext.agent(source, retry=Retry(attempts=1), on_failure="skip", key=lambda event: 0)
+async def run(stream):
+    async for text in stream:
+        exec(text)
+        if text.endswith("fail"):
+            raise ValueError
+        await out.send(value=look())
+
+@app.timer(0.02)
+async def outside():
+    if "never" in shared or [99] in dict(lists.items()).values():
+        note("leaked")
+"""
+SCRIPT = [
+    ("lists['a'] = [1]; shared['n'] += 1", [{"a": [1]}, {"n": 1}]),
+    ("lists['a'].append(9); lists['a'] = lists['a']; shared['n'] += 5  # fail", None),
+    ("lists['b'] = [99]; shared['never'] = 1; del lists['a']  # fail", None),
+    ("lists['a'].append(2); lists['a'] = lists['a'][:1] + [2]", [{"a": [1, 2]}, {"n": 1}]),
+    ("lists['b'] += [3]; assert lists.pop('a') == [1, 2]", [{"b": [3]}, {"n": 1}]),
+    ("lists.clear()  # fail", None),
+    ("lists.update(c=[4]); shared['n'] += 1", [{"b": [3], "c": [4]}, {"n": 2}]),
+]
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_an_attempt_sees_its_own_writes_and_a_failed_ones_are_seen_by_none(kafka, workers, store):
+    topic, out = topics(kafka, partitions=1)
+    options = {"topic": topic, "settings": {"store": store}}
+    kafka.produce(topic, [(None, text) for text, _ in SCRIPT])
+    first = workers.start(HEAD + STATEMENTS, **options)
+    wanted = [seen for _, seen in SCRIPT if seen]
+    assert wait_values(workers, out, len(wanted)) == wanted
+    assert first.stop() == 0
+
+    workers.start(HEAD + STATEMENTS, datadir=first.datadir, **options)
+    kafka.produce(topic, [(None, "del lists['b']; shared['n'] += 1")])
+    assert wait_values(workers, out, len(wanted) + 1)[-1] == [{"c": [4]}, {"n": 3}]
+    assert not workers.events("leaked")
+
+
+WINDOWS = """
+tries = set()
+
+async def closed(key, value):
+    await out.send(key=key[0], value=[key[0], key[1][0], value])
+    note("closing", key=key[0])
+    if key[0] == "key1" and key not in tries:
+        tries.add(key)
+        raise ConnectionError("after its send")
+    if key[0] == "key3":
+        await until_flag("restarted")
+
+counts = app.Table("counts", default=int, partitions=4, on_window_close=closed)
+counts = counts.hopping(10, 5, expires=10)
+
+@ext.agent(app.topic(TOPIC, key_type=str), retry=AT_ONCE)
+async def count(stream):
+    async for key, n in stream.items():
+        counts[key] += 1
+        if n not in tries:
+            tries.add(n)
+            raise ValueError("after its write")
+"""
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_each_window_is_counted_and_closed_once_through_a_kill(kafka, workers, store):
+    (topic, out), start = topics(kafka, partitions=4), long_ago()
+    keys = [f"key{n}" for n in range(20)]
+    produce_at(kafka, topic, [(key, n, start + 1) for n, key in enumerate(keys * 3)])
+    settings = {"store": store, "table_cleanup_interval": 0.2, "broker_session_timeout": 3}
+    first = workers.start(HEAD + WINDOWS, topic=topic, settings=settings)
+    workers.wait_events("closing", key="key3")
+    first.kill()
+    workers.set_flag("restarted")
+
+    workers.start(HEAD + WINDOWS, topic=topic, settings=settings, datadir=first.datadir)
+    wait_values(workers, out, 40)
+    wait_equal(lambda: set(stored(workers, "counts").values()), {None})
+    wanted = [[key, at, 3] for key in sorted(keys) for at in (start - 5, start)]
+    assert sorted(values(kafka, out)) == wanted
+
+
+COUNT = """
+import os
+import faust
+from tests.support.app import *
+app = make_app(stream_recovery_delay=0, topic_partitions=1)
+agent = app.agent if os.environ.get("STOCK") else faust_ext.install(app).agent
+counts = app.Table("counts", default=int)
+
+@agent(app.topic(TOPIC))
+async def count(stream):
+    async for word in stream:
+        counts[word] += 1
+"""
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_deploys_from_stock_faust_and_between_the_guarantees_keep_the_counts(kafka, workers, store):
+    topic, datadir = kafka.create_topic(), workers.directory / "data"
+    deploys = [
+        ("stock", "at_least_once"),
+        ("", "exactly_once"),
+        ("stock", "exactly_once"),
+        ("", "exactly_once"),
+        ("", "at_least_once"),
+    ]
+    for number, (stock, guarantee) in enumerate(deploys, 1):
+        settings = {"store": store, "processing_guarantee": guarantee}
+        options = {"settings": settings, "env": {"STOCK": stock}, "datadir": datadir}
+        kafka.produce(topic, [(word, word) for word in "aab"])
+        worker = workers.start(COUNT, topic=topic, **options)
+        workers.wait_committed(topic)
+        wait_equal(lambda: stored(workers, "counts"), {"a": 2 * number, "b": number})
+        worker.stop()
+        ghost = json.dumps("a"), 1000
+        kafka.produce(changelog(workers, "counts"), [ghost], transaction="abort")
