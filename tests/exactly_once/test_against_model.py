@@ -171,7 +171,7 @@ def test_every_commit_is_that_of_a_serial_run_through_cooperative_rebalances(
 def test_the_model_notices_a_bug(tmp_path, monkeypatch, method, bug, steps):
     monkeypatch.setattr(Staging, method, bug)
     monkeypatch.setattr(Staging, "origin_closed", lambda self, origin: None)
-    with pytest.raises(AssertionError, match="read|cover"):
+    with pytest.raises(AssertionError, match=r"read|cover"):
         simulated_time.run(play_eagerly(tmp_path, [*[("hold_back", {"body"})] * 2, *steps], {}))
 
 

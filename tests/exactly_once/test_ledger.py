@@ -32,7 +32,7 @@ async def post(stream):
 def parties(payment):
     return [payment["from"], payment["to"]]
 
-@ext.agent(app.topic(f"{TOPIC}-payments"), keys=lambda event: parties(event.value), retry=PATIENT)
+@ext.agent(app.topic(f"{TOPIC}-payments"), keys=parties, retry=PATIENT)
 async def transfer(stream):
     async for payment in stream:
         currency, amount = payment["currency"], payment["amount"]

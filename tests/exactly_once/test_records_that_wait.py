@@ -83,16 +83,20 @@ async def copy(stream):
 def test_a_skipped_record_leaves_no_trace_and_a_paused_key_runs_once(kafka, workers):
     topic, out = topics(kafka, partitions=1)
 
+    options = {"topic": topic, "settings": {"ext_control": True}}
+
     def ext(*arguments):
-        done = workers.command(HEAD + STEERED, "ext", *arguments, topic=topic)
+        done = workers.command(HEAD + STEERED, "ext", *arguments, **options)
         assert done.returncode == 0, done.stderr
 
-    ext("pause-key", "b")
-    kafka.produce(topic, [("b", 0), ("a", 1), ("a", 2), ("c", 3)])
-    workers.start(HEAD + STEERED, topic=topic)
+    kafka.produce(topic, [("a", 1), ("a", 2)])
+    workers.start(HEAD + STEERED, **options)
     workers.wait_events("stuck")
-    ext("skip", topic, 0, 1)
-    assert wait_values(workers, out, 2) == [3, 2]
+    ext("pause-key", "b")
+    ext("skip", topic, 0, 0)
+    assert wait_values(workers, out, 1) == [2]
+    kafka.produce(topic, [("b", 0), ("c", 3)])
+    assert wait_values(workers, out, 2) == [2, 3]
     ext("resume-key", "b")
     workers.wait_committed(topic)
-    assert wait_values(workers, out, 3) == [3, 2, 0]
+    assert wait_values(workers, out, 3) == [2, 3, 0]

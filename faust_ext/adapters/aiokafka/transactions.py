@@ -112,19 +112,29 @@ class KafkaTransactions:
 
     async def _new_epoch(self) -> tuple[Identity, TransactionSender]:
         request = InitProducerIdRequest(self._id, round(self._timeout * 1000))
-        with self._waits.on("the coordinator of transactions") as wait:
+
+        async def ask() -> Identity:
+            reply = await self._coordinator.ask(request, _own_code, time.monotonic() + 1)
+            self._check_init(reply.error_code)
+            return Identity(self._id, reply.producer_id, reply.producer_epoch)
+
+        identity = await self._until_answered("the coordinator of transactions", ask)
+        self._partitions = set()
+        return identity, self._new_sender(identity)
+
+    async def _until_answered(self, what: str, ask: Callable[[], Awaitable[T]]) -> T:
+        """For a request that does no harm if it arrives twice."""
+        with self._waits.on(what) as wait:
             while True:
                 try:
-                    reply = await self._coordinator.ask(request, _own_code, time.monotonic() + 1)
-                    self._check_init(reply.error_code)
+                    answer = await ask()
                 except WriteFailed as failure:
                     self._trouble = str(failure)
                     wait.note_error(self._trouble)
                     await asyncio.sleep(_RETRY_SECONDS)
                 else:
-                    identity = Identity(self._id, reply.producer_id, reply.producer_epoch)
-                    self._trouble, self._partitions = "", set()
-                    return identity, self._new_sender(identity)
+                    self._trouble = ""
+                    return answer
 
     def _check_init(self, code: int) -> None:
         if code == _ID_FORBIDDEN:
@@ -206,7 +216,10 @@ class KafkaTransactions:
     async def forbidden_topics(self, topics: Collection[str]) -> list[str]:
         """Those that it may not write. Asking for a partition that none has begins nothing."""
         tps = [TP(topic, _NO_SUCH_PARTITION) for topic in topics]
-        codes = await self._ask_to_add(await self.start(), tps)
+        identity = await self.start()
+        codes = await self._until_answered(
+            "the coordinator of transactions", lambda: self._ask_to_add(identity, tps)
+        )
         return sorted(tp.topic for tp, code in codes.items() if code == _TOPIC_FORBIDDEN)
 
     async def add_offsets(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
@@ -256,18 +269,16 @@ class KafkaTransactions:
             return [reply.error_code, *(p[4] for _, each, _ in reply.topics for p in each)]
 
         request = StableOffsetFetch(self._group_id, [(*e, {}) for e in _by_topic(tps)], True, {})
-        with self._waits.on("the group's open transactions to end") as wait:
-            while True:
-                try:
-                    reply = await self._group_coordinator.ask(request, codes, time.monotonic() + 1)
-                    if (code := max(codes(reply), key=abs)) in (_TOPIC_FORBIDDEN, _GROUP_FORBIDDEN):
-                        raise errors.for_code(code)(self._group_id)
-                    if code not in (0, _UNKNOWN_TOPIC):
-                        raise WriteFailed(error_name(code))
-                    break
-                except WriteFailed as failure:
-                    wait.note_error(str(failure))
-                    await asyncio.sleep(_RETRY_SECONDS)
+
+        async def ask() -> Response:
+            reply = await self._group_coordinator.ask(request, codes, time.monotonic() + 1)
+            if (code := max(codes(reply), key=abs)) in (_TOPIC_FORBIDDEN, _GROUP_FORBIDDEN):
+                raise errors.for_code(code)(self._group_id)
+            if code not in (0, _UNKNOWN_TOPIC):
+                raise WriteFailed(error_name(code))
+            return reply
+
+        reply = await self._until_answered("the group's open transactions to end", ask)
         return {
             TP(topic, number): Commit(offset, metadata or "")
             for topic, each, _ in reply.topics
