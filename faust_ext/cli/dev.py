@@ -13,7 +13,7 @@ from faust_ext.cli.send import check_file, send_file
 from faust_ext.cli.target import CommandError, Target
 from faust_ext.testing.broker import EmbeddedBroker
 from faust_ext.testing.firehose import FirehoseDouble
-from faust_ext.testing.sandbox import Sandbox, WorkerExited
+from faust_ext.testing.sandbox import NO_TRANSACTIONS, Sandbox, WorkerExited
 
 _HOST = "127.0.0.1"
 
@@ -37,7 +37,8 @@ def run_dev(
     directory = Path(output)
 
     async def run(sandbox: Sandbox) -> None:
-        await sandbox.wait_ready()
+        if (await sandbox.wait_ready())["exactly_once"]:
+            click.echo(NO_TRANSACTIONS)
         click.echo("The app is running. Ctrl-C stops it.")
         async with sandbox.connect() as admin:
             if path is not None and topic is not None:

@@ -42,6 +42,9 @@ METRICS = {
         (*_STAGE, "outcome"),
         "Records that succeeded, were skipped or dead_lettered, and attempts that failed.",
     ),
+    "conflicts_total": Metric(
+        "counter", _STAGE, "Under exactly-once, attempts that lost a table key to another record."
+    ),
     "handler_seconds": Metric("histogram", _STAGE, "Time of each successful attempt."),
     "running_records": Metric("gauge", _STAGE, "Records that the body has in hand."),
     "unfinished_records": Metric("gauge", _STAGE, "Records fetched and not done, on disk too."),
@@ -104,6 +107,7 @@ def _samples(status: Status) -> Iterator[tuple[str, tuple[str, ...], float]]:
             yield "records_total", (*labels, "failed"), outcomes["failed"]
             yield "records_total", (*labels, "skipped"), outcomes["skipped"]
             yield "records_total", (*labels, "dead_lettered"), outcomes["dead_lettered"]
+            yield "conflicts_total", labels, stage["conflicts"]
             yield "running_records", labels, stage["running"]
             yield "unfinished_records", labels, stage["unfinished"]
             yield "parked_keys", labels, stage["parked"]

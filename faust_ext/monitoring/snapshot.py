@@ -57,6 +57,7 @@ def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
         "time": time.time(),
         "details": True,
         "flowing": bool(consumer and consumer.assignments.flowing),
+        "exactly_once": engine.referee is not None,
         "agents": [_agent(engine.stages, name, agent) for name, agent in app.agents.items()],
         "partitions": [
             _partition(partitions[tp], agents, running, fetching=tp not in full)
@@ -140,6 +141,7 @@ def _stage(stage: Stage) -> StageStatus:
         },
         "runtimes": list(stage.counters.runtimes),
         "runtime_total": stage.counters.runtime_total,
+        "conflicts": stage.counters.conflicts,
     }
 
 

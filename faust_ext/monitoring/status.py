@@ -83,6 +83,8 @@ class StageStatus(TypedDict):
     #: A histogram of the time that records took to run: one count for each bucket.
     runtimes: list[int]
     runtime_total: float
+    #: Under exactly-once, attempts that ran again because another changed their table keys.
+    conflicts: int
 
 
 class AgentStatus(TypedDict):
@@ -209,6 +211,7 @@ class Snapshot(TypedDict):
     details: bool
     #: Whether the worker has its assignment and has finished recovering.
     flowing: bool
+    exactly_once: bool
     agents: list[AgentStatus]
     partitions: list[PartitionStatus]
     deleted: list[DeletedRecords]

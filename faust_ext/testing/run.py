@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import tempfile
+import warnings
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import TimeoutError as FutureTimeout
@@ -19,7 +20,7 @@ from faust_ext.loading.load import RecordMetadata, load
 from faust_ext.monitoring.status_text import worker_report
 from faust_ext.testing.broker import EmbeddedBroker
 from faust_ext.testing.firehose import FirehoseDouble
-from faust_ext.testing.sandbox import Sandbox, WorkerExited
+from faust_ext.testing.sandbox import NO_TRANSACTIONS, Sandbox, WorkerExited
 
 _LOG_LINES_SHOWN = 40
 
@@ -111,6 +112,8 @@ def run_app(
             status = sandbox.status
             state = "\n".join(worker_report(status)) if status else "The app has not started."
             raise StillWaiting(f"Not done after {timeout:g} s.\n{state}{_log_tail(log)}") from None
+        if sandbox.status and sandbox.status["exactly_once"]:
+            warnings.warn(NO_TRANSACTIONS, stacklevel=2)
         streams = {call.stream for call in firehose.calls()} | _declared_streams(sandbox)
         topics = thread.submit(asyncio.run, _read_topics(sandbox.connect())).result()
         return Results(

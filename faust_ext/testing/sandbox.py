@@ -31,6 +31,11 @@ _STOP_SECONDS = 30.0
 # The broker drops whole batches, so leave room for one that is partly committed.
 _BYTES_AHEAD = EmbeddedBroker.RETAINED_BYTES - 1536 * 1024
 
+NO_TRANSACTIONS = (
+    "The embedded broker has no transactions, so it cannot give exactly-once. A failed attempt "
+    "still leaves no trace, but a worker that is killed here may repeat output."
+)
+
 
 class WorkerExited(RuntimeError):
     """The app's worker ended when it should not have, or not cleanly."""

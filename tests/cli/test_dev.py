@@ -15,7 +15,9 @@ ORDERS = ROOT / "examples" / "orders.py"
 
 SCRIPT = """
 import faust, faust_ext
-shop = faust.App("shop", broker="kafka://127.0.0.1:1", web_bind="127.0.0.2")
+shop = faust.App(
+    "shop", broker="kafka://127.0.0.1:1", web_bind="127.0.0.2", processing_guarantee="exactly_once"
+)
 @faust_ext.install(shop).agent(shop.topic("in"))
 async def work(stream):
     async for value in stream:
@@ -46,7 +48,8 @@ def test_it_listens_on_loopback_only_and_its_worker_does_not_outlive_it(tmp_path
     command = [sys.executable, "script.py", "ext", "dev", f"--port={port}"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as dev:
         try:
-            assert any("The app is running" in line for line in dev.stdout)
+            assert any("cannot give exactly-once" in line for line in dev.stdout)
+            assert "The app is running" in next(dev.stdout)
             parent = psutil.Process(dev.pid)
             (worker,) = parent.children()
             sockets = parent.net_connections() + worker.net_connections()

@@ -114,3 +114,22 @@ def test_a_worker_that_dies_ends_the_wait_with_its_log(write_app, run_app):
 def test_an_app_that_never_starts_does_not_hang_the_test(write_app, run_app):
     with pytest.raises(StillWaiting, match="has not started"):
         run_app(write_app("time.sleep(1000)"), {}, timeout=1)
+
+
+def test_an_exactly_once_app_runs_with_a_warning_that_it_is_not(write_app, run_app):
+    body = """
+    totals, failed = app.Table("totals", default=int), set()
+
+    @ext.agent(app.topic("orders"), retry=faust_ext.Retry(initial=0.01), sink=[app.topic("out")])
+    async def add(stream):
+        async for n in stream:
+            totals["all"] += n
+            yield totals["all"]
+            if n not in failed:
+                failed.add(n)
+                raise ValueError
+    """
+    app = write_app(body, 'SETTINGS = {"processing_guarantee": "exactly_once"}')
+    with pytest.warns(UserWarning, match="cannot give exactly-once"):
+        results = run_app(app, {"orders": [("ann", 1), ("ann", 2)]}, timeout=180)
+    assert sorted(record.json() for record in results.records("out")) == [1, 3]

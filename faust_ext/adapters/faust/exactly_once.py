@@ -1,6 +1,5 @@
 """Makes a worker's transactional producers, and checks before it joins that Kafka allows them."""
 
-import logging
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -27,8 +26,6 @@ from faust_ext.errors import ConfigurationError
 from faust_ext.options import DeadLetter
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.waits import Waits
-
-log = logging.getLogger("faust_ext.transport.transactions")
 
 _ALL_REPLICAS = -1
 #: A transaction's records are all ready at once, and each request waits for the one before.
@@ -105,11 +102,6 @@ class ExactlyOnce:
             await self._prepare_checkpoint_topic()
             if self._producers:
                 await self._check_kafka(self._producers[0])
-            else:
-                log.warning(
-                    "The embedded broker has no transactions. Output is staged as exactly-once "
-                    "stages it, but a worker that is killed here may repeat some."
-                )
         except ConfigurationError as error:
             self._faults.fail(Fault(str(error), error))
             return False

@@ -64,8 +64,9 @@ class StagedTable:
         self._store.apply_changelog_batch = self._apply_read
 
     def _encode_key(self, key: Hashable) -> bytes | None:
-        data: bytes | None
-        data, _ = self._changelog.prepare_key(key, self._table.key_serializer, None, {})
+        data: bytes | None = self._changelog.prepare_key(key, self._table.key_serializer, None, {})[
+            0
+        ]
         return data
 
     def encode_key(self, key: Hashable) -> bytes | None:
