@@ -1,7 +1,5 @@
 """The runs that several suites share. Slower ones get fewer records, so all take seconds."""
 
-from collections import Counter
-
 from benchmarks.environments import pyrallel_python, released_path
 from benchmarks.loads import Lines, Uniform
 
@@ -29,7 +27,5 @@ def pyrallel(rig, *, cap=3.0, **job):
 def word_count(rig, *, kind, **job):
     job["cap"] = 120  # splitting runs ahead of counting, so only a whole run gives a fair rate
     load = Lines(rig.size(4000 if kind == "ext" else 700))
-    words = load.words()
-    # Each word ticks with its new total, so this sum comes out only if every total is right.
-    checksum = sum(total * (total + 1) // 2 for total in Counter(words).values())
+    words, checksum = load.words(), load.sum_of_running_totals()
     return rig.run("word_count", load, kind=kind, records=len(words), checksum=checksum, **job)

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from confluent_kafka import Producer
@@ -100,6 +101,10 @@ class Lines(Uniform):
 
     def words(self):
         return [f"w{number}" for number in Zipf(self.records * 10, self.keys).key_numbers()]
+
+    def sum_of_running_totals(self):
+        """Each word ticks with its new total, so this comes out only if every total is right."""
+        return sum(total * (total + 1) // 2 for total in Counter(self.words()).values())
 
     def __iter__(self):
         words = self.words()

@@ -15,7 +15,7 @@ from tests.support.wait import wait_until
 from tests.support.workers import Worker
 
 FAUST_KINDS = ("ext", "plain", "stock")
-_SPENT = ("pid", "checksum", "timed", "cpu_seconds")
+_SPENT = ("pid", "began", "checksum", "timed", "cpu_seconds")
 
 
 class Unavailable(Exception):

@@ -12,6 +12,7 @@ HEADINGS = {
     "kept": "Kept",
     "p50": "p50 ms",
     "p99": "p99 ms",
+    "longest": "Longest ms",
     "snapshot": "ms to build a commit",
     "round_trip": "ms for its round trip",
     "metadata": "Metadata characters",

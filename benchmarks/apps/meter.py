@@ -61,6 +61,7 @@ class Stopwatch:
     def stop(self):
         report(
             "run",
+            began=self._began,
             seconds=time.monotonic() - self._began,
             cpu_seconds=time.process_time() - self._cpu_began,
             records=self.count,

@@ -13,13 +13,21 @@ from typing import NamedTuple
 
 import aiokafka
 from aiokafka.admin import AIOKafkaAdminClient
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
     NewTopic,
+    OffsetSpec,
 )
 
 from tests.support.wait import wait_until
@@ -200,6 +208,20 @@ class KafkaClient:
     def wait_for_markers(self, transactional_id):
         """Kafka writes them after its answer to the commit, and before the id can be reused."""
         Producer({**self._config, "transactional.id": transactional_id}).init_transactions(TIMEOUT)
+
+    def wait_for_transactions(self, topic):
+        """Until none is open in the topic, so that `read` gets all that will be committed."""
+        last = {TopicPartition(topic, n): OffsetSpec.latest() for n in self.partitions(topic)}
+
+        def ends(level):
+            found = self.admin.list_offsets(last, isolation_level=level)
+            return {tp.partition: end.result(TIMEOUT).offset for tp, end in found.items()}
+
+        wait_until(
+            lambda: ends(IsolationLevel.READ_COMMITTED) == ends(IsolationLevel.READ_UNCOMMITTED),
+            TIMEOUT,
+            f"the transactions in {topic} to end",
+        )
 
     def read(self, topic):
         """Every record now in the topic, aborted ones aside, by partition and offset."""

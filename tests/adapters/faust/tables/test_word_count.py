@@ -1,29 +1,17 @@
 """The word count gives the right totals however its workers come and go."""
 
 import json
-import random
 import urllib.request
 from collections import Counter
 
 import pytest
 
 from tests.adapters.faust.tables.rig import WORD_COUNT, changelog, repartition, stored, wait_through
+from tests.adapters.faust.tables.text import text, totals
 from tests.support.paths import ROOT
 
 LINES = ["Hello this is Kafka", "Kafka is great!", "Hello this is Luis"]
 TOTALS = {"Hello": 2, "this": 2, "is": 3, "Kafka": 2, "great!": 1, "Luis": 1}
-
-
-def text(words, seed=1):
-    """Lines of 20 words, whose frequencies fall off as in a natural language."""
-    vocabulary = [f"w{rank}" for rank in range(5000)]
-    weights = [1 / rank for rank in range(1, 5001)]
-    drawn = random.Random(seed).choices(vocabulary, weights, k=words)
-    return [" ".join(drawn[start : start + 20]) for start in range(0, words, 20)]
-
-
-def totals(lines):
-    return Counter(word for line in lines for word in line.split())
 
 
 def written(workers):

@@ -1,0 +1,128 @@
+"""Counts words through kills, freezes and joins, and compares the table with a Counter."""
+
+import argparse
+import itertools
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.adapters.faust.tables.rig import changelog, repartition, stored, wait_through
+from tests.adapters.faust.tables.text import text, totals
+from tests.support.client import KafkaClient
+from tests.support.kafka import ApacheKafka
+from tests.support.workers import Workers
+
+APP = """
+import os, random
+from tests.support.app import *
+app = make_app(
+    broker_session_timeout=3,
+    ext_transaction_timeout=3,
+    stream_recovery_delay=0,
+    table_standby_replicas=1,
+)
+ext = faust_ext.install(app)
+counts = app.Table("counts", default=int)
+RAISES = float(os.environ["RAISES"])
+
+@ext.agent(app.topic(TOPIC), retry=faust_ext.Retry(attempts=10, initial=0.01))
+async def count(stream):
+    async for word in stream.flat_map(str.split).group_by(str, name="word", partitions=8):
+        counts[word] += 1
+        if random.random() < RAISES:
+            note("raised")
+            raise ValueError("after its write")
+"""
+
+
+class Fleet:
+    """Two or three workers, and the faults that they can be dealt."""
+
+    def __init__(self, workers, choose, **options):
+        self._workers, self._choose, self._options = workers, choose, options
+        self._alive = [workers.start(APP, **options) for _ in range(2)]
+
+    def kill(self):
+        """Its successor finds its RocksDB files."""
+        self._alive.remove(victim := self._choose(self._alive))
+        victim.kill()
+        self._alive.append(self._workers.start(APP, datadir=victim.datadir, **self._options))
+
+    def freeze(self):
+        """It wakes once the group has gone on without it."""
+        (victim := self._choose(self._alive)).process.send_signal(signal.SIGSTOP)
+        self._workers.wait_members(len(self._alive) - 1, timeout=120)
+        victim.process.send_signal(signal.SIGCONT)
+
+    def join(self):
+        """The oldest of three makes room."""
+        if len(self._alive) == 3 and (code := self._alive.pop(0).stop()):
+            raise RuntimeError(f"A worker that was told to stop exited with code {code}.")
+        self._alive.append(self._workers.start(APP, **self._options))
+
+    def settle(self):
+        self._workers.wait_until(lambda: all("Worker]: Ready" in w.log() for w in self._alive), 120)
+        self._workers.wait_members(len(self._alive), timeout=120)
+
+
+def count_through_faults(workers, *, words, faults, store, guarantee, raises=0.001, seed=1):
+    """The counts that are too high and those that are too low, as two Counters."""
+    kafka, draw = workers.broker, random.Random(seed)
+    topic, lines = kafka.create_topic(partitions=4), text(words, seed)
+    settings = {"store": store, "processing_guarantee": guarantee}
+    fleet = Fleet(workers, draw.choice, topic=topic, settings=settings, env={"RAISES": raises})
+
+    def written():
+        return sum(kafka.end_offsets(changelog(workers, "counts")).values())
+
+    for number, fault in enumerate(itertools.islice(itertools.cycle(KINDS), faults)):
+        # Each fault finds work under way, however fast the machine is.
+        fleet.settle()
+        before = written()
+        kafka.produce(topic, [(None, line) for line in lines[number::faults]])
+        workers.wait_until(lambda: written() > before, 120, "counting to go on")  # noqa: B023
+        time.sleep(draw.uniform(0, 0.1))  # to any step of a commit
+        fault(fleet)
+    fleet.settle()
+    wait_through(workers, topic, repartition(topic, "word", "count"), timeout=600)
+    kafka.wait_for_transactions(changelog(workers, "counts"))
+    counted, wanted = Counter(stored(workers, "counts")), totals(lines)
+    return counted - wanted, wanted - counted
+
+
+KINDS = [Fleet.kill, Fleet.freeze, Fleet.join]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.chaos.word_count", description=__doc__)
+    add = parser.add_argument
+    add("--store", choices=["memory", "rocksdb"], default="memory")
+    add("--guarantee", choices=["exactly_once", "at_least_once"], default="exactly_once")
+    add("--words", type=int, default=1_000_000)
+    add("--faults", type=int, default=21)
+    add("--raises", type=float, default=0.001, help="the share of bodies that raise")
+    add("--seed", type=int, default=1)
+    options = vars(parser.parse_args())
+    options["store"] += "://"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    directory = Path(tempfile.mkdtemp(prefix="faust-ext-words-"))
+    print(f"The workers' logs are in {directory}")
+    with (
+        ApacheKafka() as broker,
+        KafkaClient(broker.address) as kafka,
+        Workers(kafka, directory) as workers,
+    ):
+        high, low = count_through_faults(workers, **options)
+        print(
+            f"{len(workers.started)} workers ran, and {len(workers.events('raised'))} bodies raised."
+        )
+    print(f"Of {options['words']:,} words, {high.total():,} too many and {low.total():,} too few.")
+    sys.exit(bool(high or low))
+
+
+if __name__ == "__main__":
+    main()
