@@ -117,9 +117,8 @@ def main():
         Workers(kafka, directory) as workers,
     ):
         high, low = count_through_faults(workers, **options)
-        print(
-            f"{len(workers.started)} workers ran, and {len(workers.events('raised'))} bodies raised."
-        )
+        raised = len(workers.events("raised"))
+    print(f"{len(workers.started)} workers ran, and {raised:,} bodies raised.")
     print(f"Of {options['words']:,} words, {high.total():,} too many and {low.total():,} too few.")
     sys.exit(bool(high or low))
 

@@ -5,29 +5,24 @@ The ids came with version 10 of the metadata request (Kafka 2.8), which aiokafka
 
 import logging
 from collections.abc import Collection
-from io import BytesIO
 from typing import NamedTuple
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.api import (
-    RequestHeader_v2,
-    RequestStruct,
     Response,
-    ResponseHeader_v1,
 )
 from aiokafka.protocol.types import (
     Boolean,
     CompactArray,
-    CompactString,
     Int16,
     Int32,
     Int64,
     Schema,
-    UnsignedVarInt32,
 )
 
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
+from faust_ext.adapters.aiokafka.tagged import TAGS, TEXT, TaggedRequest
 
 log = logging.getLogger("faust_ext.transport.topic_ids")
 
@@ -36,28 +31,9 @@ TopicId = tuple[int, int]
 _NO_ID = (0, 0)
 
 
-class _TaggedFields:
-    """A structure's optional fields: we send none, and pass over those that we get.
-
-    aiokafka 0.14 has a type for them and 0.15 an argument of ``Schema``. This works with both.
-    """
-
-    repr = repr
-
-    @staticmethod
-    def encode(fields: object) -> bytes:
-        return b"\0"
-
-    @staticmethod
-    def decode(data: BytesIO) -> None:
-        for _ in range(UnsignedVarInt32.decode(data)):
-            UnsignedVarInt32.decode(data)  # the tag, which its size follows
-            data.read(UnsignedVarInt32.decode(data))
-
-
-_TEXT, _NODES, _TAGS = CompactString("utf-8"), CompactArray(Int32), ("tags", _TaggedFields)
+_NODES = CompactArray(Int32)
 _UUID = Schema(("high", Int64), ("low", Int64))
-_BROKERS = CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS)
+_BROKERS = CompactArray(("id", Int32), ("host", TEXT), ("port", Int32), ("rack", TEXT), TAGS)
 _PARTITIONS = CompactArray(
     ("error_code", Int16),
     ("partition", Int32),
@@ -66,16 +42,16 @@ _PARTITIONS = CompactArray(
     ("replicas", _NODES),
     ("in_sync", _NODES),
     ("offline", _NODES),
-    _TAGS,
+    TAGS,
 )
 _TOPICS = CompactArray(
     ("error_code", Int16),
-    ("name", _TEXT),
+    ("name", TEXT),
     ("id", _UUID),
     ("is_internal", Boolean),
     ("partitions", _PARTITIONS),
     ("authorized_operations", Int32),
-    _TAGS,
+    TAGS,
 )
 
 
@@ -94,33 +70,26 @@ class _MetadataResponseV10(Response):  # type: ignore[misc]
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
         ("brokers", _BROKERS),
-        ("cluster_id", _TEXT),
+        ("cluster_id", TEXT),
         ("controller_id", Int32),
         ("topics", _TOPICS),
         ("cluster_authorized_operations", Int32),
-        _TAGS,
+        TAGS,
     )
 
 
-class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
+class _MetadataRequestV10(TaggedRequest):
     """The request that gets that answer."""
 
     API_KEY, API_VERSION = 3, 10
     RESPONSE_TYPE = _MetadataResponseV10
     SCHEMA = Schema(
-        ("topics", CompactArray(("id", _UUID), ("name", _TEXT), _TAGS)),
+        ("topics", CompactArray(("id", _UUID), ("name", TEXT), TAGS)),
         ("allow_auto_topic_creation", Boolean),
         ("include_cluster_authorized_operations", Boolean),
         ("include_topic_authorized_operations", Boolean),
-        _TAGS,
+        TAGS,
     )
-
-    # These headers have tagged fields too. aiokafka picks them only for its own kind of schema.
-    def build_request_header(self, correlation_id: int, client_id: str) -> RequestHeader_v2:
-        return RequestHeader_v2(self, correlation_id=correlation_id, client_id=client_id)
-
-    def parse_response_header(self, read_buffer: BytesIO | bytes) -> ResponseHeader_v1:
-        return ResponseHeader_v1.decode(read_buffer)
 
 
 class _IdentityRequest(PinnedRequest[_MetadataRequestV10]):

@@ -1,49 +1,45 @@
 """The two requests of KIP-447, from Kafka 2.5, which let one producer commit for a whole member."""
 
-from aiokafka.protocol.api import RequestStruct, Response
+from aiokafka.protocol.api import Response
 from aiokafka.protocol.types import (
     Boolean,
     CompactArray,
-    CompactString,
     Int16,
     Int32,
     Int64,
     Schema,
-    TaggedFields,
 )
 
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
-
-_TEXT = CompactString("utf-8")
-_TAGS = "tags", TaggedFields
+from faust_ext.adapters.aiokafka.tagged import TAGS, TEXT, TaggedRequest
 
 
 def _topics(*partition_fields: tuple[str, object]) -> tuple[str, object]:
-    partitions = CompactArray(("partition", Int32), *partition_fields, _TAGS)
-    return "topics", CompactArray(("topic", _TEXT), ("partitions", partitions), _TAGS)
+    partitions = CompactArray(("partition", Int32), *partition_fields, TAGS)
+    return "topics", CompactArray(("topic", TEXT), ("partitions", partitions), TAGS)
 
 
-_COMMIT = ("offset", Int64), ("leader_epoch", Int32), ("metadata", _TEXT)
+_COMMIT = ("offset", Int64), ("leader_epoch", Int32), ("metadata", TEXT)
 
 
 class _TxnOffsetCommitResponse_v3(Response):  # type: ignore[misc]
     API_KEY, API_VERSION = 28, 3
-    SCHEMA = Schema(("throttle_time_ms", Int32), _topics(("error_code", Int16)), _TAGS)
+    SCHEMA = Schema(("throttle_time_ms", Int32), _topics(("error_code", Int16)), TAGS)
 
 
-class _TxnOffsetCommitRequest_v3(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, FLEXIBLE_VERSION = 28, 3, True
+class _TxnOffsetCommitRequest_v3(TaggedRequest):
+    API_KEY, API_VERSION = 28, 3
     RESPONSE_TYPE = _TxnOffsetCommitResponse_v3
     SCHEMA = Schema(
-        ("transactional_id", _TEXT),
-        ("group_id", _TEXT),
+        ("transactional_id", TEXT),
+        ("group_id", TEXT),
         ("producer_id", Int64),
         ("producer_epoch", Int16),
         ("generation_id", Int32),
-        ("member_id", _TEXT),
-        ("group_instance_id", _TEXT),
+        ("member_id", TEXT),
+        ("group_instance_id", TEXT),
         _topics(*_COMMIT),
-        _TAGS,
+        TAGS,
     )
 
 
@@ -59,18 +55,18 @@ class _OffsetFetchResponse_v7(Response):  # type: ignore[misc]
         ("throttle_time_ms", Int32),
         _topics(*_COMMIT, ("error_code", Int16)),
         ("error_code", Int16),
-        _TAGS,
+        TAGS,
     )
 
 
-class _OffsetFetchRequest_v7(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, FLEXIBLE_VERSION = 9, 7, True
+class _OffsetFetchRequest_v7(TaggedRequest):
+    API_KEY, API_VERSION = 9, 7
     RESPONSE_TYPE = _OffsetFetchResponse_v7
     SCHEMA = Schema(
-        ("group_id", _TEXT),
-        ("topics", CompactArray(("topic", _TEXT), ("partitions", CompactArray(Int32)), _TAGS)),
+        ("group_id", TEXT),
+        ("topics", CompactArray(("topic", TEXT), ("partitions", CompactArray(Int32)), TAGS)),
         ("require_stable", Boolean),
-        _TAGS,
+        TAGS,
     )
 
 

@@ -165,4 +165,11 @@ PATCHES = (
             "faust:Stream.noack_take",
         ),
     ),
+    Patch(
+        "adapters.faust.agent_base",
+        Kind.OVERRIDDEN,
+        "faust:Agent",
+        "ask_nowait",
+        "Under exactly-once, a body that waited for a reply would wait for ever.",
+    ),
 )

@@ -304,9 +304,15 @@ PATCHES = (
         "adapters.aiokafka.topic_ids",
         Kind.DECLARED,
         "aiokafka.protocol.api:RequestStruct",
+        "API_KEY API_VERSION RESPONSE_TYPE SCHEMA",
+        "The form of that version, which aiokafka lacks.",
+    ),
+    Patch(
+        "adapters.aiokafka.tagged",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:RequestStruct",
         "API_KEY API_VERSION RESPONSE_TYPE SCHEMA build_request_header parse_response_header",
-        "The form of that version, which aiokafka lacks. 0.14 and 0.15 choose its headers "
-        "differently.",
+        "The base of requests with tagged fields, whose headers 0.14 and 0.15 choose differently.",
         relies_on=(
             "aiokafka.protocol.types:Schema",
             "aiokafka.protocol.types:Array",
@@ -319,5 +325,26 @@ PATCHES = (
         "aiokafka.protocol.api:Response",
         "API_KEY API_VERSION SCHEMA",
         "The form of its answer.",
+    ),
+    Patch(
+        "adapters.aiokafka.transaction_requests",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Request",
+        "API_KEY",
+        "Sends the first versions of TxnOffsetCommit and OffsetFetch that a generation fences.",
+    ),
+    Patch(
+        "adapters.aiokafka.transaction_requests",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:RequestStruct",
+        "API_KEY API_VERSION RESPONSE_TYPE SCHEMA",
+        "The forms of those versions, which aiokafka lacks.",
+    ),
+    Patch(
+        "adapters.aiokafka.transaction_requests",
+        Kind.DECLARED,
+        "aiokafka.protocol.api:Response",
+        "API_KEY API_VERSION SCHEMA",
+        "The forms of their answers.",
     ),
 )

@@ -182,4 +182,11 @@ PATCHES = (
         "cli",
         "cli.add_command() puts the ext group among Faust's commands, for the whole process.",
     ),
+    Patch(
+        "adapters.faust.transport",
+        Kind.WRITTEN,
+        "faust:App",
+        "in_transaction",
+        "Keeps Faust's own transactions, one for each partition, off.",
+    ),
 )

@@ -18,8 +18,8 @@ CALLED = {
     "faust.app.base:BootStrategy": "_should_enable_web",
     "faust.assignor.partition_assignor:PartitionAssignor": "_compress _decompress",
     "faust.stores.rocksdb:Store": (
-        "_db_for_partition _decode_key _decode_value _encode_key _encode_value _visible_items "
-        "_visible_keys"
+        "_db_for_partition _decode_key _decode_value _encode_key _encode_value "
+        "_get_bucket_for_key _iteritems _visible_items _visible_keys"
     ),
     "faust.streams": "_current_event",
     "faust.tables.recovery:Recovery": "_restart_recovery _slurp_changelogs",

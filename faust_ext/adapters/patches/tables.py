@@ -170,4 +170,47 @@ PATCHES = (
         "_key_partition",
         "The memory store would go on listing that window's partition.",
     ),
+    Patch(
+        "adapters.faust.tables.attempts_view",
+        Kind.CLASS_SWAPPED,
+        "faust.stores.base:Store",
+        "__class__",
+        "Python looks a mapping's operators up on its class, so an instance cannot replace them.",
+    ),
+    Patch(
+        "adapters.faust.tables.attempts_view",
+        Kind.OVERRIDDEN,
+        "faust.stores.base:Store",
+        "__contains__ __getitem__ __setitem__ __delitem__ __iter__ __len__ "
+        "clear update keys values items",
+        "Under exactly-once, an attempt sees uncommitted changes, and the store gets none of them.",
+    ),
+    Patch(
+        "adapters.faust.tables.staged_table",
+        Kind.REPLACED,
+        "faust.stores.base:Store",
+        "apply_changelog_batch",
+        "A changelog that is read back may bring a commit's changes, and newer, before it ends.",
+    ),
+    Patch(
+        "adapters.faust.tables.staged_stores",
+        Kind.REPLACED,
+        "faust:Table",
+        "on_key_del",
+        "Deleting a missing key must raise before its changelog record is staged.",
+    ),
+    Patch(
+        "adapters.faust.tables.staged_stores",
+        Kind.WRITTEN,
+        "faust.stores.rocksdb:Store",
+        "_key_index",
+        "A commit writes to a partition's database itself, and reads must then look there.",
+    ),
+    Patch(
+        "adapters.faust.tables.staged_windows",
+        Kind.WRITTEN,
+        "faust:Table",
+        "last_closed_window",
+        "It moves only when the closing is committed.",
+    ),
 )

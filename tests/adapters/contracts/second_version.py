@@ -34,6 +34,8 @@ CHOSEN = {
     "consumer/test_topic_life.py": [
         "test_a_topic_that_is_made_again_or_grows_is_read_from_its_start"
     ],
+    # So do the offsets of a transaction.
+    "exactly_once/test_output.py": ["test_failed_and_timed_out_attempts_leave_no_trace"],
     # The producer's send() and creating topics; then rebalancing, recovering and leaving.
     "adapters/faust/output/test_refused_writes.py": [
         "test_a_trace_goes_on_through_group_by_and_sends"

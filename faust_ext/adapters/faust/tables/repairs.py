@@ -7,7 +7,7 @@ from typing import Any
 from mode import want_seconds
 
 from faust_ext.adapters.faust.tables.sets import mend_set_table
-from faust_ext.adapters.faust.tables.staged_store import refuse_inexact_table, stage_table
+from faust_ext.adapters.faust.tables.staged_stores import refuse_inexact_table, stage_table
 from faust_ext.adapters.faust.tables.staged_windows import StagedWindows
 from faust_ext.adapters.faust.tables.stores import (
     apply_only_last_values,

@@ -6,7 +6,7 @@ from faust.exceptions import ProducerSendError
 from faust.types import TP, FutureMessage, RecordMetadata
 
 from faust_ext.adapters.faust.tables.changelog import ChangelogWriter
-from faust_ext.adapters.faust.tables.staged_store import StagedTable
+from faust_ext.adapters.faust.tables.staged_table import StagedTable
 from faust_ext.adapters.faust.tables.windows import CLOSED, windows_of
 from faust_ext.core.transactions.writes import Change
 from faust_ext.engine.exactly_once.current import own_attempt

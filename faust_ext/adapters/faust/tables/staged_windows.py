@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from faust_ext.adapters.faust.tables.staged_store import StagedTable
+from faust_ext.adapters.faust.tables.staged_table import StagedTable
 from faust_ext.adapters.faust.tables.window_stores import WindowStore
 from faust_ext.adapters.faust.tables.windows import CLOSED, Window, Windows
 from faust_ext.core.transactions.attempt import Attempt

@@ -1,0 +1,145 @@
+"""Under exactly-once, shows each attempt a table as the uncommitted changes leave it.
+
+The store itself has only what Kafka has committed, and that is what all other code sees.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from faust.types import EventT
+
+from faust_ext.adapters.faust.tables.stale_changelog import is_read_back
+from faust_ext.core.transactions.attempt import Attempt
+from faust_ext.core.transactions.staging import Staging
+from faust_ext.core.transactions.writes import ABSENT, Change, Name
+
+_CACHED_KEYS = 20_000
+_LONGEST_CACHED_KEY = 100
+
+
+class StagedTable:
+    """One table's ``Store`` for the staging, and the steps between its values and stored ones."""
+
+    def __init__(self, table: Any, staging: Staging) -> None:
+        self._table = table
+        self._store = table.data
+        self._staging = staging
+        self._changelog = table.changelog_topic
+        self._topic: str = table.changelog_topic_name
+        self._encode_text = lru_cache(_CACHED_KEYS)(self._encode_key)
+        #: For each partition, the last offset that has been read from the changelog into the store.
+        self._read_to: dict[int, int] = {}
+        self._stock_apply = self._store.apply_changelog_batch
+        self._store.apply_changelog_batch = self._apply_read
+
+    def _encode_key(self, key: Hashable) -> bytes | None:
+        data: bytes | None = self._changelog.prepare_key(key, self._table.key_serializer, None, {})[
+            0
+        ]
+        return data
+
+    def encode_key(self, key: Hashable) -> bytes | None:
+        if type(key) is str and len(key) <= _LONGEST_CACHED_KEY:
+            data: bytes | None = self._encode_text(key)
+            return data
+        return self._encode_key(key)
+
+    def name(self, key: Hashable) -> Name:
+        """Of the key that the running code means."""
+        return self._topic, None, self.encode_key(key)
+
+    def name_in(self, partition: int, key: bytes | None) -> Name:
+        return self._topic, None, key
+
+    def load(self, name: Name, key: Hashable) -> object:
+        raise NotImplementedError
+
+    def stored_form(self, value: bytes | None) -> object:
+        """Of a changelog record's value."""
+        raise NotImplementedError
+
+    def value_of(self, stored: object) -> object:
+        """A value that the body may change without changing the table."""
+        raise NotImplementedError
+
+    def note_value(self, change: Change, value: object) -> None:
+        """The changelog record came first, and this is the object that the body gave."""
+
+    def _put(self, change: Change) -> None:
+        raise NotImplementedError
+
+    def _save_offsets(self, offsets: dict[int, int]) -> None:
+        """Of the last change that was put into each partition."""
+
+    # What an attempt does.
+
+    def has(self, attempt: Attempt, key: Hashable) -> bool:
+        return self._staging.read(attempt, self, self.name(key), key) is not ABSENT
+
+    def get(self, attempt: Attempt, key: Hashable) -> object:
+        name = self.name(key)
+        stored = self._staging.read(attempt, self, name, key)
+        if stored is ABSENT:
+            raise KeyError(key)
+        if name in attempt.copies:
+            return attempt.copies[name]
+        return self.value_of(stored)
+
+    def set(self, attempt: Attempt, key: Hashable, value: object) -> None:
+        """``ABSENT`` deletes the key. Its changelog record has just been staged."""
+        if (change := attempt.changes.get(self.name(key))) is None:
+            raise TypeError("Under exactly-once, a table cannot be changed past its changelog.")
+        change.item = key
+        if value is not ABSENT:
+            self.note_value(change, value)
+
+    def items(self, attempt: Attempt, committed: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+        changes = self._staging.scan(attempt, self, self._topic)
+        changed = {name[2] for name in changes}
+        for key, value in committed:
+            if not changed or self.encode_key(key) not in changed:
+                yield key, value
+        for change in changes.values():
+            if change.stored is not ABSENT:
+                yield self.key_of(change), self.value_of(change.stored)
+
+    def count_added(self, attempt: Attempt) -> int:
+        """How many more keys the attempt sees than the store has."""
+        return sum(
+            (each.stored is not ABSENT) - (self.load(each.name, self.key_of(each)) is not ABSENT)
+            for each in self._staging.scan(attempt, self, self._topic).values()
+        )
+
+    def key_of(self, change: Change) -> Any:
+        if change.item is ABSENT:  # it came through send_changelog() alone
+            return self._table._to_key(self._store._decode_key(change.key))
+        return change.item
+
+    # What a commit does.
+
+    def apply(self, changes: Sequence[Change]) -> None:
+        table, offsets = self._table, {}
+        read_back = {
+            number: is_read_back(table, (self._topic, number))
+            for number in {change.partition for change in changes}
+        }
+        for change in changes:
+            number = change.partition
+            if read_back[number]:
+                # The fetch can be quicker than the commit's answer, and newer values with it.
+                if change.offset <= self._read_to.get(number, -1):
+                    continue
+                stale = table.app.producer.changelogs.filter_of(table)
+                stale.sent(number, change.key)
+                stale.written(number, change.key, change.offset)
+            self._put(change)
+            offsets[number] = change.offset
+        self._save_offsets(offsets)
+        if (windows := table._ext_windows) is not None:
+            windows.committed(changes)
+
+    def _apply_read(self, batch: Iterable[EventT[Any]], *args: Any, **kwargs: Any) -> None:
+        events = list(batch)
+        self._read_to.update((each.message.partition, each.message.offset) for each in events)
+        self._stock_apply(events, *args, **kwargs)
