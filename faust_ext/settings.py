@@ -223,6 +223,7 @@ class Settings(Protocol):
     ext_drain_timeout: float
     ext_gc_freeze: bool
     ext_health_port: int | None
+    ext_isolation_level: str
     ext_loop_block_timeout: float
     ext_max_buffered_bytes: int
     ext_max_buffered_records: int

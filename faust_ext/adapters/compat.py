@@ -11,7 +11,7 @@ import faust
 from faust_ext.adapters.patches import names_on_classes
 from faust_ext.core.offsets.draft import EXACT_CHARACTERS
 from faust_ext.errors import ConfigurationError
-from faust_ext.settings import is_exactly_once
+from faust_ext.settings import Settings, is_exactly_once
 
 _REMEDY = 'pip install "faust-streaming>=0.15.3,<0.16" "aiokafka>=0.14,<0.16"'
 _CLASHING = {"faust": "faust-streaming", "mode": "mode-streaming"}
@@ -73,7 +73,7 @@ def check_configuration(conf: Any) -> None:
         )
 
 
-def _check_exactly_once(conf: Any) -> None:
+def _check_exactly_once(conf: Settings) -> None:
     if conf.ext_isolation_level != "read_committed":
         raise ConfigurationError(
             f"ext_isolation_level={conf.ext_isolation_level!r} would have the app read its own "

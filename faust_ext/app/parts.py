@@ -13,6 +13,7 @@ from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.producer import Producer
 from faust_ext.adapters.faust.service_gate import ServiceGate
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
+from faust_ext.adapters.faust.tables.windows import WindowParts
 from faust_ext.adapters.faust.transport import Conductor, Transport, before_stop, use_transport
 from faust_ext.app.lifecycle import Lifecycle
 from faust_ext.app.lifespans import Lifespans
@@ -88,7 +89,7 @@ class Parts:
         self._sensor.surrender(self._target, fault)
 
     def _new_table_repairs(self) -> TableRepairs:
-        window_parts = {
+        window_parts: WindowParts = {
             "worker": self.worker,
             "faults": self.faults,
             "lease": self._lease,
@@ -97,7 +98,7 @@ class Parts:
             "engine": self.engine,
             "sinks": self.sinks,
         }
-        return TableRepairs(self._app, self.engine, window_parts)
+        return TableRepairs(self._app, window_parts)
 
     def _new_transport(self) -> Transport:
         consumer = partial(

@@ -11,17 +11,22 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.commit_limits import Commits
 from faust_ext.consumer.committer import Committer, LimitLowered
+from faust_ext.consumer.overflow import Overflow
 from faust_ext.consumer.partition import Partition
 from faust_ext.consumer.partition_state import PartitionState
 from faust_ext.consumer.ports import (
     CommitFailed,
+    ConsumerEvents,
     GenerationEnded,
+    Group,
     Membership,
     OutcomeUnknown,
+    PlainAgents,
     Transactions,
 )
 from faust_ext.core.offsets.draft import EXACT_CHARACTERS, Draft
@@ -30,6 +35,7 @@ from faust_ext.engine.exactly_once.referee import Referee
 from faust_ext.engine.ports import WriteFailed, WritesRefused
 from faust_ext.settings import Settings
 from faust_ext.worker.lease import Lease
+from faust_ext.worker.waits import Notices
 
 log = logging.getLogger("faust_ext.transport.commits")
 
@@ -61,9 +67,22 @@ class TransactionalCommitter(Committer):
         lease: Lease,
         rejoin: Callable[[], None],
         settings: Settings,
-        **parts: Any,
+        notices: Notices,
+        assignments: AssignmentManager,
+        group: Group,
+        overflow: Overflow,
+        plain_agents: PlainAgents,
+        events: ConsumerEvents,
     ) -> None:
-        super().__init__(settings=settings, **parts)
+        super().__init__(
+            settings=settings,
+            notices=notices,
+            assignments=assignments,
+            group=group,
+            overflow=overflow,
+            plain_agents=plain_agents,
+            events=events,
+        )
         self._referee = referee
         self._staging = referee.staging
         self._transactions = transactions

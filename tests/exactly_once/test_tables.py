@@ -39,6 +39,8 @@ SCRIPT = [
     ("lists['a'].append(2); lists['a'] = lists['a'][:1] + [2]", [{"a": [1, 2]}, {"n": 1}]),
     ("lists['b'] += [3]; assert lists.pop('a') == [1, 2]", [{"b": [3]}, {"n": 1}]),
     ("lists.clear()  # fail", None),
+    ("look(); assert None not in lists and lists[None] == []", [{"b": [3]}, {"n": 1}]),
+    ("lists[None] = [1]", None),
     ("lists.update(c=[4]); shared['n'] += 1", [{"b": [3], "c": [4]}, {"n": 2}]),
 ]
 
@@ -100,6 +102,8 @@ def test_each_window_is_counted_and_closed_once_through_a_kill(kafka, workers, s
     wait_equal(lambda: set(stored(workers, "counts").values()), {None})
     wanted = [[key, at, 3] for key in sorted(keys) for at in (start - 5, start)]
     assert sorted(values(kafka, out)) == wanted
+    closings = [each for each in kafka.read(changelog(workers, "counts")) if each.value is None]
+    assert [each.headers["faust-ext-closed"] for each in closings] == [b""] * 40
 
 
 COUNT = """

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from contextvars import ContextVar
 
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.calls import Call
+from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.exactly_once.current import current_attempt
 from faust_ext.engine.exactly_once.referee import Referee
-from faust_ext.engine.lingering import Outcome
+from faust_ext.engine.lingering import LingeringAttempts, Outcome
+from faust_ext.engine.ports import Observers
+from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.scope import waiting_for_output
 
 
@@ -24,13 +27,27 @@ class StagingActor(Actor):
         stage_name: str,
         index: int,
         run: Callable[[Actor], Coroutine[object, None, None]],
-        **parts: Any,
+        *,
+        dispatcher: Dispatcher,
+        lingering: LingeringAttempts,
+        observers: Observers,
+        current_event: ContextVar[object],
+        faults: FaultHandler,
     ) -> None:
-        super().__init__(stage_name, index, run, **parts)
+        super().__init__(
+            stage_name,
+            index,
+            run,
+            dispatcher=dispatcher,
+            lingering=lingering,
+            observers=observers,
+            current_event=current_event,
+            faults=faults,
+        )
         self._referee = referee
         self._staging = referee.staging
 
-    def __anext__(self) -> Coroutine[Any, Any, object]:
+    def __anext__(self) -> Coroutine[object, None, object]:
         """Not itself a coroutine, to save making two for each record."""
         attempt = self.attempt
         if attempt is not None and (attempt.expected or self._referee.has_doubts):

@@ -1,6 +1,6 @@
 """Puts right, on each table of one app, what Faust's tables get wrong."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,22 +15,18 @@ from faust_ext.adapters.faust.tables.stores import (
     store_by_partitioner,
 )
 from faust_ext.adapters.faust.tables.window_stores import window_store
-from faust_ext.adapters.faust.tables.windows import Windows
-from faust_ext.engine.engine import Engine
+from faust_ext.adapters.faust.tables.windows import WindowParts, Windows
 
 #: In seconds. As milliseconds, it still fits the 64 bits of ``retention.ms``.
 _LONGEST_RETENTION = 1e15
 
 
 class TableRepairs:
-    """Gives each table of one app the repairs for its store, and our expiry of windows.
+    """Gives each table of one app the repairs for its store, and our expiry of windows."""
 
-    ``window_parts`` are the keyword arguments of ``Windows``.
-    """
-
-    def __init__(self, app: Any, engine: Engine, window_parts: Mapping[str, Any]) -> None:
+    def __init__(self, app: Any, window_parts: WindowParts) -> None:
         self._app = app
-        self._engine = engine
+        self._engine = window_parts["engine"]
         self._window_parts = window_parts
 
     def apply(self) -> None:
@@ -51,13 +47,12 @@ class TableRepairs:
             else:
                 apply_only_last_values(table)
                 store_by_partitioner(table)
-            kind: Callable[..., Windows] = Windows
+            make: Callable[..., Windows] = partial(Windows, **self._window_parts)
             if referee is not None:
-                kind = partial(StagedWindows, referee, stage_table(table, referee.staging))
+                staged = stage_table(table, referee.staging)
+                make = partial(StagedWindows, referee, staged, parts=self._window_parts)
             # Read by windows_of().
-            table._ext_windows = (
-                kind(table, window_store(table, sets), **self._window_parts) if expires else None
-            )
+            table._ext_windows = make(table, window_store(table, sets)) if expires else None
             if expires and table.changelog_topic.retention == table.window.expires:
                 _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)
 

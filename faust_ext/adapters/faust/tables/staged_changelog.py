@@ -1,7 +1,8 @@
 """Under exactly-once, gives a table's changelog records to the attempt that makes them."""
 
-from typing import Any
+from collections.abc import Hashable
 
+from faust import Table
 from faust.exceptions import ProducerSendError
 from faust.types import TP, FutureMessage, RecordMetadata
 
@@ -18,7 +19,7 @@ class StagedChangelogWriter(ChangelogWriter):
 
     def write(
         self,
-        table: Any,
+        table: Table[Hashable, object],
         place: tuple[str, int],
         key: bytes | None,
         value: bytes | None,
@@ -34,13 +35,18 @@ class StagedChangelogWriter(ChangelogWriter):
                 f"The write to the table {table.name!r} came after its record's attempt had ended, "
                 "and was not made. Under exactly-once, await every task that writes to a table."
             )
+        if key is None:
+            raise ProducerSendError(
+                f"The table {table.name!r} was given the key None, which a compacted changelog "
+                "cannot hold. Use another value."
+            )
         topic, partition = place
         self._guard.check(table, key, partition)
         closes = bool(headers) and any(name == CLOSED for name, _ in headers)
         if table.window is not None and (windows := windows_of(table)):
             headers = windows.changelog_headers(headers)
         write = self._writer.make_write(topic, partition, key, value, headers)
-        staged: StagedTable = table.data.staged
+        staged: StagedTable = table.data.staged  # type: ignore[attr-defined]
         name = staged.name_in(partition, key)
         attempt.change(
             Change(

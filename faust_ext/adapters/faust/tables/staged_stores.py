@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
-from faust import current_event
+from faust import Table, current_event
 from faust.stores import memory
+from faust.stores.base import Store
 from faust.streams import _current_event
 from faust.types import TP
 
@@ -19,8 +20,11 @@ from faust_ext.core.transactions.writes import ABSENT, Change, Name
 from faust_ext.engine.exactly_once.current import open_attempt
 from faust_ext.errors import ConfigurationError
 
+if TYPE_CHECKING:
+    from faust.stores import rocksdb
 
-def refuse_inexact_table(table: Any) -> None:
+
+def refuse_inexact_table(table: Table[Hashable, object]) -> None:
     lead = 'processing_guarantee="exactly_once" cannot hold for the'
     if logs_steps(table):
         raise ConfigurationError(
@@ -34,19 +38,21 @@ def refuse_inexact_table(table: Any) -> None:
         )
 
 
-def stage_table(table: Any, staging: Staging) -> StagedTable:
-    store = table.data
-    staged = (_RocksDBTable if is_rocksdb(store) else _MemoryTable)(table, staging)
-    show_attempts(store, staged)
+def stage_table(table: Table[Hashable, object], staging: Staging) -> StagedTable:
+    staged = (_RocksDBTable if is_rocksdb(table.data) else _MemoryTable)(table, staging)
+    show_attempts(cast(Store[Hashable, object], table.data), staged)
     return staged
 
 
 class _MemoryTable(StagedTable):
     """It stores objects, and hands out copies of those that could be changed in place."""
 
-    def __init__(self, table: Any, staging: Staging) -> None:
+    _store: memory.Store[Hashable, object]
+
+    def __init__(self, table: Table[Hashable, object], staging: Staging) -> None:
         super().__init__(table, staging)
-        self._stock_delete, table.on_key_del = table.on_key_del, self._on_key_del
+        self._stock_delete = table.on_key_del
+        table.on_key_del = self._on_key_del  # type: ignore[method-assign]
 
     def load(self, name: Name, key: Hashable) -> object:
         return self._store.data.get(key, ABSENT)
@@ -84,7 +90,7 @@ class _MemoryTable(StagedTable):
         else:
             data[self.key_of(change)] = stored.decode() if type(stored) is _Undecoded else stored
 
-    def committed_items(self) -> Iterator[tuple[Any, Any]]:
+    def committed_items(self) -> Iterator[tuple[Hashable, object]]:
         return ((key, self.value_of(value)) for key, value in list(self._store.data.items()))
 
 
@@ -93,7 +99,7 @@ class _Undecoded:
 
     __slots__ = ("_data", "_store")
 
-    def __init__(self, store: Any, data: bytes) -> None:
+    def __init__(self, store: memory.Store[Hashable, object], data: bytes) -> None:
         self._store = store
         self._data = data
 
@@ -104,14 +110,16 @@ class _Undecoded:
 class _RocksDBTable(StagedTable):
     """It stores bytes, in a database for each partition."""
 
-    def __init__(self, table: Any, staging: Staging) -> None:
+    _store: "rocksdb.Store"
+
+    def __init__(self, table: Table[Hashable, object], staging: Staging) -> None:
         super().__init__(table, staging)
         self._by_partition = not (table.is_global or table.use_partitioner)
 
     def name(self, key: Hashable) -> Name:
         partition = None
         if self._by_partition:
-            job: Any = _current_event.get(None)
+            job: object = _current_event.get(None)
             if isinstance(job, Job):
                 partition = job.origin.partition
             elif (event := current_event()) is not None:
@@ -123,6 +131,7 @@ class _RocksDBTable(StagedTable):
 
     def load(self, name: Name, key: Hashable) -> object:
         _, partition, data = name
+        assert data is not None
         if partition is None:
             found = self._store._get_bucket_for_key(data)
             return ABSENT if found is None else found.value
@@ -133,10 +142,11 @@ class _RocksDBTable(StagedTable):
         return ABSENT if value is None else value
 
     def value_of(self, stored: object) -> object:
-        return self._store._decode_value(stored)
+        return self._store._decode_value(cast(bytes, stored))
 
     def _put(self, change: Change) -> None:
         store = self._store
+        assert change.key is not None
         if self._table.use_partitioner:
             store._del(change.key) if change.value is None else store._set(change.key, change.value)
         elif change.value is None:
@@ -151,6 +161,6 @@ class _RocksDBTable(StagedTable):
             for number, offset in offsets.items():
                 self._store.set_persisted_offset(TP(self._topic, number), offset)
 
-    def committed_items(self) -> Iterator[tuple[Any, Any]]:
+    def committed_items(self) -> Iterator[tuple[Hashable, object]]:
         store = self._store
         return ((store._decode_key(k), store._decode_value(v)) for k, v in store._iteritems())

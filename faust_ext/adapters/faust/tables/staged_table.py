@@ -3,16 +3,20 @@
 The store itself has only what Kafka has committed, and that is what all other code sees.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import cast
 
+from faust import Table, Topic
+from faust.stores.base import Store
 from faust.types import EventT
 
 from faust_ext.adapters.faust.tables.stale_changelog import is_read_back
 from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.core.transactions.staging import Staging
 from faust_ext.core.transactions.writes import ABSENT, Change, Name
+
+_Convert = Callable[[object], object]
 
 _CACHED_KEYS = 20_000
 _LONGEST_CACHED_KEY = 100
@@ -21,28 +25,28 @@ _LONGEST_CACHED_KEY = 100
 class StagedTable:
     """One table's ``Store`` for the staging, and the steps between its values and stored ones."""
 
-    def __init__(self, table: Any, staging: Staging) -> None:
+    def __init__(self, table: Table[Hashable, object], staging: Staging) -> None:
         self._table = table
-        self._store = table.data
+        self._store = cast(Store[Hashable, object], table.data)
         self._staging = staging
-        self._changelog = table.changelog_topic
+        self._changelog = cast(Topic, table.changelog_topic)
         self._topic: str = table.changelog_topic_name
         self._encode_text = lru_cache(_CACHED_KEYS)(self._encode_key)
         #: For each partition, the last offset that has been read from the changelog into the store.
         self._read_to: dict[int, int] = {}
+        #: Told of each commit's changes once the store has them.
+        self.on_commit: Callable[[Sequence[Change]], None] = lambda changes: None
         self._stock_apply = self._store.apply_changelog_batch
-        self._store.apply_changelog_batch = self._apply_read
+        self._store.apply_changelog_batch = self._apply_read  # type: ignore[method-assign]
 
-    def _encode_key(self, key: Hashable) -> bytes | None:
-        data: bytes | None = self._changelog.prepare_key(key, self._table.key_serializer, None, {})[
-            0
-        ]
+    def _encode_key(self, key: Hashable) -> bytes:
+        data: bytes = self._changelog.prepare_key(key, self._table.key_serializer, None, {})[0]
         return data
 
-    def encode_key(self, key: Hashable) -> bytes | None:
+    def encode_key(self, key: Hashable) -> bytes:
+        """It is never None, which as a ``Name`` would stand for the whole table."""
         if type(key) is str and len(key) <= _LONGEST_CACHED_KEY:
-            data: bytes | None = self._encode_text(key)
-            return data
+            return self._encode_text(key)
         return self._encode_key(key)
 
     def name(self, key: Hashable) -> Name:
@@ -63,6 +67,9 @@ class StagedTable:
         """A value that the body may change without changing the table."""
         raise NotImplementedError
 
+    def committed_items(self) -> Iterator[tuple[Hashable, object]]:
+        raise NotImplementedError
+
     def note_value(self, change: Change, value: object) -> None:
         """The changelog record came first, and this is the object that the body gave."""
 
@@ -75,11 +82,13 @@ class StagedTable:
     # What an attempt does.
 
     def has(self, attempt: Attempt, key: Hashable) -> bool:
+        if key is None:
+            return False
         return self._staging.read(attempt, self, self.name(key), key) is not ABSENT
 
     def get(self, attempt: Attempt, key: Hashable) -> object:
         name = self.name(key)
-        stored = self._staging.read(attempt, self, name, key)
+        stored = ABSENT if key is None else self._staging.read(attempt, self, name, key)
         if stored is ABSENT:
             raise KeyError(key)
         if name in attempt.copies:
@@ -94,10 +103,10 @@ class StagedTable:
         if value is not ABSENT:
             self.note_value(change, value)
 
-    def items(self, attempt: Attempt, committed: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    def items(self, attempt: Attempt) -> Iterator[tuple[Hashable, object]]:
         changes = self._staging.scan(attempt, self, self._topic)
         changed = {name[2] for name in changes}
-        for key, value in committed:
+        for key, value in self.committed_items():
             if not changed or self.encode_key(key) not in changed:
                 yield key, value
         for change in changes.values():
@@ -111,9 +120,9 @@ class StagedTable:
             for each in self._staging.scan(attempt, self, self._topic).values()
         )
 
-    def key_of(self, change: Change) -> Any:
+    def key_of(self, change: Change) -> Hashable:
         if change.item is ABSENT:  # it came through send_changelog() alone
-            return self._table._to_key(self._store._decode_key(change.key))
+            return cast(Hashable, self._table._to_key(self._store._decode_key(change.key)))
         return change.item
 
     # What a commit does.
@@ -130,16 +139,17 @@ class StagedTable:
                 # The fetch can be quicker than the commit's answer, and newer values with it.
                 if change.offset <= self._read_to.get(number, -1):
                     continue
-                stale = table.app.producer.changelogs.filter_of(table)
+                stale = table.app.producer.changelogs.filter_of(table)  # type: ignore[attr-defined]
                 stale.sent(number, change.key)
                 stale.written(number, change.key, change.offset)
             self._put(change)
             offsets[number] = change.offset
         self._save_offsets(offsets)
-        if (windows := table._ext_windows) is not None:
-            windows.committed(changes)
+        self.on_commit(changes)
 
-    def _apply_read(self, batch: Iterable[EventT[Any]], *args: Any, **kwargs: Any) -> None:
+    def _apply_read(
+        self, batch: Iterable[EventT[object]], to_key: _Convert, to_value: _Convert
+    ) -> None:
         events = list(batch)
         self._read_to.update((each.message.partition, each.message.offset) for each in events)
-        self._stock_apply(events, *args, **kwargs)
+        self._stock_apply(events, to_key, to_value)

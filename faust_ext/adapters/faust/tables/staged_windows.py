@@ -9,11 +9,13 @@ import contextlib
 import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
+
+from faust import Table
 
 from faust_ext.adapters.faust.tables.staged_table import StagedTable
 from faust_ext.adapters.faust.tables.window_stores import WindowStore
-from faust_ext.adapters.faust.tables.windows import CLOSED, Window, Windows
+from faust_ext.adapters.faust.tables.windows import CLOSED, Window, WindowParts, Windows
 from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.core.transactions.writes import Change
 from faust_ext.engine.exactly_once.current import current_attempt
@@ -38,11 +40,17 @@ class StagedWindows(Windows):
     """A window that has been closed stays listed until the store has lost it, at the commit."""
 
     def __init__(
-        self, referee: Referee, staged: StagedTable, table: Any, store: WindowStore, **parts: Any
+        self,
+        referee: Referee,
+        staged: StagedTable,
+        table: Table[Hashable, object],
+        store: WindowStore,
+        parts: WindowParts,
     ) -> None:
         super().__init__(table, store, **parts)
         self._referee = referee
         self._staged = staged
+        staged.on_commit = self._committed
 
     def _is_settled(self, number: int, window: Window) -> bool:
         name = self._staged.name_in(number, self._staged.encode_key(window.key))
@@ -73,7 +81,7 @@ class StagedWindows(Windows):
             referee.accept(attempt, None, (), held=attempt.holds > 0)
         return False
 
-    async def _run(self, attempt: Attempt, number: int, key: Any, value: object) -> bool:
+    async def _run(self, attempt: Attempt, number: int, key: Hashable, value: object) -> bool:
         current_attempt.set(attempt)
         current_scope.set(_Closing(attempt))
         if not await self._call_back(key, copy.deepcopy(value)):
@@ -86,12 +94,13 @@ class StagedWindows(Windows):
         await self._referee.check_writes(attempt, failed_before=False)
         return True
 
-    def committed(self, changes: Sequence[Change]) -> None:
+    def _committed(self, changes: Sequence[Change]) -> None:
         """The store has just been given these."""
         for change in changes:
             key = self._staged.key_of(change)
             if not change.replaceable:
                 self._remember_closed(change.partition, self._store.name(key))
-                self._table.last_closed_window = max(self._table.last_closed_window, key[1][0])
+                _, (start, _) = cast(tuple[object, tuple[float, float]], key)
+                self._table.last_closed_window = max(self._table.last_closed_window, start)
             elif change.value is not None:
                 self._written(key, change.partition)  # expiry may have found it missing meanwhile

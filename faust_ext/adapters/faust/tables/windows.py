@@ -16,7 +16,7 @@ import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from faust.tables.base import Collection
 from faust.types import TP, CollectionT
@@ -78,6 +78,18 @@ def _end_of(key: Any) -> float | None:
         case (_, (_, int() | float() as end)):
             return end
     return None
+
+
+class WindowParts(TypedDict):
+    """The keyword arguments of ``Windows``."""
+
+    worker: Worker
+    faults: FaultHandler
+    lease: Lease
+    waits: Waits
+    notices: Notices
+    engine: Engine
+    sinks: SinkHost
 
 
 class Windows:
