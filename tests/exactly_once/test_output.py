@@ -8,7 +8,11 @@ from tests.exactly_once.rig import HEAD, topics, values, wait_equal, wait_values
 EVERY_WAY_OUT = """
 counts = app.Table("counts", default=int)
 second = app.topic(f"{TOPIC}-second", internal=True)
+started = app.topic(f"{TOPIC}-started")
 tries = {}
+
+def send_from_thread(loop, key, value):
+    asyncio.run_coroutine_threadsafe(out.send(key=key, value=value), loop).result()
 
 @ext.agent(second)
 async def relay(stream):
@@ -21,11 +25,14 @@ async def relay(stream):
 
 @ext.agent(source, retry=AT_ONCE, timeout=1, sink=[relay], on_failure=DeadLetter(f"{TOPIC}-dead"))
 async def first(stream):
+    await (await started.send(value="after a failure too"))
+    loop = asyncio.get_running_loop()
     async for key, n in stream.items():
         answer = await (await out.send(key=key, value=["send", n]))
         assert answer.offset == -1
         out.send_soon(key=key, value=["soon", n])
         await asyncio.gather(out.send(key=key, value=["task", n]))
+        await loop.run_in_executor(None, send_from_thread, loop, key, ["thread", n])
         before = counts[key.decode()]
         counts[key.decode()] += 1
         assert counts[key.decode()] == before + 1
@@ -46,17 +53,19 @@ async def other(stream):
 def test_failed_and_timed_out_attempts_leave_no_trace(kafka, workers):
     topic, out = topics(kafka)
     kafka.produce(topic, [(f"key{n % 4}", n) for n in range(20)])
-    workers.start(HEAD + EVERY_WAY_OUT, topic=topic)
+    worker = workers.start(HEAD + EVERY_WAY_OUT, topic=topic)
 
     good = [n for n in range(20) if n != 7]
-    wanted = [[way, n] for way in ("send", "soon", "task", "take") for n in good]
+    wanted = [[way, n] for way in ("send", "soon", "task", "thread", "take") for n in good]
     wanted += [["other", n] for n in range(20)]
     assert sorted(wait_values(workers, out, len(wanted))) == sorted(wanted)
     workers.wait_committed(topic)
     assert values(kafka, f"{topic}-dead") == [7]
     wait_equal(lambda: stored(workers, "counts"), {"key0": 5, "key1": 5, "key2": 5, "key3": 4})
     in_order = [record.json for record in kafka.read(out) if record.key == b"key1"]
-    assert in_order == [[way, n] for n in range(1, 20, 4) for way in ("send", "soon", "task")]
+    ways = "send", "soon", "task", "thread"
+    assert in_order == [[way, n] for n in range(1, 20, 4) for way in ways]
+    assert "raised outside its loop" not in worker.log()
 
 
 SLOW_AND_PARKED = """

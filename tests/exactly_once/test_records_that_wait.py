@@ -1,5 +1,7 @@
 """Records whose output cannot go, or may not go yet, hold up no others."""
 
+import pytest
+
 from tests.adapters.faust.tables.rig import stored
 from tests.exactly_once.rig import HEAD, topics, values, wait_equal, wait_values
 
@@ -100,3 +102,37 @@ def test_a_skipped_record_leaves_no_trace_and_a_paused_key_runs_once(kafka, work
     ext("resume-key", "b")
     workers.wait_committed(topic)
     assert wait_values(workers, out, 3) == [2, 3, 0]
+
+
+WITHDRAWALS = """
+balances = app.Table("balances", default=lambda: 100, partitions=1)
+sink = FirehoseSink("events")
+
+@ext.agent(source, retry=Retry(attempts=1), concurrency=1, on_failure=eval(os.environ["POLICY"]))
+async def withdraw(stream):
+    async for amount in stream:
+        if amount and balances["a"] < amount:
+            raise ValueError("too little")
+        if amount:
+            balances["a"] -= amount
+            await sink.put({"amount": amount})
+        await out.send(value=amount)
+"""
+
+
+@pytest.mark.parametrize("policy", ["'skip'", "DeadLetter(out)"])
+def test_no_record_is_given_up_over_a_write_that_is_then_lost(kafka, workers, double, policy):
+    topic, out = topics(kafka, partitions=1)
+    double.fail_calls("ServiceUnavailableException")
+    kafka.produce(topic, [("first", 100), ("second", 10), ("third", 0)])
+    options = {"topic": topic, "settings": {"broker_session_timeout": 3}}
+    env = {**double.env, "POLICY": policy}
+    first = workers.start(HEAD + WITHDRAWALS, env=env, **options)
+    assert wait_values(workers, out, 1) == [0]
+    first.kill()
+
+    double.heal()
+    workers.start(HEAD + WITHDRAWALS.replace("lambda: 100", "lambda: 110"), env=env, **options)
+    workers.wait_committed(topic)
+    wait_equal(lambda: stored(workers, "balances"), {"a": 0})
+    assert wait_values(workers, out, 3) == [0, 100, 10]

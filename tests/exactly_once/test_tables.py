@@ -141,3 +141,63 @@ def test_deploys_from_stock_faust_and_between_the_guarantees_keep_the_counts(kaf
         worker.stop()
         ghost = json.dumps("a"), 1000
         kafka.produce(changelog(workers, "counts"), [ghost], transaction="abort")
+
+
+SHARED_WITH_A_TIMER = """
+tally = app.Table("tally", default=int, partitions=1, use_partitioner=True)
+flushed = 0
+
+@ext.agent(source)
+async def count(stream):
+    async for key in stream:
+        seen = tally[key]
+        await asyncio.sleep(0.003)
+        tally[key] = seen + 1
+
+@app.timer(0.013)
+async def flush():
+    global flushed
+    if not app.tables.recovery.completed.is_set():
+        return
+    for key, n in list(tally.items()):
+        flushed += n
+        if key == "deleted":
+            del tally[key]
+        elif n:
+            tally[key] = 0
+    if flag("all counted"):
+        note("totals", flushed=flushed, left=dict(tally.items()))
+"""
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_timer_and_the_records_do_not_undo_each_others_writes(kafka, workers, store):
+    topic, _ = topics(kafka, partitions=1)
+    kafka.produce(topic, [(key, key) for key in ("zeroed", "deleted") * 150])
+    workers.start(HEAD + SHARED_WITH_A_TIMER, topic=topic, settings={"store": store})
+    workers.wait_committed(topic)
+    workers.set_flag("all counted")
+    totals = workers.wait_events("totals")[-1]
+    assert (totals["flushed"], totals["left"]) == (300, {"zeroed": 0})
+    wait_equal(lambda: stored(workers, "tally"), {"zeroed": 0, "deleted": None})
+
+
+FROM_EVERY_PARTITION = """
+shared = app.GlobalTable("shared", default=int, partitions=4, recovery_buffer_size=1)
+
+@ext.agent(source, sink=[out], concurrency=1)
+async def count(stream):
+    async for _ in stream:
+        await asyncio.sleep(0.005)
+        shared["total"] += 1
+        yield shared["total"]
+"""
+
+
+def test_a_global_key_that_several_partitions_write_is_not_undone_and_is_named(kafka, workers):
+    topic, out = topics(kafka, partitions=4)
+    worker = workers.start(HEAD + FROM_EVERY_PARTITION, topic=topic).wait_ready()
+    for _ in range(20):
+        kafka.produce(topic, [(None, n, n % 4) for n in range(12)])
+    assert sorted(wait_values(workers, out, 240)) == list(range(1, 241))
+    assert "is wrong as soon as it is recovered" in worker.log()

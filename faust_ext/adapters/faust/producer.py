@@ -129,7 +129,7 @@ class Producer(driver.Producer):
             stages_output=is_exactly_once(conf),
         )
         front.write_through(record_writer)
-        guard = TableGuard(conf.ext_table_guard, self._notices)
+        guard = TableGuard(conf.ext_table_guard, self._notices, exact=is_exactly_once(conf))
         kind = StagedChangelogWriter if record_writer.stages_output else ChangelogWriter
         self.changelogs = kind(self._faults, guard, record_writer)
         return front

@@ -196,8 +196,9 @@ PATCHES = (
         "adapters.faust.tables.staged_stores",
         Kind.REPLACED,
         "faust:Table",
-        "on_key_del",
-        "Deleting a missing key must raise before its changelog record is staged.",
+        "on_key_del _on_changelog_sent",
+        "Deleting a missing key must raise before its changelog record is staged, and only a "
+        "commit may save a changelog's offset.",
     ),
     Patch(
         "adapters.faust.tables.staged_stores",

@@ -19,6 +19,7 @@ from typing import NamedTuple, Protocol
 from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.core.transactions.transaction import Transaction
 from faust_ext.core.transactions.writes import Change, Name, Store, whole_table
+from faust_ext.errors import StagingLimit
 
 #: Values that are equal only if a body could not tell them apart, and that it cannot change.
 IMMUTABLE = frozenset({int, float, bool, str, bytes, type(None)})
@@ -49,6 +50,8 @@ class _Held(NamedTuple):
     #: It must come after the earlier ones that lead any of the lanes and keys that it follows.
     follows: list[Hashable]
     leads: list[Hashable]
+    #: It has no output, and only keeps an order: see ``note_failed`` and ``note_direct``.
+    empty: bool = False
 
 
 class Staging:
@@ -58,6 +61,8 @@ class Staging:
         self._limit = limit
         self._held: list[_Held] = []
         self._held_size = 0
+        #: What the last failed attempt of each of these records follows.
+        self._failed: dict[Source, list[Hashable]] = {}
         self._open = Transaction()
         self._sending: Transaction | None = None
         #: The last uncommitted change to each key.
@@ -94,8 +99,8 @@ class Staging:
         layers = self._latest, attempt.changes
         return {name: each for one in layers for name, each in one.items() if name[0] == changelog}
 
-    def is_uncommitted(self, name: Name) -> bool:
-        return name in self._latest
+    def uncommitted(self, name: Name) -> Change | None:
+        return self._latest.get(name)
 
     def stale_reads(self, attempt: Attempt) -> list[Name]:
         """The keys that another attempt has changed since this one read them."""
@@ -157,15 +162,51 @@ class Staging:
         blocked: set[Hashable] = set()
         for each in held:
             attempt, records = each.attempt, each.records
-            waits = attempt.holds or any(record.holds > 1 for record in records)
+            waits = attempt.holds or (not each.empty and any(r.holds > 1 for r in records))
             if waits or not blocked.isdisjoint(each.follows):
                 blocked.update(each.leads)
                 self._held.append(each)
                 continue
-            self._held_size -= attempt.size
-            self._join(attempt, records)
+            if not each.empty:
+                self._held_size -= attempt.size
+                self._join(attempt, records)
+            elif records and self._failed.get(records[0]) is each.follows:
+                del self._failed[records[0]]
             for record in records:
                 record.release()
+
+    def note_failed(self, attempt: Attempt, records: Sequence[Source]) -> None:
+        """They may be skipped or dead-lettered over what it read, so that is committed first."""
+        read: list[Hashable] = [n for n in attempt.reads if n[2] is None or n in self._latest]
+        for record in records if read and self._held else ():
+            self._failed.get(record, []).clear()  # which lets the earlier one go
+            self._failed[record] = follows = [*read]
+            record.hold()
+            self._held.append(_Held(self.begin(), (record,), follows, [], empty=True))
+
+    # Changes that no record makes, as a timer's.
+
+    def add_outside(self, change: Change) -> None:
+        """To a key with an uncommitted change. It is committed after that one, or lost with it."""
+        # Records stop at the limit, but nothing makes a timer wait.
+        if self.size >= 2 * self._limit:
+            raise StagingLimit(
+                f"Twice ext_max_staged_bytes={self._limit} is waiting for a commit, so this write "
+                "to a table was not made. Try again later, or raise that setting."
+            )
+        (attempt := self.begin()).change(change)
+        self.accept(attempt, (), tuple if self._held else None)
+
+    def note_direct(self, name: Name) -> Callable[[], None]:
+        """To any other key, in no transaction. Call the result once Kafka has answered.
+
+        Until then no later change to the key is sent, since it could get into the log first.
+        """
+        self._clock += 1
+        self._versions[name[0]] += 1
+        (unanswered := self.begin()).hold()
+        self._held.append(_Held(unanswered, (), [], [name], empty=True))
+        return unanswered.release
 
     def add_bookkeeping(self, change: Change, record: Source | None) -> None:
         """A write of the app's own, about a record that becomes done in the same step, if any."""
@@ -226,7 +267,8 @@ class Staging:
         for transaction in (self._open, self._sending):
             yield from () if transaction is None else transaction.origins
         for each in self._held:
-            yield from [record.origin for record in each.records] or [None]
+            if not each.empty:
+                yield from [record.origin for record in each.records] or [None]
 
     @property
     def has_uncommitted(self) -> bool:
@@ -239,7 +281,8 @@ class Staging:
 
     def give_up(self) -> None:
         """Forget all that is not committed. Every partition must be closed before ``restart``."""
-        self._held, self._held_size = [], 0
+        self._held = [each for each in self._held if each.empty]
+        self._held_size = 0
         self._open, self._sending, self._latest = Transaction(), None, {}
         self.broken = True
 

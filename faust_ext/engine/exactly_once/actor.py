@@ -47,6 +47,10 @@ class StagingActor(Actor):
         self._referee = referee
         self._staging = referee.staging
 
+    def begin_run(self) -> None:
+        super().begin_run()
+        current_attempt.set(None)  # code before the loop is no part of the last run's attempt
+
     def __anext__(self) -> Coroutine[object, None, object]:
         """Not itself a coroutine, to save making two for each record."""
         attempt = self.attempt
@@ -128,6 +132,7 @@ class StagingActor(Actor):
                 raised = self.error = None
             else:
                 self._give_up_claims()
+                self._staging.note_failed(attempt, self.jobs)
         super().give_back(raised)
 
     def _give_up_claims(self) -> None:
@@ -144,5 +149,7 @@ class StagingActor(Actor):
     def _close(self, attempt: Attempt) -> None:
         attempt.close()
         self.attempt = None
+        if not attempt.accepted and current_attempt.get() is attempt:
+            current_attempt.set(None)  # or what the body sends after its loop would be dropped
         if self._referee.claims.holders:
             self._referee.release_claims(attempt)

@@ -27,7 +27,7 @@ _CACHED_KEYS = 20_000
 _LONGEST_CACHED_KEY = 100
 
 
-class _Write:
+class UnansweredWrite:
     """Hears Kafka's answer to one changelog write, and tells the table and the source record."""
 
     __slots__ = ("_on_offset", "completion", "faults", "future", "table")
@@ -43,15 +43,15 @@ class _Write:
         self.table = table
         self.completion = completion
         self.future = future
-        self._on_offset: Callable[[int], None] | None = None
+        self._on_offset: tuple[Callable[[int], None], ...] = ()
 
     def report_offset_to(self, callback: Callable[[int], None]) -> None:
         """It gets the write's offset, or -1 if the write is dropped."""
-        self._on_offset = callback
+        self._on_offset += (callback,)
 
     def written(self, tp: TP, offset: int) -> None:
-        if self._on_offset is not None:
-            self._on_offset(offset)
+        for report in self._on_offset:
+            report(offset)
         future = self.future
         if future is None:
             self.table.data.set_persisted_offset(tp, offset)
@@ -72,8 +72,8 @@ class _Write:
 
     def _dropped(self) -> None:
         """No fault: the write is taken out of the store again before the next recovery."""
-        if self._on_offset is not None:
-            self._on_offset(-1)
+        for report in self._on_offset:
+            report(-1)
         if self.future is not None:
             self.future.cancel()
         if self.completion is not None:
@@ -100,7 +100,7 @@ class ChangelogWriter:
         headers: Headers = (),
         future: FutureMessage | None = None,
         fenced: bool | None = None,
-    ) -> None:
+    ) -> UnansweredWrite | None:
         """``place`` is the topic and partition, and ``future`` is Faust's, if it made one."""
         scope = current_scope.get()
         completion = None if scope is None else scope.completion
@@ -116,7 +116,7 @@ class ChangelogWriter:
         self._guard.check(table, key, partition)
         if table.window is not None and (windows := windows_of(table)):
             headers = windows.changelog_headers(headers)
-        write = _Write(self._faults, table, completion, future)
+        write = UnansweredWrite(self._faults, table, completion, future)
         self._writer.send(topic, partition, key, value, headers, write, fenced)
         if completion is not None:
             completion.hold()
@@ -124,6 +124,7 @@ class ChangelogWriter:
             stale = self.filter_of(table)
             stale.sent(partition, key)
             write.report_offset_to(partial(stale.written, partition, key))
+        return write
 
     def filter_of(self, table: Any) -> StaleChangelogFilter:
         if table.name not in self._filters:

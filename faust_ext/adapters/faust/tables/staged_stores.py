@@ -77,7 +77,7 @@ class _MemoryTable(StagedTable):
     def _on_key_del(self, key: Hashable) -> None:
         """The store would raise too late, with the changelog record already staged."""
         attempt = open_attempt()
-        if attempt is not None and not self.has(attempt, key):
+        if (view := attempt or self.outside_view()) is not None and not self.has(view, key):
             raise KeyError(key)
         self._stock_delete(key)
         if attempt is not None:
@@ -115,6 +115,8 @@ class _RocksDBTable(StagedTable):
     def __init__(self, table: Table[Hashable, object], staging: Staging) -> None:
         super().__init__(table, staging)
         self._by_partition = not (table.is_global or table.use_partitioner)
+        # A direct write's offset may lie beyond a transaction that the store has yet to get.
+        table._on_changelog_sent = lambda fut: None  # type: ignore[method-assign]
 
     def name(self, key: Hashable) -> Name:
         partition = None

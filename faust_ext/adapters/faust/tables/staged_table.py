@@ -1,6 +1,7 @@
 """Under exactly-once, shows each attempt a table as the uncommitted changes leave it.
 
-The store itself has only what Kafka has committed, and that is what all other code sees.
+The store itself has only what Kafka has committed. That is what other code sees, unless it can
+write to the table.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from faust import Table, Topic
 from faust.stores.base import Store
 from faust.types import EventT
 
+from faust_ext.adapters.faust.events import current_record
 from faust_ext.adapters.faust.tables.stale_changelog import is_read_back
 from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.core.transactions.staging import Staging
@@ -28,7 +30,7 @@ class StagedTable:
     def __init__(self, table: Table[Hashable, object], staging: Staging) -> None:
         self._table = table
         self._store = cast(Store[Hashable, object], table.data)
-        self._staging = staging
+        self.staging = staging
         self._changelog = cast(Topic, table.changelog_topic)
         self._topic: str = table.changelog_topic_name
         self._encode_text = lru_cache(_CACHED_KEYS)(self._encode_key)
@@ -84,11 +86,11 @@ class StagedTable:
     def has(self, attempt: Attempt, key: Hashable) -> bool:
         if key is None:
             return False
-        return self._staging.read(attempt, self, self.name(key), key) is not ABSENT
+        return self.staging.read(attempt, self, self.name(key), key) is not ABSENT
 
     def get(self, attempt: Attempt, key: Hashable) -> object:
         name = self.name(key)
-        stored = ABSENT if key is None else self._staging.read(attempt, self, name, key)
+        stored = ABSENT if key is None else self.staging.read(attempt, self, name, key)
         if stored is ABSENT:
             raise KeyError(key)
         if name in attempt.copies:
@@ -99,12 +101,15 @@ class StagedTable:
         """``ABSENT`` deletes the key. Its changelog record has just been staged."""
         if (change := attempt.changes.get(self.name(key))) is None:
             raise TypeError("Under exactly-once, a table cannot be changed past its changelog.")
+        self._complete(change, key, value)
+
+    def _complete(self, change: Change, key: Hashable, value: object) -> None:
         change.item = key
         if value is not ABSENT:
             self.note_value(change, value)
 
     def items(self, attempt: Attempt) -> Iterator[tuple[Hashable, object]]:
-        changes = self._staging.scan(attempt, self, self._topic)
+        changes = self.staging.scan(attempt, self, self._topic)
         changed = {name[2] for name in changes}
         for key, value in self.committed_items():
             if not changed or self.encode_key(key) not in changed:
@@ -117,13 +122,26 @@ class StagedTable:
         """How many more keys the attempt sees than the store has."""
         return sum(
             (each.stored is not ABSENT) - (self.load(each.name, self.key_of(each)) is not ABSENT)
-            for each in self._staging.scan(attempt, self, self._topic).values()
+            for each in self.staging.scan(attempt, self, self._topic).values()
         )
 
     def key_of(self, change: Change) -> Hashable:
         if change.item is ABSENT:  # it came through send_changelog() alone
             return cast(Hashable, self._table._to_key(self._store._decode_key(change.key)))
         return change.item
+
+    # What other code does, such as a timer or a web view.
+
+    def outside_view(self) -> Attempt | None:
+        """Code that can write must read the latest values, or it would undo them."""
+        can_write = self._table.use_partitioner or current_record() is not None
+        return self.staging.begin() if can_write else None
+
+    def set_outside(self, key: Hashable, value: object) -> bool:
+        """As ``set``. False if the changelog record was not staged, so the store gets it now."""
+        if (change := self.staging.uncommitted(self.name(key))) is not None:
+            self._complete(change, key, value)
+        return change is not None
 
     # What a commit does.
 
@@ -136,12 +154,16 @@ class StagedTable:
         for change in changes:
             number = change.partition
             if read_back[number]:
-                # The fetch can be quicker than the commit's answer, and newer values with it.
-                if change.offset <= self._read_to.get(number, -1):
-                    continue
                 stale = table.app.producer.changelogs.filter_of(table)  # type: ignore[attr-defined]
-                stale.sent(number, change.key)
-                stale.written(number, change.key, change.offset)
+                if change.offset > self._read_to.get(number, -1):
+                    stale.sent(number, change.key)
+                    stale.written(number, change.key, change.offset)
+                elif table.use_partitioner:
+                    continue  # the fetch was quicker, and may have brought other workers' writes
+                else:
+                    stale.supersede(change.key)
+                    self._put(change)
+                    continue
             self._put(change)
             offsets[number] = change.offset
         self._save_offsets(offsets)

@@ -54,7 +54,7 @@ class StagedWindows(Windows):
 
     def _is_settled(self, number: int, window: Window) -> bool:
         name = self._staged.name_in(number, self._staged.encode_key(window.key))
-        return not (self._referee.staging.broken or self._referee.staging.is_uncommitted(name))
+        return not (self._referee.staging.broken or self._referee.staging.uncommitted(name))
 
     async def _close(
         self, number: int, end: float, name: Hashable, window: Window, value: object

@@ -3,7 +3,7 @@
 Faust goes on reading the changelog that it writes for a standby partition, and for a table with
 ``recovery_buffer_size=1``, and applies each old record over whatever the key holds by then.
 Here a record is passed over while a later write of ours to its key is still to come back. The
-last record of a key is always applied, so all workers still end on the same value.
+last record of a key in one partition is always applied, so all workers still end on the same value.
 """
 
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from faust_ext.adapters.faust.tables.stores import logs_steps
 class _Newest:
     """This worker's last write to one key."""
 
-    __slots__ = ("offset", "passed_over", "unanswered")
+    __slots__ = ("offset", "passed_over", "superseded", "unanswered")
 
     def __init__(self) -> None:
         #: Writes to the key that Kafka has yet to answer for.
@@ -25,6 +25,8 @@ class _Newest:
         self.offset = -1
         #: The last record that was skipped, in case it turns out to be the newest after all.
         self.passed_over: EventT[Any] | None = None
+        #: The key has since been written to another partition, as a global table's can be.
+        self.superseded = False
 
 
 class StaleChangelogFilter:
@@ -33,10 +35,20 @@ class StaleChangelogFilter:
     def __init__(self, table: Any) -> None:
         self._apply = table.apply_changelog_batch
         self._newest: dict[tuple[int, bytes | None], _Newest] = {}
+        #: Of each key's entries there, that of its last write.
+        self._last: dict[bytes | None, _Newest] = {}
         table.apply_changelog_batch = self._apply_unless_stale
 
     def sent(self, partition: int, key: bytes | None) -> None:
-        self._newest.setdefault((partition, key), _Newest()).unanswered += 1
+        self.supersede(key)
+        newest = self._last[key] = self._newest.setdefault((partition, key), _Newest())
+        newest.unanswered += 1
+        newest.superseded = False
+
+    def supersede(self, key: bytes | None) -> None:
+        """The store has a newer value than any write of ours that is still to come back."""
+        if (before := self._last.pop(key, None)) is not None:
+            before.superseded = True
 
     def written(self, partition: int, key: bytes | None, offset: int) -> None:
         newest = self._newest[partition, key]
@@ -59,7 +71,9 @@ class StaleChangelogFilter:
             newest.passed_over = event
             return False
         del self._newest[message.partition, message.key]
-        return True
+        if not newest.superseded:
+            del self._last[message.key]
+        return not (newest.superseded and message.offset == newest.offset)
 
 
 def is_read_back(table: Any, place: tuple[str, int]) -> bool:
