@@ -52,7 +52,7 @@ def _word_count(rig, row):
 
 
 def _copy(rig, row):
-    load = Uniform(rig.size(15_000 if row.startswith("stock") else 150_000))
+    load = Uniform(rig.size(10_000 if row.startswith("stock") else 50_000))
     out = rig.kafka.create_topic("bench-copy", partitions=PARTITIONS)
     return _run(rig, row, "copy", load, records=load.records, out=out)
 

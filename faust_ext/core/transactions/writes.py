@@ -17,8 +17,8 @@ def whole_table(changelog: str) -> Name:
     return changelog, None, None
 
 
-class Write(Struct, eq=False):
-    """A record for Kafka."""
+class Write(Struct, eq=False, gc=False):
+    """A record for Kafka. There are very many, and the garbage collector need not scan them."""
 
     topic: str
     partition: int

@@ -110,14 +110,18 @@ class StagingActor(Actor):
             if job.origin.closed:
                 return False
             held |= job.holds > 1
-        if self._staging.is_void(attempt) or self._lost_to_another(attempt):
+        staging = self._staging
+        if staging.is_void(attempt):
+            return False
+        contested = self._referee.claims.holders or staging.stale_reads(attempt)
+        if contested and self._lost_to_another(attempt):
             return False
         self._referee.accept(attempt, self.dispatcher, jobs, held=held)
         self._close(attempt)
         return True
 
     def _lost_to_another(self, attempt: Attempt) -> bool:
-        if not (attempt.reads or attempt.changes) or not (lost := self._referee.conflicts(attempt)):
+        if not (lost := self._referee.conflicts(attempt)):
             return False
         self._referee.note_conflicts(self.jobs, lost)
         self.dispatcher.counters.add_conflict()

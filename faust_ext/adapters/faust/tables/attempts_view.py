@@ -25,11 +25,11 @@ class _AttemptsView(Store[Hashable, object]):
         return open_attempt() or self.staged.outside_view()
 
     def __contains__(self, key: object) -> bool:
-        attempt = self._view()
+        attempt = open_attempt() or self.staged.outside_view()
         return super().__contains__(key) if attempt is None else self.staged.has(attempt, key)
 
     def __getitem__(self, key: Hashable) -> object:
-        attempt = self._view()
+        attempt = open_attempt() or self.staged.outside_view()
         return super().__getitem__(key) if attempt is None else self.staged.get(attempt, key)
 
     def __setitem__(self, key: Hashable, value: object) -> None:

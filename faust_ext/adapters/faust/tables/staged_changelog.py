@@ -52,7 +52,13 @@ class StagedChangelogWriter(ChangelogWriter):
             headers = windows.changelog_headers(headers)
         write = self._writer.make_write(topic, partition, key, value, headers)
         change = Change(
-            *(topic, partition, key, value, write.headers, None, write.size),
+            topic,
+            partition,
+            key,
+            value,
+            write.headers,
+            None,
+            write.size,
             store=staged,
             name=name,
             stored=staged.stored_form(value),

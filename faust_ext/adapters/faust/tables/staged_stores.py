@@ -66,13 +66,16 @@ class _MemoryTable(StagedTable):
         return stored if type(stored) in IMMUTABLE else copy.deepcopy(stored)
 
     def get(self, attempt: Attempt, key: Hashable) -> object:
-        value = super().get(attempt, key)
-        if type(value) not in IMMUTABLE:
-            attempt.copies[self.name(key)] = value
-        return value
+        name = self.name(key)
+        stored = ABSENT if key is None else self.staging.read(attempt, self, name, key)
+        if type(stored) in IMMUTABLE:
+            return stored
+        if name not in attempt.copies:
+            attempt.copies[name] = super().get(attempt, key)
+        return attempt.copies[name]
 
     def note_value(self, change: Change, value: object) -> None:
-        change.stored = self.value_of(value)
+        change.stored = value if type(value) in IMMUTABLE else copy.deepcopy(value)
 
     def _on_key_del(self, key: Hashable) -> None:
         """The store would raise too late, with the changelog record already staged."""

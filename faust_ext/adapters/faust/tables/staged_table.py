@@ -53,6 +53,8 @@ class StagedTable:
 
     def name(self, key: Hashable) -> Name:
         """Of the key that the running code means."""
+        if type(key) is str and len(key) <= _LONGEST_CACHED_KEY:  # saves a call
+            return self._topic, None, self._encode_text(key)
         return self._topic, None, self.encode_key(key)
 
     def name_in(self, partition: int, key: bytes | None) -> Name:
@@ -93,8 +95,6 @@ class StagedTable:
         stored = ABSENT if key is None else self.staging.read(attempt, self, name, key)
         if stored is ABSENT:
             raise KeyError(key)
-        if name in attempt.copies:
-            return attempt.copies[name]
         return self.value_of(stored)
 
     def set(self, attempt: Attempt, key: Hashable, value: object) -> None:
