@@ -1,5 +1,7 @@
 """Brokers that lose answers, fail, lack requests or deny rights."""
 
+import contextlib
+
 import pytest
 from confluent_kafka.admin import (
     AclBinding,
@@ -11,7 +13,8 @@ from confluent_kafka.admin import (
 
 from tests.adapters.faust.tables.rig import stored
 from tests.exactly_once.rig import HEAD, topics, wait_equal, wait_values
-from tests.support.proxy import PRODUCE
+from tests.support.client import KafkaClient
+from tests.support.proxy import PRODUCE, WRITE_MARKERS
 
 ADD_PARTITIONS, ADD_OFFSETS, END_TRANSACTION, COMMIT_IN_TRANSACTION = 24, 25, 26, 28
 STEPS = [ADD_PARTITIONS, PRODUCE, ADD_OFFSETS, COMMIT_IN_TRANSACTION, END_TRANSACTION]
@@ -52,13 +55,29 @@ class Copying:
         wait_equal(lambda: stored(workers, "counts"), counts)
 
 
-def test_lost_requests_lost_answers_and_a_killed_broker_repeat_nothing(proxy, workers):
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+def test_lost_requests_answers_and_markers_and_a_killed_broker_repeat_nothing(
+    proxy, workers, stack
+):
     copying = Copying(workers)
     for faults in (proxy.resets, proxy.lost_answers):
         faults += STEPS
         copying.send()
         workers.wait_until(lambda: not faults)  # noqa: B023
         copying.check()
+
+    for step in (COMMIT_IN_TRANSACTION, END_TRANSACTION):
+        # An abort and then a commit get no markers, as when Kafka 4 finds no leader for them.
+        proxy.lost_answers.append(step)
+        proxy.lost_markers.append(WRITE_MARKERS)
+        copying.send()
+        copying.check()
+        assert not proxy.lost_markers
 
     for step in (COMMIT_IN_TRANSACTION, END_TRANSACTION):
         # Each answer is lost, until the broker dies with the transaction in that state.
@@ -68,6 +87,8 @@ def test_lost_requests_lost_answers_and_a_killed_broker_repeat_nothing(proxy, wo
         proxy.broker.stop(kill=True)
         proxy.lost_answers.clear()
         proxy.broker.start()
+        # The old client would first have to find that its connections are dead.
+        workers.broker = stack.enter_context(KafkaClient(proxy.address))
         copying.check()
     assert copying.worker.stop() == 0
 

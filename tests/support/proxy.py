@@ -21,7 +21,7 @@ UNLISTED = None
 TOPIC_AUTHORIZATION_FAILED, CLUSTER_AUTHORIZATION_FAILED, POLICY_VIOLATION = 29, 31, 44
 #: Kafka's numbers for kinds of request.
 PRODUCE, FETCH, METADATA, OFFSET_FETCH, FIND_COORDINATOR = 0, 1, 3, 9, 10
-HEARTBEAT, API_VERSIONS, CREATE_TOPICS, INIT_PRODUCER_ID = 12, 18, 19, 22
+HEARTBEAT, API_VERSIONS, CREATE_TOPICS, INIT_PRODUCER_ID, WRITE_MARKERS = 12, 18, 19, 22, 27
 #: The newest version that aiokafka can read.
 _NEWEST_METADATA = 5
 
@@ -35,6 +35,11 @@ def _read_frame(stream):
 
 def _framed(payload):
     return len(payload).to_bytes(4, "big") + payload
+
+
+def _other_producer(message, position):
+    """With one high bit changed in the producer id that begins there."""
+    return message[:position] + bytes([message[position] ^ 1]) + message[position + 1 :]
 
 
 class _Connection(socketserver.StreamRequestHandler):
@@ -69,6 +74,11 @@ class _Connection(socketserver.StreamRequestHandler):
             return
         if from_faust and proxy.take_one(proxy.resets, api):
             raise EOFError
+        if proxy.take_one(proxy.lost_markers, api):
+            # Kafka writes them for another producer, and its coordinator hears that all is well.
+            broker.sendall(_framed(_other_producer(request, 12 + length)))
+            self.wfile.write(_framed(_other_producer(_read_frame(replies), 6)))
+            return
         broker.sendall(_framed(request))
         reply = _read_frame(replies)
         if from_faust and proxy.take_one(proxy.lost_answers, api):
@@ -138,6 +148,8 @@ class _Proxy(socketserver.ThreadingTCPServer):
         #: Kinds of request, one for each time that Faust's connection is closed in place of the
         #: answer: before the broker has the request, or after.
         self.resets, self.lost_answers = [], []
+        #: One WRITE_MARKERS for each transaction that is to end without its markers.
+        self.lost_markers = []
         #: Given Faust's request and its kind, the body of an answer in the broker's place, or None.
         self.answer = lambda api, request: None
 

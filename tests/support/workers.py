@@ -200,6 +200,7 @@ class Workers:
             **fake_aws_env(),
             "PYTHONPATH": os.pathsep.join(map(str, [*path, app.resolve().parent, ROOT])),
             "PYTHONUNBUFFERED": "1",
+            "SSL_CERT_FILE": os.devnull,  # loading the system's takes a tenth of the start-up
             "TEST_APP_ID": self.group,
             "TEST_TOPIC": topic,
             "TEST_SETTINGS": json.dumps({**self.broker.faust_settings, **(settings or {})}),

@@ -1,4 +1,9 @@
-"""The two requests of KIP-447, from Kafka 2.5, which let one producer commit for a whole member."""
+"""Fields of transactions' requests, and the two that aiokafka lacks.
+
+Those are KIP-447's, from Kafka 2.5, which let one producer commit for a whole member.
+"""
+
+from collections.abc import Iterable
 
 from aiokafka.protocol.api import Response
 from aiokafka.protocol.types import (
@@ -9,9 +14,25 @@ from aiokafka.protocol.types import (
     Int64,
     Schema,
 )
+from faust.types import TP
 
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.adapters.aiokafka.tagged import TAGS, TEXT, TaggedRequest
+
+
+def by_topic(tps: Iterable[TP]) -> list[tuple[str, list[int]]]:
+    topics: dict[str, list[int]] = {}
+    for topic, partition in tps:
+        topics.setdefault(topic, []).append(partition)
+    return [*topics.items()]
+
+
+def own_code(reply: Response) -> list[int]:
+    return [reply.error_code]
+
+
+def added(reply: Response) -> dict[TP, int]:
+    return {TP(topic, number): code for topic, each in reply.errors for number, code in each}
 
 
 def _topics(*partition_fields: tuple[str, object]) -> tuple[str, object]:

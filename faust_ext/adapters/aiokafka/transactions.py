@@ -5,6 +5,7 @@ asking for a new epoch, which also makes Kafka refuse any request of the old one
 """
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import defaultdict
@@ -26,7 +27,14 @@ from faust_ext.adapters.aiokafka.batch_sender import error_name
 from faust_ext.adapters.aiokafka.connections import Client, detached
 from faust_ext.adapters.aiokafka.coordinators import Coordinator
 from faust_ext.adapters.aiokafka.group import GroupClient, commit_failure
-from faust_ext.adapters.aiokafka.transaction_requests import FencedOffsetCommit, StableOffsetFetch
+from faust_ext.adapters.aiokafka.lost_markers import OFFSETS, LostMarkers
+from faust_ext.adapters.aiokafka.transaction_requests import (
+    FencedOffsetCommit,
+    StableOffsetFetch,
+    added,
+    by_topic,
+    own_code,
+)
 from faust_ext.adapters.aiokafka.transaction_sender import Identity, TransactionSender, write_all
 from faust_ext.consumer.ports import Membership, OutcomeUnknown
 from faust_ext.core.offsets.checkpoint import Commit
@@ -40,6 +48,8 @@ T = TypeVar("T")
 # Kafka's error codes.
 _UNKNOWN_TOPIC, _TOPIC_FORBIDDEN, _GROUP_FORBIDDEN = 3, 29, 30
 _BAD_TIMEOUT, _ID_FORBIDDEN, _NOT_ATTEMPTED, _FENCED_INSTANCE = 50, 53, 55, 82
+#: What a commit is answered with once the broker has aborted its transaction.
+_ABORTED = {47, 48, 90}
 _NO_SUCH_PARTITION = 2**31 - 1
 _RETRY_SECONDS = 0.2
 
@@ -49,21 +59,6 @@ def by_partition(writes: Iterable[Write]) -> dict[TP, list[Write]]:
     for write in writes:
         found[write.topic, write.partition].append(write)
     return {TP(*place): some for place, some in found.items()}
-
-
-def _by_topic(tps: Iterable[TP]) -> list[tuple[str, list[int]]]:
-    topics: dict[str, list[int]] = {}
-    for topic, partition in tps:
-        topics.setdefault(topic, []).append(partition)
-    return [*topics.items()]
-
-
-def _own_code(reply: Response) -> list[int]:
-    return [reply.error_code]
-
-
-def _added(reply: Response) -> dict[TP, int]:
-    return {TP(topic, number): code for topic, each in reply.errors for number, code in each}
 
 
 class KafkaTransactions:
@@ -94,6 +89,7 @@ class KafkaTransactions:
         self._new_sender = new_sender
         self._coordinator = Coordinator(client, CoordinationType.TRANSACTION, transactional_id)
         self._group_coordinator = Coordinator(client, CoordinationType.GROUP, group_id)
+        self._markers = LostMarkers(client, self._coordinator, group_id)
         self._epoch: asyncio.Task[tuple[Identity, TransactionSender]] | None = None
         #: When the open transaction must be over, and the partitions that it has.
         self._deadline: float | None = None
@@ -114,13 +110,34 @@ class KafkaTransactions:
         request = InitProducerIdRequest(self._id, round(self._timeout * 1000))
 
         async def ask() -> Identity:
-            reply = await self._coordinator.ask(request, _own_code, time.monotonic() + 1)
-            self._check_init(reply.error_code)
-            return Identity(self._id, reply.producer_id, reply.producer_epoch)
+            while True:
+                reply = await self._coordinator.ask(request, own_code, time.monotonic() + 1)
+                self._check_init(reply.error_code)
+                identity = Identity(self._id, reply.producer_id, reply.producer_epoch)
+                if not self._markers.due:
+                    return identity
+                await self._wait_for_leader_of_offsets()
+                await self._markers.write_some(identity)
 
         identity = await self._until_answered("the coordinator of transactions", ask)
         self._partitions = set()
         return identity, self._new_sender(identity)
+
+    async def _wait_for_leader_of_offsets(self) -> None:
+        if OFFSETS in self._markers.due:
+            with contextlib.suppress(errors.GroupAuthorizationFailedError):
+                await self.stable_commits(())
+
+    async def _new_epoch_after_commit(
+        self, identity: Identity, written: set[TP]
+    ) -> tuple[Identity, TransactionSender]:
+        """Nobody waits for that commit's answer any more, but it says which markers are due."""
+        code = await self._until_answered(
+            "the coordinator of transactions", lambda: self._ask_to_commit(identity)
+        )
+        known = not code or code in _ABORTED
+        self._markers.note_end(written, committed=not code if known else None)
+        return await self._new_epoch()
 
     async def _until_answered(self, what: str, ask: Callable[[], Awaitable[T]]) -> T:
         """For a request that does no harm if it arrives twice."""
@@ -148,11 +165,18 @@ class KafkaTransactions:
             raise WriteFailed(error_name(code))
 
     def abort(self) -> None:
-        if self._deadline is not None:
-            self._deadline, self._end_unanswered = None, False
-            if self._epoch is not None and self._epoch.done():
-                self.close()
-                self._epoch = detached(self._new_epoch())
+        if self._deadline is None:
+            return
+        committing, self._deadline, self._end_unanswered = self._end_unanswered, None, False
+        if (epoch := self._epoch) is None or not epoch.done():
+            return
+        self.close()
+        written = self._markers.take_written()
+        if committing:
+            self._epoch = detached(self._new_epoch_after_commit(epoch.result()[0], written))
+        else:
+            self._markers.note_end(written, committed=False)
+            self._epoch = detached(self._new_epoch())
 
     def close(self) -> None:
         epoch, self._epoch = self._epoch, None
@@ -185,6 +209,7 @@ class KafkaTransactions:
 
         async def write(identity: Identity, sender: TransactionSender) -> None:
             await self._add_partitions(identity, partitions)
+            self._markers.note_writes(partitions)
             await write_all(sender, partitions)
 
         await self._in_time(write)
@@ -210,8 +235,8 @@ class KafkaTransactions:
                 raise WriteFailed(answer)
 
     async def _ask_to_add(self, identity: Identity, tps: Iterable[TP]) -> dict[TP, int]:
-        request = AddPartitionsToTxnRequest(*identity, _by_topic(tps))
-        return _added(await self._coordinator.ask(request, lambda r: _added(r).values(), math.inf))
+        request = AddPartitionsToTxnRequest(*identity, by_topic(tps))
+        return added(await self._coordinator.ask(request, lambda r: added(r).values(), math.inf))
 
     async def forbidden_topics(self, topics: Collection[str]) -> list[str]:
         """Those that it may not write. Asking for a partition that none has begins nothing."""
@@ -237,8 +262,9 @@ class KafkaTransactions:
 
         async def add(identity: Identity, sender: TransactionSender) -> int:
             request = AddOffsetsToTxnRequest(*identity, self._group_id)
-            if code := (await self._coordinator.ask(request, _own_code, math.inf)).error_code:
+            if code := (await self._coordinator.ask(request, own_code, math.inf)).error_code:
                 return int(code)
+            self._markers.note_offsets()
             fields = self._id, self._group_id, *identity[1:], generation, member, self._instance_id
             request = FencedOffsetCommit(*fields, [(*each, {}) for each in topics.items()], {})
             return max(codes(await self._group_coordinator.ask(request, codes, math.inf)), key=abs)
@@ -254,13 +280,17 @@ class KafkaTransactions:
     async def commit(self) -> None:
         identity, _ = await self._current_epoch()
         resent, self._end_unanswered = self._end_unanswered, True
-        request = EndTxnRequest(*identity, True)
-        if code := (await self._coordinator.ask(request, _own_code, math.inf)).error_code:
+        if code := await self._ask_to_commit(identity):
             raise OutcomeUnknown(errors.for_code(code)(error_name(code)))
         self._end_unanswered = False
+        self._markers.note_end(self._markers.take_written(), committed=True)
         if resent:
             self.abort()  # nothing is open, so this only begins a new epoch
         self._deadline, self._partitions = None, set()
+
+    async def _ask_to_commit(self, identity: Identity) -> int:
+        request = EndTxnRequest(*identity, True)
+        return int((await self._coordinator.ask(request, own_code, math.inf)).error_code)
 
     async def stable_commits(self, tps: Collection[TP]) -> dict[TP, Commit]:
         """The group's last commits, once no open transaction has later ones. It waits for that."""
@@ -268,7 +298,7 @@ class KafkaTransactions:
         def codes(reply: Response) -> list[int]:
             return [reply.error_code, *(p[4] for _, each, _ in reply.topics for p in each)]
 
-        request = StableOffsetFetch(self._group_id, [(*e, {}) for e in _by_topic(tps)], True, {})
+        request = StableOffsetFetch(self._group_id, [(*e, {}) for e in by_topic(tps)], True, {})
 
         async def ask() -> Response:
             reply = await self._group_coordinator.ask(request, codes, time.monotonic() + 1)
