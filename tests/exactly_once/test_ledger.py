@@ -52,7 +52,9 @@ def test_the_books_balance_through_failures_a_kill_and_a_freeze(kafka, workers):
     journal = kafka.create_topic(name=f"{topic}-out")
     payments = kafka.create_topic(name=f"{topic}-payments")
     legs = list(generate(450))
-    options = {"topic": topic, "settings": {"broker_session_timeout": 3}}
+    # Frequent commits leave many states to check, even on a fast machine.
+    settings = {"broker_session_timeout": 3, "ext_transaction_interval": 0.01}
+    options = {"topic": topic, "settings": settings}
     first, second = (workers.start(HEAD + LEDGER, **options) for _ in range(2))
     workers.wait_members(2, timeout=120)
 
