@@ -20,7 +20,8 @@ demo: .venv-demo/ready
 # setuptools would put files left in build/ into the wheel.
 test: .venv-tox/ready
 	rm -rf build
-	.venv-tox/bin/tox run -- $(ARGS)
+	.venv-tox/bin/tox run-parallel --notest --parallel-no-spinner
+	.venv-tox/bin/tox run --skip-pkg-install -- $(ARGS)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
