@@ -17,7 +17,7 @@ from faust_ext.adapters.faust.relayed import RelayedTopics
 from faust_ext.common.text import counted
 from faust_ext.consumer.committer import Committer
 from faust_ext.consumer.fetch_loop import FetchLoop
-from faust_ext.consumer.partition import Partition
+from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.consumer.partition_state import PartitionState
 from faust_ext.engine.engine import Engine
 from faust_ext.settings import Settings
@@ -44,8 +44,8 @@ class PartitionCheck:
         self._readers = ReaderClocks()
         #: Since when each partition has been expected to fetch, or has been paused by the app.
         self._fetching_since: dict[tuple[TP, bool], float] = {}
-        #: Since when the old record at each partition and offset has been holding it up.
-        self._old_since: dict[tuple[TP, int], float] = {}
+        #: Since when the old record at each offset has been holding up each reader.
+        self._old_since: dict[tuple[Reader, int], float] = {}
         self._epoch = -1
         self._flowing_since = self._next_look = 0.0
         self._reasons: list[str] = []
@@ -141,11 +141,12 @@ class PartitionCheck:
                 continue
             # Its timestamp may be missing or in the future, so count our own wait too.
             age = max(now - partition.oldest_since, clock - (partition.oldest_timestamp or clock))
-            was_old = (tp, offset) in before  # it may be back in the queue for a retry
-            if age > limit and (was_old or views.holds_up(partition, offset)):
-                since = self._old_since[tp, offset] = before.get((tp, offset), now)
-                if now - since >= min(slow, limit) and _is_pending(partition, offset):
-                    ages[tp] = age
+            for reader in partition.readers.values() if age > limit else ():
+                was_old = (reader, offset) in before  # it may be back in the queue for a retry
+                if was_old or views.holds_up(reader, offset):
+                    since = self._old_since[reader, offset] = before.get((reader, offset), now)
+                    if now - since >= min(slow, limit) and reader.tracker.is_unfinished(offset):
+                        ages[tp] = age
         if not ages:
             return []
         tp = max(ages, key=ages.__getitem__)

@@ -143,9 +143,9 @@ class ReaderViews:
             channel.queue for channel in self._relay.channels(tp)
         )
 
-    def holds_up(self, partition: Partition, offset: int) -> bool:
+    def holds_up(self, reader: Reader, offset: int) -> bool:
         """Whether that record is unfinished, and not merely waiting for its turn."""
-        return any(self.of(each).holds_up(each, offset) for each in partition.readers.values())
+        return self.of(reader).holds_up(reader, offset)
 
 
 #: For each state that a view can report. The blank is for the agent's name.

@@ -125,6 +125,12 @@ async def slow(stream):
     async for value in stream:
         await asyncio.sleep(0.2)
 
+# It finishes each partition's oldest record while the others have that in their queues.
+@ext.agent(topic, ordering="partition")
+async def abreast(stream):
+    async for value in stream:
+        await asyncio.sleep(1)
+
 @app.agent(topic)
 async def plain_slow(stream):
     async for value in stream:
