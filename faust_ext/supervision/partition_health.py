@@ -141,7 +141,9 @@ class PartitionCheck:
                 continue
             # Its timestamp may be missing or in the future, so count our own wait too.
             age = max(now - partition.oldest_since, clock - (partition.oldest_timestamp or clock))
-            for reader in partition.readers.values() if age > limit else ():
+            if age <= limit:
+                continue
+            for reader in partition.readers.values():
                 was_old = (reader, offset) in before  # it may be back in the queue for a retry
                 if was_old or views.holds_up(reader, offset):
                     since = self._old_since[reader, offset] = before.get((reader, offset), now)

@@ -5,20 +5,18 @@ The transaction then stays open there and holds up its readers, until the same p
 marker ends it, perhaps the other way. An empty transaction that ends the right way mends that.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from aiokafka.protocol.transaction import (
-    AddOffsetsToTxnRequest,
-    AddPartitionsToTxnRequest,
-    EndTxnRequest,
-)
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.batch_sender import error_name
 from faust_ext.adapters.aiokafka.connections import Client
 from faust_ext.adapters.aiokafka.coordinators import Coordinator
-from faust_ext.adapters.aiokafka.transaction_requests import added, by_topic, own_code
+from faust_ext.adapters.aiokafka.transaction_requests import (
+    ask_to_add_group,
+    ask_to_add_partitions,
+    ask_to_end,
+)
 from faust_ext.adapters.aiokafka.transaction_sender import Identity
 from faust_ext.core.transactions.writes import Write
 from faust_ext.engine.ports import WriteFailed
@@ -61,15 +59,14 @@ class LostMarkers:
         self._has_offsets = False
         return places
 
-    def note_end(self, places: Iterable[TP], *, committed: bool | None) -> None:
-        """``committed`` is None if Kafka no longer knows, and then no marker is safe."""
+    def note_end(self, places: Iterable[TP], *, committed: bool) -> None:
         if committed:
             self.due.clear()
+        self.due.update(dict.fromkeys(places, committed))
+
+    def forget(self, places: Iterable[TP]) -> None:
         for tp in places:
-            if committed is None:
-                self.due.pop(tp, None)
-            else:
-                self.due[tp] = committed
+            self.due.pop(tp, None)
 
     async def write_some(self, identity: Identity) -> None:
         """Write the markers of one kind. Whatever happens, the caller must begin a new epoch."""
@@ -78,14 +75,13 @@ class LostMarkers:
         await self._check_leaders(places)
         codes = await self._add(identity, places)
         if gone := [tp for tp, code in codes.items() if code in _OUT_OF_REACH]:
-            self.note_end(gone, committed=None)
+            self.forget(gone)
             return
         if not (code := max(codes.values(), key=abs)):
-            request = EndTxnRequest(*identity, commit)
-            code = (await self._coordinator.ask(request, own_code, math.inf)).error_code
+            code = await ask_to_end(self._coordinator, identity, commit=commit)
         if code:
             raise WriteFailed(error_name(code))
-        self.note_end(places, committed=None)
+        self.forget(places)
 
     async def _check_leaders(self, places: Iterable[TP]) -> None:
         client = self._client()
@@ -96,11 +92,9 @@ class LostMarkers:
                 raise WriteFailed(f"{tp.topic}[{tp.partition}] has no leader")
 
     async def _add(self, identity: Identity, places: set[TP]) -> dict[TP, int]:
-        ask, codes = self._coordinator.ask, {}
+        codes: dict[TP, int] = {}
         if tps := places - {OFFSETS}:
-            request = AddPartitionsToTxnRequest(*identity, by_topic(tps))
-            codes = added(await ask(request, lambda reply: added(reply).values(), math.inf))
+            codes = await ask_to_add_partitions(self._coordinator, identity, tps)
         if OFFSETS in places and not any(codes.values()):
-            request = AddOffsetsToTxnRequest(*identity, self._group)
-            codes[OFFSETS] = (await ask(request, own_code, math.inf)).error_code
+            codes[OFFSETS] = await ask_to_add_group(self._coordinator, identity, self._group)
         return codes

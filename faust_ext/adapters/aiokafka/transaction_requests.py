@@ -1,11 +1,17 @@
-"""Fields of transactions' requests, and the two that aiokafka lacks.
+"""The requests of a transaction, with the two that aiokafka lacks.
 
 Those are KIP-447's, from Kafka 2.5, which let one producer commit for a whole member.
 """
 
+import math
 from collections.abc import Iterable
 
 from aiokafka.protocol.api import Response
+from aiokafka.protocol.transaction import (
+    AddOffsetsToTxnRequest,
+    AddPartitionsToTxnRequest,
+    EndTxnRequest,
+)
 from aiokafka.protocol.types import (
     Boolean,
     CompactArray,
@@ -16,8 +22,10 @@ from aiokafka.protocol.types import (
 )
 from faust.types import TP
 
+from faust_ext.adapters.aiokafka.coordinators import Coordinator
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.adapters.aiokafka.tagged import TAGS, TEXT, TaggedRequest
+from faust_ext.adapters.aiokafka.transaction_sender import Identity
 
 
 def by_topic(tps: Iterable[TP]) -> list[tuple[str, list[int]]]:
@@ -31,8 +39,28 @@ def own_code(reply: Response) -> list[int]:
     return [reply.error_code]
 
 
-def added(reply: Response) -> dict[TP, int]:
-    return {TP(topic, number): code for topic, each in reply.errors for number, code in each}
+async def ask_to_add_partitions(
+    coordinator: Coordinator, identity: Identity, tps: Iterable[TP]
+) -> dict[TP, int]:
+    """Gives Kafka's error code for each."""
+
+    def codes(reply: Response) -> dict[TP, int]:
+        return {TP(topic, number): code for topic, each in reply.errors for number, code in each}
+
+    request = AddPartitionsToTxnRequest(*identity, by_topic(tps))
+    return codes(await coordinator.ask(request, lambda reply: codes(reply).values(), math.inf))
+
+
+async def ask_to_add_group(coordinator: Coordinator, identity: Identity, group: str) -> int:
+    """Adds the partition that holds the group's offsets. Gives Kafka's error code."""
+    request = AddOffsetsToTxnRequest(*identity, group)
+    return int((await coordinator.ask(request, own_code, math.inf)).error_code)
+
+
+async def ask_to_end(coordinator: Coordinator, identity: Identity, *, commit: bool) -> int:
+    """Gives Kafka's error code."""
+    request = EndTxnRequest(*identity, commit)
+    return int((await coordinator.ask(request, own_code, math.inf)).error_code)
 
 
 def _topics(*partition_fields: tuple[str, object]) -> tuple[str, object]:

@@ -15,12 +15,7 @@ from typing import TypeVar
 from aiokafka import errors
 from aiokafka.client import CoordinationType
 from aiokafka.protocol.api import Response
-from aiokafka.protocol.transaction import (
-    AddOffsetsToTxnRequest,
-    AddPartitionsToTxnRequest,
-    EndTxnRequest,
-    InitProducerIdRequest,
-)
+from aiokafka.protocol.transaction import InitProducerIdRequest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.batch_sender import error_name
@@ -31,7 +26,9 @@ from faust_ext.adapters.aiokafka.lost_markers import OFFSETS, LostMarkers
 from faust_ext.adapters.aiokafka.transaction_requests import (
     FencedOffsetCommit,
     StableOffsetFetch,
-    added,
+    ask_to_add_group,
+    ask_to_add_partitions,
+    ask_to_end,
     by_topic,
     own_code,
 )
@@ -133,10 +130,13 @@ class KafkaTransactions:
     ) -> tuple[Identity, TransactionSender]:
         """Nobody waits for that commit's answer any more, but it says which markers are due."""
         code = await self._until_answered(
-            "the coordinator of transactions", lambda: self._ask_to_commit(identity)
+            "the coordinator of transactions",
+            lambda: ask_to_end(self._coordinator, identity, commit=True),
         )
-        known = not code or code in _ABORTED
-        self._markers.note_end(written, committed=not code if known else None)
+        if not code or code in _ABORTED:
+            self._markers.note_end(written, committed=not code)
+        else:  # Kafka no longer knows, so neither kind of marker is safe
+            self._markers.forget(written)
         return await self._new_epoch()
 
     async def _until_answered(self, what: str, ask: Callable[[], Awaitable[T]]) -> T:
@@ -218,7 +218,7 @@ class KafkaTransactions:
         # A broker may not have heard of a new topic yet. After this long, it has been deleted.
         missing_at = time.monotonic() + self._timeout / 2
         while new := writes.keys() - self._partitions:
-            codes = await self._ask_to_add(identity, new)
+            codes = await ask_to_add_partitions(self._coordinator, identity, new)
             refused = {tp: code for tp, code in codes.items() if code not in (0, _NOT_ATTEMPTED)}
             if not refused:
                 self._partitions |= new
@@ -234,16 +234,13 @@ class KafkaTransactions:
             else:
                 raise WriteFailed(answer)
 
-    async def _ask_to_add(self, identity: Identity, tps: Iterable[TP]) -> dict[TP, int]:
-        request = AddPartitionsToTxnRequest(*identity, by_topic(tps))
-        return added(await self._coordinator.ask(request, lambda r: added(r).values(), math.inf))
-
     async def forbidden_topics(self, topics: Collection[str]) -> list[str]:
         """Those that it may not write. Asking for a partition that none has begins nothing."""
         tps = [TP(topic, _NO_SUCH_PARTITION) for topic in topics]
         identity = await self.start()
         codes = await self._until_answered(
-            "the coordinator of transactions", lambda: self._ask_to_add(identity, tps)
+            "the coordinator of transactions",
+            lambda: ask_to_add_partitions(self._coordinator, identity, tps),
         )
         return sorted(tp.topic for tp, code in codes.items() if code == _TOPIC_FORBIDDEN)
 
@@ -261,9 +258,8 @@ class KafkaTransactions:
             return [code for _, each, _ in reply.topics for _, code, _ in each]
 
         async def add(identity: Identity, sender: TransactionSender) -> int:
-            request = AddOffsetsToTxnRequest(*identity, self._group_id)
-            if code := (await self._coordinator.ask(request, own_code, math.inf)).error_code:
-                return int(code)
+            if code := await ask_to_add_group(self._coordinator, identity, self._group_id):
+                return code
             self._markers.note_offsets()
             fields = self._id, self._group_id, *identity[1:], generation, member, self._instance_id
             request = FencedOffsetCommit(*fields, [(*each, {}) for each in topics.items()], {})
@@ -280,17 +276,13 @@ class KafkaTransactions:
     async def commit(self) -> None:
         identity, _ = await self._current_epoch()
         resent, self._end_unanswered = self._end_unanswered, True
-        if code := await self._ask_to_commit(identity):
+        if code := await ask_to_end(self._coordinator, identity, commit=True):
             raise OutcomeUnknown(errors.for_code(code)(error_name(code)))
         self._end_unanswered = False
         self._markers.note_end(self._markers.take_written(), committed=True)
         if resent:
             self.abort()  # nothing is open, so this only begins a new epoch
         self._deadline, self._partitions = None, set()
-
-    async def _ask_to_commit(self, identity: Identity) -> int:
-        request = EndTxnRequest(*identity, True)
-        return int((await self._coordinator.ask(request, own_code, math.inf)).error_code)
 
     async def stable_commits(self, tps: Collection[TP]) -> dict[TP, Commit]:
         """The group's last commits, once no open transaction has later ones. It waits for that."""

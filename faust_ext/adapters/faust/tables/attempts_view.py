@@ -22,6 +22,7 @@ class _AttemptsView(Store[Hashable, object]):
     staged: StagedTable
 
     def _view(self) -> Attempt | None:
+        """Reads of one key spell this out, to save a call for each."""
         return open_attempt() or self.staged.outside_view()
 
     def __contains__(self, key: object) -> bool:
