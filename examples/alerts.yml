@@ -57,14 +57,22 @@ groups:
         annotations:
           summary: "Kafka deleted records of {{ $labels.topic }} before they ran."
 
+      # Records behind a stuck key are left out, since more workers would not run them.
       - alert: FaustExtFallingBehind
         expr: >
-          sum by (app, topic) (faust_ext_lag_records) > 10000
-          and sum by (app, topic) (deriv(faust_ext_lag_records[10m])) > 0
+          sum by (app, topic) (faust_ext_runnable_records) > 10000
+          and sum by (app, topic) (deriv(faust_ext_runnable_records[10m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The true lag of {{ $labels.app }} on {{ $labels.topic }} is high and rising."
+          summary: "{{ $labels.app }} runs the records of {{ $labels.topic }} slower than they come."
+
+      - alert: FaustExtBacklogBehindStuckKeys
+        expr: sum by (app, topic) (faust_ext_blocked_records) > 10000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} records of {{ $labels.topic }} are blocked. More workers will not help."
 
       - alert: FaustExtRecordsGivenUp
         expr: >
@@ -88,7 +96,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The stream {{ $labels.sink }} accepts nothing from {{ $labels.instance }}."
+          summary: "The sink {{ $labels.sink }} accepts nothing from {{ $labels.instance }}."
 
       - alert: FaustExtNotReady
         expr: faust_ext_ready == 0

@@ -1,4 +1,4 @@
-"""Per-key parallelism, a Firehose sink and a crash sensor for faust-streaming."""
+"""Per-key parallelism, batching sinks and a crash sensor for faust-streaming."""
 
 # First, since with aiokafka 0.15 Faust's driver cannot be imported without it.
 from faust_ext.adapters import kafka_version as _kafka_version  # noqa: F401
@@ -9,6 +9,7 @@ from faust_ext.engine.error_hooks import Failure
 from faust_ext.errors import (
     CausalError,
     ConfigurationError,
+    PartialWrite,
     ProcessDied,
     RecordTimeout,
     RejectedValue,
@@ -20,11 +21,14 @@ from faust_ext.errors import (
 from faust_ext.options import Causal, DeadLetter, RateLimit, Retry
 from faust_ext.plugin import install
 from faust_ext.processes.pool import ProcessPool
+from faust_ext.sinks.batch.sink import BatchSink
 from faust_ext.sinks.firehose.sink import FirehoseSink
+from faust_ext.sinks.keyed import Keyed
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.supervision.health import Health
 
 __all__ = [
+    "BatchSink",
     "Causal",
     "CausalError",
     "ConfigurationError",
@@ -35,6 +39,8 @@ __all__ = [
     "Fault",
     "FirehoseSink",
     "Health",
+    "Keyed",
+    "PartialWrite",
     "ProcessDied",
     "ProcessPool",
     "RateLimit",

@@ -1,8 +1,9 @@
-"""The errors that users may meet, and the two that they may raise."""
+"""The errors that users may meet, and those that they may raise."""
 
 import math
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import SupportsFloat
+from typing import Literal, SupportsFloat
 
 from faust.exceptions import ImproperlyConfigured
 
@@ -29,7 +30,34 @@ class TableMisuse(Exception):
 
 
 class RejectedValue(ValueError):
-    """A sink can never deliver this value: it is too big or cannot be serialized."""
+    """A sink can never deliver this value. A ``BatchSink``'s ``write`` may raise it too."""
+
+    #: Set by a sink whose destination had the value: no other attempt can help, or it failed
+    #: again and again with nothing to show whether it or the destination is at fault.
+    verdict: Literal["final", "unproven"] | None = None
+
+
+class PartialWrite(Exception):
+    """Raise it from a ``BatchSink``'s ``write`` that has stored all but some of its values.
+
+    Both arguments take positions in the list that ``write`` was given, or a mapping from those
+    to reasons. ``failed`` values are written again. ``rejected`` ones can never be stored.
+    """
+
+    def __init__(
+        self,
+        failed: Iterable[int] | Mapping[int, object] = (),
+        rejected: Iterable[int] | Mapping[int, object] = (),
+    ) -> None:
+        self.failed, self.rejected = _with_reasons(failed), _with_reasons(rejected)
+        super().__init__(self.failed, self.rejected)
+
+    def __str__(self) -> str:
+        return f"{len(self.failed)} failed and {len(self.rejected)} rejected"
+
+
+def _with_reasons(positions: Iterable[int] | Mapping[int, object]) -> dict[int, object]:
+    return dict(positions) if isinstance(positions, Mapping) else dict.fromkeys(positions)
 
 
 class StagingLimit(ValueError):

@@ -17,6 +17,7 @@ _START_SECONDS = 90
 class Dealer:
     def __init__(self, directory, plan, fleet, broker, double, observer):
         self._path = directory / "afflictions.json"
+        self._journals = directory / "journal"
         self._plan = plan
         self._fleet = fleet
         self._broker = broker
@@ -68,7 +69,16 @@ class Dealer:
             worker.signal(signal.SIGKILL if how == "kill" else signal.SIGTERM)
             self._await_exit(worker)
 
+    def _await_failure(self):
+        def failed():
+            return any("\nfailed " in each.read_text() for each in self._journals.iterdir())
+
+        self._fleet.wait(failed, _START_SECONDS)
+
     def _end_a_worker(self, fault):
+        if fault.after_failure:
+            self._await_failure()
+            self._fleet.pause(fault.seconds)
         with self._fleet.victim(fault) as worker:
             self._end(worker, fault.kind)
 
@@ -111,6 +121,8 @@ class Dealer:
         subject = f"{fault.variant} on k{fault.pick % HOT_KEYS}"
         with self._turn_at(subject), self._noted(fault.kind, variant=subject):
             self._afflict(subject, fault.kind)
+            if fault.after_failure:
+                self._await_failure()
             self._fleet.pause(fault.seconds)
             self._afflict(subject, None)
 

@@ -46,6 +46,8 @@ class Fault:
     pick: int = 0
     #: Aim at the worker that has most on disk, where a hand-over is hardest.
     at_spill: bool = False
+    #: Its seconds count from the first run that fails, however late a busy machine makes that.
+    after_failure: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from faust_ext.adapters.faust.service_gate import ServiceGate
 from faust_ext.adapters.faust.services import cancel_app_tasks
 from faust_ext.adapters.faust.shutdown import drain_and_leave
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
+from faust_ext.adapters.faust.tracing import find_tracer
 from faust_ext.adapters.faust.transport import before_stop, started_consumer
 from faust_ext.app.lifespans import Lifespans
 from faust_ext.consumer.gates import StartGates
@@ -85,6 +86,7 @@ class Lifecycle(Service):
         self._health.note_loop_alive()
         self._worker.handle(WorkerEvent.START)
         self._sinks.start()
+        self._sinks.tracer, self._sinks.is_fatal = find_tracer(app), self._faults.is_fatal
         self._engine.spill.remove_leftovers()
         # Every task that the app starts from here on inherits this scope.
         current_scope.set(OutsideAgents(self._ack_tracker))

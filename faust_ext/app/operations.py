@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 
 import faust
 from mode import Service
@@ -9,8 +10,10 @@ from mode import Service
 from faust_ext.adapters.faust.app_parts import serves_faust_pages
 from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.control_topic import ControlTopic
+from faust_ext.adapters.faust.roster import ask_kafka, members_last_assigned
 from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.engine import Engine
+from faust_ext.monitoring.group_watch import GroupPoll, GroupWatch
 from faust_ext.monitoring.pages import add_pages
 from faust_ext.monitoring.publisher import StatusPublisher
 from faust_ext.worker.fault_handler import FaultHandler
@@ -40,6 +43,9 @@ class Operations(Service):
         self._engine = engine
         self._gates = gates
         self._status = status
+        self._group = GroupWatch(
+            partial(GroupPoll, partial(ask_kafka, app), partial(members_last_assigned, app))
+        )
         self._control: ControlTopic | None = None
         self._publishing: asyncio.Task[None] | None = None
 
@@ -48,7 +54,7 @@ class Operations(Service):
             self._control = ControlTopic(self._app, self._engine, self._faults, self._waits)
             self._gates.follow(self._control.log)
         if serves_faust_pages(self._app):
-            add_pages(self._app, self._status.current)
+            add_pages(self._app, self._status.current, self._group)
         publish = self._status.run(before_snapshot=self._clear_used_skips)
         self._publishing = self._faults.spawn("the status snapshot", publish)
 
@@ -62,5 +68,6 @@ class Operations(Service):
             await self._control.finish()
 
     async def on_stop(self) -> None:
+        self._group.close()
         if self._publishing is not None:
             self._publishing.cancel()

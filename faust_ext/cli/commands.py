@@ -13,10 +13,14 @@ from faust.cli.base import State, cli, find_app
 
 from faust_ext.adapters.aiokafka.admin import RecordTooLarge
 from faust_ext.cli import interventions, remote
+from faust_ext.cli.check.report import check_report
+from faust_ext.cli.check.run import check_app
 from faust_ext.cli.lag import group_report, group_status
 from faust_ext.cli.redrive import Redrive
+from faust_ext.cli.remedies import remedy_for
 from faust_ext.cli.send import SendReport, check_file, send_file
 from faust_ext.cli.target import CommandError, Target
+from faust_ext.cli.workers import whole_report, whole_status
 from faust_ext.common.text import printable
 from faust_ext.errors import ConfigurationError
 from faust_ext.loading.jsonlines import InputError
@@ -28,13 +32,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
 _hex = click.option("--hex", "is_hex", is_flag=True, help="KEY is hexadecimal: a binary key.")
 _key = click.option("--key", metavar="FIELD", help="The field that is the key; a.b if nested.")
-_timeout = click.option(
-    "--timeout",
-    type=click.FloatRange(0.01, 3600),
-    default=5.0,
-    show_default=True,
-    help="Seconds to wait for the worker.",
-)
+_SECONDS = click.FloatRange(0.01, 3600)
 
 
 def add_commands() -> None:
@@ -55,25 +53,8 @@ class _Commands(click.Group):
         except (errors.KafkaError, asyncio.TimeoutError) as error:
             cause = printable(str(error) or repr(error)).rstrip(".")
             raise click.ClickException(
-                f"Kafka did not do as asked: {cause}. {_remedy(error)}"
+                f"Kafka did not do as asked: {cause}. {remedy_for(error)}"
             ) from None
-
-
-def _remedy(error: Exception) -> str:
-    name = type(error).__name__
-    if "Authorization" in name:
-        return "Check the rights that the app's credentials have."
-    if "Authentication" in name or "Sasl" in name:
-        return "Check the app's credentials."
-    if isinstance(error, errors.KafkaConnectionError):
-        # A broker also hangs up on a client that uses the wrong security protocol.
-        return "Check the broker's address, that it runs, and the app's security settings."
-    if isinstance(error, errors.UnknownError | errors.CorruptRecordException):
-        # aiokafka has no class for Kafka's INVALID_RECORD, and reports it as unknown.
-        return "See the broker's log. For one, a compacted topic takes no record without a key."
-    if getattr(error, "retriable", False) or "Timeout" in name:
-        return "Check the health of the cluster and of the topic, and try again."
-    return "Look for the cause in the topic's settings and the broker's log."
 
 
 @click.group(cls=_Commands)
@@ -158,6 +139,22 @@ def dev(
 
 
 @ext.command()
+@click.option(
+    "--timeout",
+    type=_SECONDS,
+    default=10.0,
+    show_default=True,
+    help="Seconds to wait for each answer.",
+)
+@_json
+def check(timeout: float, as_json: bool) -> None:
+    """Test brokers, credentials and topics, and list the rights that the app needs."""
+    result = asyncio.run(check_app(_target(), timeout))
+    _report(result, check_report(result), as_json)
+    raise SystemExit(0 if result["ok"] else 1)
+
+
+@ext.command()
 @click.argument("topic")
 @click.argument("file")
 @_key
@@ -178,14 +175,35 @@ def send(topic: str, file: str, key: str | None, as_json: bool) -> None:
 
 @ext.command()
 @click.option("--url", help="Ask the worker at this address instead of Kafka.")
+@click.option("--all", "everyone", is_flag=True, help="Also ask every worker of the group.")
 @click.option("--token", help="To see keys and errors; default ext_status_token.")
-@_timeout
+@click.option(
+    "--timeout",
+    type=_SECONDS,
+    default=5.0,
+    show_default=True,
+    help="Seconds to wait for each answer, and with --all for a rebalance. "
+    "Unless it is given, Kafka has 20 to report the lag.",
+)
 @_json
-def status(url: str | None, token: str | None, timeout: float, as_json: bool) -> None:
-    """Show each partition's lag, or one worker's live view."""
+def status(
+    url: str | None, everyone: bool, token: str | None, timeout: float, as_json: bool
+) -> None:
+    """Show each partition's lag and owner, or the live view of workers."""
     target = _target()
-    if url is None:
-        group = asyncio.run(group_status(target))
+    if everyone and url is not None:
+        raise click.UsageError("--all finds the workers through Kafka. Leave --url out.")
+    # The default suits a worker, but would cut a slow cluster short.
+    source = click.get_current_context().get_parameter_source("timeout")
+    lag_timeout = None if source is click.core.ParameterSource.DEFAULT else timeout
+    if everyone:
+        token = token or target.app.conf.ext_status_token
+        if token and not token.isprintable():
+            raise CommandError("The token has a character that HTTP forbids.")
+        whole = asyncio.run(whole_status(target, token or None, timeout, lag_timeout))
+        _report(whole, whole_report(whole), as_json)
+    elif url is None:
+        group, _ = asyncio.run(group_status(target, timeout, lag_timeout))
         _report(group, group_report(group), as_json)
     else:
         worker = remote.worker_status(url, timeout, token or target.app.conf.ext_status_token)
@@ -195,7 +213,13 @@ def status(url: str | None, token: str | None, timeout: float, as_json: bool) ->
 @ext.command()
 @click.option("--url", required=True, help="The worker's web server, or its ext_health_port.")
 @click.option("--ready", is_flag=True, help="Ask whether it is ready, not only alive.")
-@_timeout
+@click.option(
+    "--timeout",
+    type=_SECONDS,
+    default=5.0,
+    show_default=True,
+    help="Seconds to wait for the worker.",
+)
 @_json
 def health(url: str, ready: bool, timeout: float, as_json: bool) -> None:
     """Exit with 0 if the worker is alive, and 1 if not."""

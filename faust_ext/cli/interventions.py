@@ -10,7 +10,8 @@ from faust.types import TP
 from faust_ext.adapters.aiokafka.admin import Admin, Outgoing
 from faust_ext.adapters.faust.agent_base import AgentBase
 from faust_ext.adapters.faust.control_topic import control_topic_name
-from faust_ext.cli.target import CommandError, Target, partitions_of
+from faust_ext.adapters.faust.topic_uses import is_causal
+from faust_ext.cli.target import CommandError, Target, partitions_of, refuse_hidden
 from faust_ext.core.offsets.checkpoint import UnusableCheckpoint
 from faust_ext.core.offsets.extension import cases_in
 from faust_ext.core.scheduling.control_records import (
@@ -65,6 +66,7 @@ async def _require_control(target: Target, admin: Admin) -> None:
             "EXT_CONTROL=1, for the workers and for this command."
         )
     if topic not in await admin.topics():
+        await refuse_hidden(admin, topic)
         raise CommandError(
             f"The control topic {topic!r} does not exist. Start a worker with ext_control=True, "
             "which creates it."
@@ -129,6 +131,7 @@ async def set_skipped(target: Target, place: Place, *, skipped: bool) -> None:
 async def _check_skippable(target: Target, admin: Admin, place: Place) -> None:
     topic, number, offset = place
     tp, where = TP(topic, number), f"{topic}[{number}]"
+    await refuse_hidden(admin, topic)
     partitions = partitions_of(topic, await admin.topics())
     if tp not in partitions:
         raise CommandError(f"{topic} has partitions 0 to {len(partitions) - 1}, not {number}.")
@@ -185,6 +188,11 @@ async def reset_progress(
                 f"The group {target.group} has {members} running worker(s), which would write "
                 "their progress back. Stop them all, then run this again."
             )
+        # Without a source's commits, chains that should be kept would be forgotten.
+        causal = [each for each in target.app.agents.values() if is_causal(each)]
+        sources = [name for each in causal for name in each.get_topic_names()]
+        if causal:
+            await refuse_hidden(admin, topic, *([] if everything else sources))
         commits = await admin.commits(target.group)
         for (tp, key), value in (await _latest_values(admin, topic)).items():
             try:

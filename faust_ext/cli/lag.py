@@ -1,22 +1,43 @@
-"""``ext status`` without ``--url``: a group's lag, controls and quarantine, from Kafka alone."""
+"""``ext status`` without ``--url``: lag, owners, controls and quarantine, from Kafka alone."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Span
+from faust_ext.adapters.aiokafka.group import connection_options
+from faust_ext.adapters.aiokafka.members import (
+    LEADER_TOPIC_SUFFIX,
+    GroupState,
+    Roster,
+    read_roster,
+)
 from faust_ext.cli.interventions import active_controls
 from faust_ext.cli.target import Target
 from faust_ext.common.columns import columns
 from faust_ext.core.offsets.checkpoint import Commit, UnusableCheckpoint, read_checkpoint
 from faust_ext.core.offsets.extension import cases_in, read_extension
+from faust_ext.core.offsets.failure_mark import MARK_BASE
+from faust_ext.monitoring.group_view import names_of
 from faust_ext.monitoring.status import KeyText
 from faust_ext.monitoring.status_text import key_label
 from faust_ext.monitoring.stuck_keys import describe_key
 
-_LEADER_TOPIC_SUFFIX = "-__assignor-__leader"
+_RETRY_SECONDS = 0.5
+_NO_OWNER = {"stable": "none", "empty": "none", "rebalancing": "rebalancing", "unknown": "unknown"}
+
+
+class Owner(TypedDict):
+    """The member of the group that has a partition."""
+
+    #: Its address, or else its host and the end of its id.
+    name: str
+    member: str
+    url: str | None
 
 
 class PartitionLag(TypedDict):
@@ -32,6 +53,10 @@ class PartitionLag(TypedDict):
     true_lag: int
     checkpoint_chars: int
     note: str | None
+    #: The commit is held by a record that is failing, or that an earlier owner left unfinished.
+    stuck: bool
+    #: None if it has none, and also unless ``group_state`` is "stable".
+    owner: Owner | None
 
 
 class Skip(TypedDict):
@@ -57,6 +82,9 @@ class GroupStatus(TypedDict):
     """What ``ext status --json`` prints."""
 
     app: str
+    group_state: GroupState
+    #: Why that is "unknown".
+    group_problem: str | None
     partitions: list[PartitionLag]
     #: Topics that the agents read and Kafka does not have.
     missing_topics: list[str]
@@ -76,6 +104,12 @@ def _behind(commit: Commit) -> list[tuple[int, int]]:
     return [(each.unfinished, each.end) for each in summaries.values()]
 
 
+def _is_stuck(commit: Commit) -> bool:
+    """Whether a reader's failure mark lies past its first unfinished record."""
+    summaries = read_checkpoint(commit.offset, commit.metadata).values()
+    return any(key > MARK_BASE for summary in summaries for key in summary.frontiers)
+
+
 def _suspects(tp: TP, commit: Commit) -> Iterator[Suspect]:
     with contextlib.suppress(UnusableCheckpoint):  # the partition's note says so
         for offset, case in cases_in(commit):
@@ -89,9 +123,11 @@ def _suspects(tp: TP, commit: Commit) -> Iterator[Suspect]:
             }
 
 
-def partition_lag(tp: TP, span: Span, commit: Commit | None) -> PartitionLag:
+def partition_lag(
+    tp: TP, span: Span, commit: Commit | None, owner: Owner | None = None
+) -> PartitionLag:
     lag = max(0, span.end - max(span.start, commit.offset if commit else 0))
-    true_lag, note = lag, None
+    true_lag, note, stuck = lag, None, False
     if commit is not None:
         try:
             readers = _behind(commit)
@@ -99,6 +135,7 @@ def partition_lag(tp: TP, span: Span, commit: Commit | None) -> PartitionLag:
                 raise UnusableCheckpoint("it reaches past the end of the log")
             left = (unfinished + span.end - end for unfinished, end in readers)
             true_lag = min(lag, max(left, default=lag))
+            stuck = _is_stuck(commit)
         except UnusableCheckpoint as reason:
             note = f"checkpoint ignored: {reason}"
         if commit.offset < span.start:
@@ -114,38 +151,65 @@ def partition_lag(tp: TP, span: Span, commit: Commit | None) -> PartitionLag:
         "true_lag": true_lag,
         "checkpoint_chars": len(commit.metadata) if commit else 0,
         "note": note,
+        "stuck": stuck,
+        "owner": owner,
     }
 
 
-async def group_status(target: Target) -> GroupStatus:
-    async with target.connect() as admin:
+async def _roster(target: Target, timeout: float, wait_until_stable: bool) -> Roster:
+    broker, deadline = target.broker, time.monotonic() + timeout
+    options = {"bootstrap_servers": broker} if broker else connection_options(target.app)
+    while True:
+        roster = await read_roster(options, target.group, timeout)
+        if roster.state != "rebalancing" or not wait_until_stable or time.monotonic() > deadline:
+            return roster
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def group_status(
+    target: Target, timeout: float, lag_timeout: float | None, *, wait_until_stable: bool = False
+) -> tuple[GroupStatus, Roster]:
+    """``timeout`` is for each answer about owners, without which the lag is still reported."""
+    async with target.connect(lag_timeout) as admin:
         topics = await admin.topics()
         # Commits first: a log's end can only have moved further by the time that it is read.
         commits = await admin.commits(target.group)
         read = target.declared_topics | {tp.topic for tp in commits}
-        names = sorted(name for name in read if not name.endswith(_LEADER_TOPIC_SUFFIX))
+        names = sorted(name for name in read if not name.endswith(LEADER_TOPIC_SUFFIX))
         spans = await admin.spans([tp for name in names for tp in topics.get(name, ())])
         controls = await active_controls(target, admin)
+    roster = await _roster(target, timeout, wait_until_stable)
+    owners = {
+        tp: Owner(name=name, member=member.id, url=member.url)
+        for name, member in zip(names_of(roster.members), roster.members, strict=True)
+        for tp in member.partitions
+    }
     paused = [describe_key(control) for control in controls if isinstance(control, bytes)]
     skips = [control for control in controls if isinstance(control, tuple)]
-    return {
+    status: GroupStatus = {
         "app": target.group,
-        "partitions": [partition_lag(tp, span, commits.get(tp)) for tp, span in spans.items()],
+        "group_state": roster.state,
+        "group_problem": roster.problem,
+        "partitions": [
+            partition_lag(tp, span, commits.get(tp), owners.get(tp)) for tp, span in spans.items()
+        ],
         "missing_topics": sorted(target.declared_topics - topics.keys()),
         "paused_agents": sorted(control for control in controls if isinstance(control, str)),
         "paused": [KeyText(key=text["key"], key_hex=text["key_hex"]) for text in paused],
         "skips": [Skip(topic=topic, partition=n, offset=offset) for topic, n, offset in skips],
         "quarantine": [row for tp in sorted(commits) for row in _suspects(tp, commits[tp])],
     }
+    return status, roster
 
 
-def group_report(status: GroupStatus) -> Iterator[str]:
+def group_report(status: GroupStatus, *, advice: bool = True) -> Iterator[str]:
+    """Without ``advice`` where the workers' own figures follow, which say more."""
     partitions = status["partitions"]
     lag = sum(row["lag"] for row in partitions)
     true_lag = sum(row["true_lag"] for row in partitions)
     yield f"{status['app']}: lag {lag:,}, true lag {true_lag:,}"
     yield from columns(
-        "TOPIC,PARTITION,COMMITTED,END,LAG,TRUE LAG,NOTE",
+        "TOPIC,PARTITION,COMMITTED,END,LAG,TRUE LAG,OWNER,NOTE",
         (
             [
                 row["topic"],
@@ -154,11 +218,14 @@ def group_report(status: GroupStatus) -> Iterator[str]:
                 row["end"],
                 row["lag"],
                 row["true_lag"],
-                row["note"] or "",
+                row["owner"]["name"] if row["owner"] else _NO_OWNER[status["group_state"]],
+                row["note"] or ("held by a stuck key" if row["stuck"] else ""),
             ]
             for row in partitions
         ),
     )
+    if advice:
+        yield from _advice(status)
     yield from columns("MISSING TOPIC", ([name] for name in status["missing_topics"]))
     yield from columns("PAUSED AGENT", ([name] for name in status["paused_agents"]))
     yield from columns("PAUSED KEY", ([key_label(row)] for row in status["paused"]))
@@ -167,3 +234,14 @@ def group_report(status: GroupStatus) -> Iterator[str]:
         "HAS ENDED WORKERS,PARTITION,OFFSET,STATE,DEATHS,LAST CAUSE",
         (list(row.values()) for row in status["quarantine"]),
     )
+
+
+def _advice(status: GroupStatus) -> Iterator[str]:
+    stuck = any(row["stuck"] for row in status["partitions"])
+    if stuck or status["paused"] or status["paused_agents"] or status["quarantine"]:
+        yield ""
+        yield "What waits behind a stuck key or a pause is lag that more workers would not run."
+        yield "`ext status --all` says how much of it does, and names the keys."
+    if status["group_state"] == "unknown":
+        yield ""
+        yield f"The owners are unknown: {status['group_problem']}."

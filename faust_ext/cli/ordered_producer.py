@@ -7,7 +7,7 @@ from typing import NamedTuple
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Admin, Outgoing
-from faust_ext.cli.target import CommandError, partitions_of
+from faust_ext.cli.target import CommandError, partitions_of, refuse_hidden
 
 
 class Stored(NamedTuple):
@@ -33,6 +33,7 @@ class OrderedProducer:
 
     @classmethod
     async def start(cls, admin: Admin, topic: str) -> "OrderedProducer":
+        await refuse_hidden(admin, topic)
         if not (partitions := partitions_of(topic, await admin.topics())):
             raise CommandError(f"Kafka lists no partitions of {topic} just now. Try again.")
         return cls(admin, partitions)

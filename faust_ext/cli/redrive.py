@@ -14,7 +14,8 @@ from aiokafka import ConsumerRecord
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Admin, Outgoing, RecordTooLarge, Span, size_of
-from faust_ext.cli.target import CommandError, Target, partitions_of
+from faust_ext.cli.remedies import describe_hidden
+from faust_ext.cli.target import CommandError, Target, partitions_of, refuse_hidden
 from faust_ext.engine.dead_letters import HEADER_PREFIX, VERSION
 
 #: How long Kafka keeps the commit of a group with no members, by default.
@@ -38,7 +39,7 @@ class RedriveReport(_RedriveCounts, total=False):
     behind_transaction: bool
 
 
-def _source(record: ConsumerRecord, topics: Mapping[str, list[TP]]) -> TP:
+def _source(record: ConsumerRecord, topics: Mapping[str, list[TP]], hidden: list[str]) -> TP:
     """The partition that a dead letter came from. Raises ``ValueError`` if it cannot go back."""
     headers = dict(record.headers)
     version, topic, partition = (
@@ -50,8 +51,10 @@ def _source(record: ConsumerRecord, topics: Mapping[str, list[TP]]) -> TP:
         raise ValueError("another version of faust_ext wrote it")
     source = TP(topic.decode(errors="replace"), int(partition))
     known = topics.get(source.topic)
+    # Neither is a ValueError, which --pass-over would take for a reason to leave it behind.
+    if source.topic in hidden:
+        raise CommandError(describe_hidden(source.topic))
     if known == []:
-        # Not a ValueError, which --pass-over would take for a reason to leave it behind.
         raise CommandError(f"Kafka lists no partitions of {source.topic} just now. Try again.")
     if not known or source.partition >= len(known) or source.topic == record.topic:
         raise ValueError(f"it cannot go back to {source.topic[:249]}[{source.partition}]")
@@ -86,11 +89,15 @@ class Redrive:
         self._group = f"{target.group}-ext-redrive"
         self._sent: Counter[str] = Counter()
         self._passed_over = 0
+        #: The app's sources that these credentials may not describe.
+        self._hidden: list[str] = []
         #: The size of the largest record that each topic has taken.
         self._largest: dict[str, int] = {}
 
     async def run(self) -> RedriveReport:
         async with self._target.connect() as admin:
+            await refuse_hidden(admin, self._topic)
+            self._hidden = await admin.hidden(self._target.declared_topics)
             topics = await admin.topics()
             partitions = partitions_of(self._topic, topics)
             commits = await admin.commits(self._group, partitions)
@@ -128,7 +135,7 @@ class Redrive:
             own = [header for header in record.headers if not header[0].startswith(HEADER_PREFIX)]
             outgoing = record.key, record.value, own
             try:
-                source = _source(record, topics)
+                source = _source(record, topics, self._hidden)
             except ValueError as reason:
                 problem = reason
             else:

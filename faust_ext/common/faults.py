@@ -5,7 +5,7 @@ from json import JSONDecodeError
 
 from faust.exceptions import DecodeError, PartitionsMismatch
 
-from faust_ext.errors import ConfigurationError
+from faust_ext.errors import ConfigurationError, RetryAfter, Throttled
 
 #: Mistakes in the app or its installation, which are no fault of the record that meets them.
 DEPLOY_ERRORS = (ImportError, ConfigurationError, PartitionsMismatch)
@@ -65,6 +65,13 @@ def _codec_failure(error: BaseException) -> BaseException | None:
     """What a codec raised inside a ``DecodeError``, unless it only says that the text is bad."""
     cause = error.__cause__ if isinstance(error, DecodeError) else None
     return None if isinstance(cause, JSONDecodeError | UnicodeDecodeError) else cause
+
+
+def requested_waits(error: BaseException) -> tuple[list[float], list[float]]:
+    """The seconds of each ``Throttled`` in the error, and of each ``RetryAfter``."""
+    causes = causes_of(error)
+    refusals = [each.retry_after or 0.0 for each in causes if isinstance(each, Throttled)]
+    return refusals, [each.seconds for each in causes if isinstance(each, RetryAfter)]
 
 
 def is_always_fatal(error: BaseException) -> bool:

@@ -181,8 +181,8 @@ class Drain:
             return flushed.done() and flushed.exception() is not None
 
         def only_held_output() -> bool:
-            """Without the lease, nothing more goes to Kafka until the worker has rejoined."""
-            return flushed.done() and self._lease.lapsed
+            """Without the lease, no record's output goes anywhere until the worker has rejoined."""
+            return self._lease.lapsed and (flushed.done() or self._sinks.holds_back_all())
 
         await self._until(
             lambda: settled() or a_sink_stopped() or only_held_output(), grace=_GRACE_SECONDS
@@ -198,13 +198,17 @@ class Drain:
     async def _cut_off_channels(self, tps: frozenset[TP], channels: list[Stage]) -> None:
         """Items that these partitions sent must not go on running beside the next owner's."""
         for stage in self._engine.stages:
-            stage.dispatcher.note_cut_off(tps)
+            stage.dispatcher.ownership.note_cut_off(tps)
         for stage in channels:
             stage.dispatcher.disable_linger(False)
 
         def in_doubt() -> list[Actor]:
             actors = (actor for stage in channels for actor in stage.running())
-            return [actor for actor in actors if actor.dispatcher.doubts_any(actor.jobs)]
+            return [
+                actor
+                for actor in actors
+                if any(actor.dispatcher.ownership.claim(job) != "ours" for job in actor.jobs)
+            ]
 
         for actor in in_doubt():
             actor.interrupt(None)
@@ -247,7 +251,8 @@ class Drain:
     @property
     def executors_busy(self) -> bool:
         """Whether an unfinished record has a call in an executor. Any thread may ask."""
-        return self._call_in_executor(self._assignments.assigned) is not None
+        writing = any(sink.has_call_in_executor() for sink in list(self._sinks.sinks))
+        return writing or self._call_in_executor(self._assignments.assigned) is not None
 
     def _call_in_executor(self, tps: frozenset[TP]) -> Fault | None:
         """Where such a record is, as a fault with no cause yet."""
@@ -256,20 +261,30 @@ class Drain:
                 return fault_at(job, stage.agent)
         return None
 
+    def _late_writer(self, tps: frozenset[TP]) -> Fault | None:
+        """A call whose write could land after the next owner's, as the fault that it would be."""
+        if writing := [sink.name for sink in self._sinks.sinks if sink.end_stale_calls()]:
+            return Fault(
+                f"a call of the sink {writing[0]!r} has outlasted a rebalance or stop. Give its "
+                "write a time-out of its own"
+            )
+        cause = (
+            "a thread or process that a record started in an executor has outlasted a "
+            "rebalance or stop. Give the blocking call a time-out of its own"
+        )
+        where = self._call_in_executor(tps)
+        return None if where is None else replace(where, cause=cause)
+
     async def _outwait_executors(self, tps: frozenset[TP], deadline: float) -> None:
         """A thread cannot be cancelled, and its write could land after the next owner's."""
-        if self._call_in_executor(tps) is None:
+        if self._late_writer(tps) is None:
             return
         log.warning("Keeping the partitions until cancelled records' calls in executors have ended")
-        while (where := self._call_in_executor(tps)) is not None:
+        while (fault := self._late_writer(tps)) is not None:
             overdue = time.monotonic() - deadline
             if overdue >= 0 and not self._gave_up_on_executors:
                 self._gave_up_on_executors = True
-                cause = (
-                    "a thread or process that a record started in an executor has outlasted a "
-                    "rebalance or stop. Give the blocking call a time-out of its own"
-                )
-                self._faults.fail(replace(where, cause=cause, stacks=thread_stacks()))
+                self._faults.fail(replace(fault, stacks=thread_stacks()))
             elif overdue >= self._settings.ext_surrender_timeout:
                 return  # an embedded app, whose surrender does not end the process
             await asyncio.sleep(_EXECUTOR_POLL_SECONDS)

@@ -18,10 +18,12 @@ from faust_ext.engine.batch import Batch, current_batch
 from faust_ext.engine.calls import Call, still_running
 from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.lingering import LingeringAttempt, LingeringAttempts, Outcome
+from faust_ext.engine.output_tracker import OutputTracker
 from faust_ext.engine.ports import Observers
+from faust_ext.engine.sink_output import SinkOutput
 from faust_ext.errors import ConfigurationError, RecordTimeout
 from faust_ext.worker.fault_handler import FaultHandler
-from faust_ext.worker.scope import Completion
+from faust_ext.worker.scope import Completion, waiting_for_output
 
 #: Stands for one run of a body, in its task and in every task that it starts.
 _current_run: ContextVar[object] = ContextVar("faust_ext_run", default=None)
@@ -75,8 +77,9 @@ class Actor:
         self.stream: object = None
         #: What the attempt in hand has running in executors.
         self.calls: set[Call] = set()
+        self._outputs = OutputTracker(dispatcher, self.fail, self.mark_interrupted)
         #: Each tells the observers that the attempt at one of the jobs in hand has ended.
-        self._tell_observers: list[Callable[[], None]] = []
+        self._tell_observers: list[Callable[[BaseException | None], None]] = []
         #: The scheduler's turn in which it last took a record.
         self._turn: float | None = None
         self._false_starts = 0
@@ -175,6 +178,9 @@ class Actor:
             dispatcher = self.dispatcher
             if _current_run.get() is not self._this_run:
                 self.check_reader()
+            output = self._outputs.current
+            if output is not None and output.awaited:
+                await Actor.check_output(self)
             now = monotonic()
             if self.completion is not None and self.end_attempt(now):
                 await self.wait_for_room()
@@ -282,6 +288,8 @@ class Actor:
         """Enforce ``timeout``. A wait for output, or for a batch to fill, starts it afresh."""
         if self.calls:
             self._note_waiters()
+        if self.output_waits:
+            self._outputs.stop_waiting_if_held_back()
         if self.output_waits or self.filling:
             self.started = now
         elif timeout and now - self.started >= timeout + self._extra_time and not self.interrupted:
@@ -313,6 +321,26 @@ class Actor:
             return
         completion.release()
 
+    def track_output(self) -> SinkOutput | None:
+        if self.completion is None or not self._task_works_for_attempt():
+            return None
+        return self._outputs.track(self.completion, staged=self.attempt is not None)
+
+    def begin_flush(self) -> bool:
+        if self.completion is None or not self._task_works_for_attempt():
+            return False
+        self._outputs.note_awaited()
+        return True
+
+    def raise_if_output_lost(self) -> None:
+        if self._task_works_for_attempt():
+            self._outputs.raise_if_lost()
+
+    def _task_works_for_attempt(self) -> bool:
+        """Whether the running task works for the attempt in hand, not for an earlier record."""
+        task = asyncio.current_task()
+        return task is self.task or self.calls_for(task) is self.calls
+
     def surrender(self, cause: str, error: BaseException) -> None:
         """End the worker over the record in hand, which stays unfinished if the body goes on."""
         self.interrupted = True
@@ -322,7 +350,14 @@ class Actor:
     # Ending an attempt.
 
     async def check_output(self) -> None:
-        """Await it before ending a batch's attempt. Only staged output needs a check."""
+        """Await it before ending an attempt, which may have to wait for its sinks."""
+        output, held = self._outputs.current, self.completion
+        if output is None or not output.awaited or self.interrupted or self.error is not None:
+            return
+        with waiting_for_output():
+            await output.wait()
+        if self.completion is not held:
+            self.check_after_wait()
 
     def end_attempt(self, now: float) -> bool:
         """The body has asked for more. Says whether the attempt may be lingering."""
@@ -330,7 +365,7 @@ class Actor:
             self.give_back(None)
             return True
         if self._tell_observers:
-            self._report_end()
+            self._report_end(None)
         self._false_starts = 0
         job = self.completion
         if isinstance(job, Job) and not (self._filtered or self.calls):
@@ -338,13 +373,14 @@ class Actor:
             dispatcher = self.dispatcher
             if dispatcher.paced:
                 dispatcher.setbacks.succeeded((job,), self.started, filtered=False)
-            dispatcher.succeed(job, now - self.started)
+            output = self._outputs.current and self._outputs.attempt_succeeded()
+            dispatcher.succeed(job, now - self.started, output)
             return False
         return self._succeed_after_calls(now - self.started)
 
     def _succeed_after_calls(self, seconds: float) -> bool:
         dispatcher, jobs, batch, filtered = self.dispatcher, self.jobs, self.batch, self._filtered
-        started = self.started
+        started, output = self.started, self._outputs.attempt_succeeded()
 
         def succeed(refusal: BaseException | None) -> None:
             if refusal is not None:
@@ -355,7 +391,7 @@ class Actor:
             dispatcher.counters.add_filtered(filtered)
             for job in jobs:
                 taken = batch is not None and job not in batch.lane_ends
-                dispatcher.succeed(job, seconds, follower_taken=taken)
+                dispatcher.succeed(job, seconds, output, follower_taken=taken)
             dispatcher.wake()
 
         self._note_waiters()
@@ -369,11 +405,12 @@ class Actor:
             while self.task.uncancel():
                 pass
         jobs, batch, started = self.jobs, self.batch, self.started
+        self._outputs.attempt_failed()
         self.error = None
         self.interrupted = False
         self._extended = None, 0.0
         self._false_starts = 0
-        self._report_end()
+        self._report_end(error)
         self._note_waiters()
         for call in still_running(self.calls):
             call.abandon()
@@ -384,6 +421,7 @@ class Actor:
 
     def leave_unfinished(self) -> None:
         """The jobs in hand keep their lanes for good."""
+        self._outputs.attempt_failed()
         self._let_go(still_running(self.calls), lambda refusal: None)
 
     def give_up(self, cause: str, error: BaseException | None) -> None:
@@ -396,10 +434,10 @@ class Actor:
         else:
             self._faults.fail(Fault(cause, error, self.agent))
 
-    def _report_end(self) -> None:
+    def _report_end(self, error: BaseException | None) -> None:
         reports, self._tell_observers = self._tell_observers, []
         for report in reversed(reports):  # tracing contexts nest
-            report()
+            report(error)
 
     def _let_go(self, calls: list[Call], outcome: Outcome) -> bool:
         """Free this actor at once, and the lanes when these calls have ended."""

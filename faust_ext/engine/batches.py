@@ -142,7 +142,7 @@ def _extend_lanes(actor: Actor, batch: Batch, size: int, ends: list[Job]) -> boo
     for end in ends:
         while len(batch.jobs) < size:
             job = dispatcher.lanes.follower(end)
-            if job is None or job.failure or job.origin.closed:
+            if job is None or job.failure or job.origin.closed or dispatcher.trails.has(job):
                 break
             if dispatcher.has_halted((job,)) or (
                 dispatcher.paced and dispatcher.flow.is_early(job)

@@ -2,13 +2,12 @@
 
 Every unfinished job that is first in its lanes is in exactly one place: ``lanes.ready``, an
 actor, a lingering attempt, ``paused``, ``_held``, its reader's ``tombstones``, the causal index,
-``flow``, ``failures``, ``guard``, or on disk in ``shelf``.
+``flow``, ``failures``, ``guard``, or on disk in ``shelf``. One that has run may wait in ``trails``.
 """
 
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Literal
 
 from faust_ext.core.scheduling.causal import CausalIndex
 from faust_ext.core.scheduling.controls import Controls
@@ -25,17 +24,21 @@ from faust_ext.engine.error_hooks import ErrorHooks
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.flow_control import FlowControl
 from faust_ext.engine.key_extractor import KeyExtractor
-from faust_ext.engine.ports import DeadLetterWriter
+from faust_ext.engine.ownership import Ownership
+from faust_ext.engine.ports import DeadLetterWriter, Observers
 from faust_ext.engine.quarantine import Quarantine
 from faust_ext.engine.setbacks import Setbacks
 from faust_ext.engine.shelf import Shelf
+from faust_ext.engine.sink_output import SinkOutput
 from faust_ext.engine.spill_file import SpillFile
+from faust_ext.engine.trails import Trails, lane_of
 from faust_ext.errors import CausalError
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
+from faust_ext.worker.scope import Claim
 from faust_ext.worker.state import Worker
 
 #: How often ``ready`` is searched for jobs that will never run, and how many may go at once.
@@ -43,23 +46,19 @@ _SWEEP_SECONDS = 1.0
 _MAX_SWEPT = 5000
 _IN_DOUBT_SECONDS = 0.5
 
-#: Whether the partition for which an in-memory channel's item was sent is still this worker's.
-Claim = Literal["ours", "in doubt", "moved"]
-
 
 class Dispatcher:
     """Stands between a stage's lanes and its actors. It knows of neither actors nor readers."""
 
     # Most of these are read for every record, which is quickest from slots.
     __slots__ = (
-        "_claim",
-        "_cut_off",
         "_faults",
         "_halted",
         "_has_had_tombstones",
         "_held",
         "_linger_disabled",
         "_next_sweep",
+        "_observers",
         "_reread",
         "_worker",
         "admits_all",
@@ -74,6 +73,7 @@ class Dispatcher:
         "lanes",
         "lease",
         "open",
+        "ownership",
         "paced",
         "paused",
         "quarantine",
@@ -82,6 +82,7 @@ class Dispatcher:
         "setbacks",
         "shelf",
         "stopping",
+        "trails",
     )
 
     def __init__(
@@ -101,11 +102,13 @@ class Dispatcher:
         dead_letters: DeadLetterWriter,
         reread: Callable[[TP], None],
         hooks: ErrorHooks,
+        observers: Observers,
         blame_host: Callable[[], None],
     ) -> None:
         self._worker = worker
         self._faults = faults
         self._reread = reread
+        self._observers = observers
         self.agent = agent
         self.controls = controls
         self.reads_kafka = reads_kafka
@@ -142,9 +145,20 @@ class Dispatcher:
             wake=self.wake,
         )
         self.setbacks = Setbacks(agent, options.retry, self.lanes, self.flow, self.failures)
+        self.trails = trails = Trails(
+            self.lanes,
+            self.failures,
+            self.setbacks,
+            observers,
+            limit=settings.ext_max_consecutive_disposals,
+            on_done=self._let_go,
+            on_rewind=self._rewound,
+        )
         # Shelved lanes that go on failing must leave actors for the keys that work.
         awake = max(1, options.concurrency // 2)
-        self.shelf = Shelf(spill, self.lanes, self.failures, self.setbacks, most_awake=awake)
+        self.shelf = Shelf(
+            spill, self.lanes, self.failures, self.setbacks, most_awake=awake, stays=trails.has
+        )
         self.guard = CrashGuard(agent, self, crash_watch, in_hand)
         self.quarantine = Quarantine(
             options, self.guard, crash_watch, self.failures, controls, worker
@@ -157,9 +171,7 @@ class Dispatcher:
         #: Partitions that start no records although the stage is open, and their ready jobs.
         self._halted: set[TP] = set()
         self._held: list[Job] = []
-        #: Partitions that have been drained, until records flow again.
-        self._cut_off: set[TP] = set()
-        self._claim: Callable[[Job], Claim] | None = None
+        self.ownership = Ownership(self.lease)
         #: Whether records may start.
         self.open = False
         self.stopping = self._linger_disabled = False
@@ -199,7 +211,7 @@ class Dispatcher:
 
     def resume(self, leaving: Collection[TP] = ()) -> None:
         self.open = True
-        self._cut_off.intersection_update(leaving)
+        self.ownership.note_resumed(leaving)
         self.guard.note_drained(leaving, drained=False)
         if self._halted:
             self._halted.intersection_update(leaving)
@@ -225,19 +237,19 @@ class Dispatcher:
         """Whether any of them is from a halted partition."""
         return bool(self._halted) and any(job.origin.tp in self._halted for job in jobs)
 
-    def note_cut_off(self, tps: Iterable[TP]) -> None:
-        self._cut_off.update(tps)
+    def claim_on_output(self, job: Job) -> Claim:
+        """Whether a sink may write the job's values."""
+        if self.trails.rewinding and lane_of(job) in self.trails.rewinding:
+            return "moved"
+        return self.ownership.claim(job)
 
-    def may_have_lost(self, job: Job) -> bool:
-        """Whether another worker may be running it, although its partition is not closed yet."""
-        return not job.origin.closed and (self.lease.lapsed or job.origin.tp in self._cut_off)
-
-    def doubts_any(self, jobs: Iterable[Job]) -> bool:
-        claim = self._claim
-        return claim is not None and any(claim(job) != "ours" for job in jobs)
+    def _rewound(self) -> None:
+        self.update_admits_all()
+        self.wake()
 
     def check_claims(self, claim: Callable[[Job], Claim]) -> None:
-        self._claim, self.admits_all = claim, False
+        self.ownership.follow_senders(claim)
+        self.admits_all = False
 
     def tombstone_arrived(self) -> None:
         self._has_had_tombstones, self.admits_all = True, False
@@ -250,6 +262,7 @@ class Dispatcher:
 
     def tick(self, now: float) -> None:
         self.guard.tick(now)
+        self.trails.tick()
         if self.paced:
             self.flow.tick(now)
             self.setbacks.log_outage(now)
@@ -275,6 +288,7 @@ class Dispatcher:
         """Send its waiting jobs to ``ready``, where they are dropped in their lanes' order."""
         self.lanes.requeue(self.failures.origin_closed(origin))
         self.shelf.origin_closed(origin)
+        self.trails.origin_closed(origin)
         self.guard.origin_closed(origin)
         if origin.tombstones is not None:
             self.lanes.requeue(origin.tombstones.detained())
@@ -289,7 +303,8 @@ class Dispatcher:
         self.paced = self.flow.is_in_use or bool(self.setbacks.jobs)
         unusual = self.key_extractor.needs_graph or self._has_had_tombstones or self.paced
         unusual |= self.reads_kafka and self.guard.in_force
-        self.admits_all = not (unusual or self.controls or self._halted or self._claim)
+        unusual |= bool(self.trails.rewinding or self.ownership.senders_claim)
+        self.admits_all = not (unusual or self.controls or self._halted)
 
     def _release_held(self) -> None:
         self.lanes.requeue_first(self._held)
@@ -306,10 +321,12 @@ class Dispatcher:
         if job.origin.closed:
             self.drop(job)
             return False
+        if self.trails.rewinding and self.trails.put_ahead_of(job):
+            return False
         if self._halted and job.origin.tp in self._halted:
             self._held.append(job)
             return False
-        if self._claim is not None and (claim := self._claim(job)) != "ours":
+        if self.ownership.senders_claim and (claim := self.ownership.claim(job)) != "ours":
             if claim == "moved":
                 self.dispose(job)
             else:
@@ -367,6 +384,7 @@ class Dispatcher:
         return False
 
     def decoding_failed(self, job: Job, error: Exception) -> None:
+        self._observers.failed_outside_body(job, error)
         if not self._wait_out((job,), (job,), error, time.monotonic()):
             self.failures.failed(job, error)
 
@@ -380,8 +398,18 @@ class Dispatcher:
         self.wake()
         return True
 
-    def succeed(self, job: Job, runtime: float, *, follower_taken: bool = False) -> None:
-        """Free its lanes. With ``follower_taken``, the next job of its lane is in its batch."""
+    def succeed(
+        self,
+        job: Job,
+        runtime: float,
+        output: SinkOutput | None = None,
+        *,
+        follower_taken: bool = False,
+    ) -> None:
+        """Free its lanes. With ``follower_taken``, the next job of its lane is in its batch.
+
+        ``output`` is what a sink may still reject.
+        """
         # Hot path: the counters' fields are changed here to save a call.
         counters = self.counters
         counters.successes += 1
@@ -398,10 +426,12 @@ class Dispatcher:
         else:
             self.lanes.finish(job)
         origin = job.origin
+        # Hot path: ``origin.note_ran()`` and ``_let_go(job)``, written out to save four calls.
+        origin.ran += 1
+        if (output is not None or self.trails.by_lane) and self.trails.add(job, output):
+            return
         if origin.tombstones is not None:
             self.requeue(origin.tombstones.finish(job))
-        # Hot path: ``origin.note_ran()`` and ``job.release()``, written out to save three calls.
-        origin.ran += 1
         job.holds -= 1
         if job.holds:
             return
@@ -445,22 +475,40 @@ class Dispatcher:
             self.lanes.requeue(jobs)
             self.wake()
 
+    def park(self, job: Job, delay: float) -> None:
+        if _left_its_lane(job):
+            self.trails.rewind(job, delay)
+        else:
+            self.failures.postpone((job,), delay)
+
     def dispose(self, job: Job) -> None:
         """The user's policy or an operator has dealt with it, so it is done."""
         self.failures.forget(job)
         self.setbacks.forget(job)
+        if _left_its_lane(job):
+            self.trails.dispose(job)
+            return
         if self.causality is not None:
             self.causality.ran(job, succeeded=False)
         self.lanes.finish(job)
+        job.origin.note_ran()
+        self._let_go(job)
+        self.wake()
+
+    def _let_go(self, job: Job) -> None:
+        """It will not run again."""
         if job.origin.tombstones is not None:
             self.requeue(job.origin.tombstones.finish(job))
-        job.origin.note_ran()
         job.release()
-        self.wake()
 
     def drop(self, job: Job) -> None:
         """Its partition has gone, so it is the next owner's to run."""
         self.failures.forget(job)
         self.setbacks.forget(job)
-        self.lanes.finish(job)
-        self.wake()
+        if not _left_its_lane(job):
+            self.lanes.finish(job)
+            self.wake()
+
+
+def _left_its_lane(job: Job) -> bool:
+    return job.failure is not None and job.failure.left_its_lane

@@ -20,6 +20,7 @@ from faust_ext.engine.dead_letters import dead_letter_headers
 from faust_ext.engine.error_hooks import ErrorHooks, Failure, Outcome
 from faust_ext.engine.failure_log import FailureLog
 from faust_ext.engine.ports import DeadLetterWriter
+from faust_ext.errors import RejectedValue
 from faust_ext.options import AgentOptions, DeadLetter
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
@@ -58,6 +59,9 @@ class JobOwner(Protocol):
 
     def requeue(self, jobs: Sequence[Job]) -> None:
         """Their next attempt is due."""
+
+    def park(self, job: Job, delay: float) -> None:
+        """It keeps its lanes waiting, and has its next attempt after that many seconds."""
 
     def dispose(self, job: Job) -> None:
         """It is done, although it never succeeded."""
@@ -158,8 +162,13 @@ class FailurePolicy:
             # What they were failing with has probably passed.
             self.postpone(self.recall(self.parked.__contains__), 0)
 
-    def failed(self, job: Job, error: BaseException, *, hopeless: bool = False) -> None:
-        """``hopeless`` means that another attempt would end the same way."""
+    def failed(
+        self, job: Job, error: BaseException, *, hopeless: bool = False, parks: bool = False
+    ) -> None:
+        """``hopeless`` means that another attempt would end the same way.
+
+        ``parks`` parks it, whatever ``on_failure`` says.
+        """
         retry = self._options.retry
         if self._faults.is_fatal(error):
             cause = f"an agent raised {type(error).__name__}"
@@ -184,12 +193,17 @@ class FailurePolicy:
                 job.origin.failure_mark.add(job.record.offset)
         failure.attempts += 1
         failure.error = describe_error(error)
+        verdict = error.verdict if isinstance(error, RejectedValue) else None
+        failure.rejected = verdict == "final"
+        hopeless |= verdict is not None
         self.counts["failed"] += 1
         if not hopeless and failure.attempts < retry.attempts and retry.applies_to(error):
             if failure.attempts == 1:
                 self.log.note(f"{job.place} failed and will be retried", error, job)
             self._report(job, error, "retry")
             self.postpone((job,), retry.delay(failure.attempts))
+        elif parks or verdict == "unproven":
+            self._park(job, error)
         elif failure.done_before and self._options.on_failure not in ("park", "crash"):
             self._owner.dispose(job)  # or each restart would dispose of a bad record again
         else:
@@ -217,7 +231,9 @@ class FailurePolicy:
 
     def _apply_policy(self, job: Job, error: BaseException) -> None:
         policy = self._options.on_failure
-        limit = self._settings.ext_max_consecutive_disposals
+        # A sink rejects many values at once, with no body's success between. Trails count those.
+        counted = job.failure is None or not job.failure.left_its_lane
+        limit = self._settings.ext_max_consecutive_disposals if counted else 0
         if policy == "park" or self._worker.ending:
             self._park(job, error)
         elif policy == "crash":
@@ -239,10 +255,10 @@ class FailurePolicy:
             self._blame_host()
             self._crash(cause, job, error)
         elif isinstance(policy, DeadLetter):
-            self._disposals += 1
+            self._disposals += counted
             self._send_dead_letter(job, policy.topic_name, error)
         else:
-            self._disposals += 1
+            self._disposals += counted
             self.counts["skipped"] += 1
             self.log.give_up(f"{job.place} was skipped", error, job)
             self._report(job, error, "skipped")
@@ -278,7 +294,7 @@ class FailurePolicy:
             self.parked[job] = None
             self.log.give_up(f"{job.place} is parked, and its key waits", refusal or error, job)
         self._report(job, error, "parked")
-        self.postpone((job,), self._options.retry.longest_delay())
+        self._owner.park(job, self._options.retry.longest_delay())
 
     def skip_for_operator(self, job: Job) -> None:
         self.counts["skipped"] += 1

@@ -131,8 +131,8 @@ class PartitionReader:
         self.size -= job.size
         self.finished += 1
 
-    def note_ran(self) -> None:
-        self.ran += 1
+    def note_ran(self, count: int = 1) -> None:
+        self.ran += count
 
     def add_size(self, change: int) -> None:
         self.size += change

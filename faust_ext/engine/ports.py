@@ -31,8 +31,11 @@ class Observers(Protocol):
 
     def records_arrived(self, tp: TP, count: int, last_offset: int) -> None: ...
 
-    def record_started(self, stream: object, job: Job) -> Callable[[], None]:
-        """The function that it returns is called when the attempt ends, however it ends."""
+    def record_started(self, stream: object, job: Job) -> Callable[[BaseException | None], None]:
+        """The result is called when the attempt ends, however it ends, with its error if any."""
+
+    def failed_outside_body(self, job: Job, failure: BaseException) -> None:
+        """It could not be decoded, or a sink rejected its value after its attempt had ended."""
 
     def update(self, started: int, running: int, last_runtime: float) -> None:
         """The stage's totals, several times a second."""

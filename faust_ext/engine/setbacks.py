@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from faust_ext.common.backoff import backoff_delay
-from faust_ext.common.faults import causes_of, root_causes
+from faust_ext.common.faults import requested_waits, root_causes
 from faust_ext.common.text import describe_error
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.flow_control import FlowControl
 from faust_ext.engine.start_backoff import StartBackoff
-from faust_ext.errors import RetryAfter, Throttled
 from faust_ext.options import Retry
 
 log = logging.getLogger("faust_ext.agents.setbacks")
@@ -42,13 +41,6 @@ class Setback:
     error: str = ""
     #: How many of its attempts in a row have ended so.
     count: int = 0
-
-
-def _requested_waits(error: BaseException) -> tuple[list[float], list[float]]:
-    """The seconds of each ``Throttled`` in the error, and of each ``RetryAfter``."""
-    causes = causes_of(error)
-    refusals = [each.retry_after or 0.0 for each in causes if isinstance(each, Throttled)]
-    return refusals, [each.seconds for each in causes if isinstance(each, RetryAfter)]
 
 
 class Setbacks:
@@ -77,7 +69,7 @@ class Setbacks:
         self, jobs: Sequence[Job], heads: Sequence[Job], error: BaseException, started: float
     ) -> bool:
         """Whether the error is of these kinds. ``heads`` are the first jobs of their lanes."""
-        refusals, delays = _requested_waits(error)
+        refusals, delays = requested_waits(error)
         now = time.monotonic()
         if refusals:
             count = self._note(heads, "throttled", error, now)
@@ -101,7 +93,7 @@ class Setbacks:
 
     async def wait_to_start_again(self, error: BaseException) -> bool:
         """For a body that raised with no record in hand: wait if it is a setback, and say so."""
-        refusals, delays = _requested_waits(error)
+        refusals, delays = requested_waits(error)
         waits = refusals + delays
         if not waits and not self._retry.is_outage(error):
             return False

@@ -7,7 +7,7 @@ leave the buffer to those that work. Its later records join it on disk as they a
 import marshal
 import pickle
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, cast
 
@@ -52,7 +52,10 @@ class _ClosedReader:
 
 
 class Shelf:
-    """One stage's. ``most_awake`` bounds the lanes that are back for an attempt and still fail."""
+    """One stage's. ``most_awake`` bounds the lanes that are back for an attempt and still fail.
+
+    ``stays`` tells a job whose lane must remain in memory.
+    """
 
     def __init__(
         self,
@@ -62,12 +65,14 @@ class Shelf:
         setbacks: Setbacks,
         *,
         most_awake: int,
+        stays: Callable[[Job], bool] = lambda job: False,
     ) -> None:
         self._file = file
         self._table = ShelfTable(file)
         self._lanes = lanes
         self._failures = failures
         self._setbacks = setbacks
+        self._stays = stays
         self._most_awake = min(most_awake, _STEADY_WAKES)
         self._numbers: dict[Origin, int] = {}
         #: Open readers by number, and the partitions of closed ones that still have rows.
@@ -94,7 +99,8 @@ class Shelf:
     def put(self, waiting: Sequence[tuple[float, Job]]) -> set[Job]:
         """Take jobs that wait until these times, with their lanes. Returns those that it took."""
         self._lanes.spill(job for _, job in waiting)
-        states = {job: self._state_of(job) for _, job in waiting if self._lanes.is_on_disk(job)}
+        movable = (job for _, job in waiting if not self._stays(job))
+        states = {job: self._state_of(job) for job in movable if self._lanes.is_on_disk(job)}
         packed = {job: data for job, state in states.items() if (data := _pack(state))}
         chosen = [(due, job) for due, job in waiting if job in packed]
         payloads = self._file.write([flatten(job.record) for _, job in chosen]) if chosen else None

@@ -73,6 +73,7 @@ class Stage:
         self.name = name
         self.source = source
         self.options = options
+        self._observers = host.observers(name)
         dead_letters: DeadLetterWriter = host
         if referee is not None:
             dead_letters = StagedDeadLetters(referee, host, faults, lambda: dispatcher)
@@ -91,6 +92,7 @@ class Stage:
             dead_letters=dead_letters,
             reread=lambda tp: host.reread(tp, name),
             hooks=hooks,
+            observers=self._observers,
             blame_host=blame_host,
         )
         self.dispatcher = dispatcher
@@ -111,7 +113,6 @@ class Stage:
         self.spill_policy = SpillPolicy(
             dispatcher, self.readers.values(), self._lane_ends_in_hand, settings
         )
-        self._observers = host.observers(name)
         self._ticker: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
         self._unwatch_executors: Callable[[], None] | None = None
@@ -341,6 +342,7 @@ class Stage:
                 self.lanes.requeue(self.failures.recall(controls.skips))
             if self.causality is not None:
                 self.causality.stop_waiting(job)
+            self.dispatcher.trails.skip(job)
             for actor in self.running():
                 if job in actor.jobs:
                     actor.interrupt(None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from faust_ext.engine.counters import RUNTIME_BOUNDS
 from faust_ext.errors import ConfigurationError
-from faust_ext.monitoring.status import FlowStatus, Status
+from faust_ext.monitoring.status import FlowStatus, Status, true_lag
 from faust_ext.sinks.stats import COUNTERS, GAUGES
 
 # prometheus_client is an optional extra, so it is imported only where it is used.
@@ -71,6 +71,12 @@ METRICS = {
         "counter", (*_STAGE, "reason"), "Attempts that ended for those reasons, and did not count."
     ),
     "lag_records": Metric("gauge", _PARTITION, "True lag: unfinished and unfetched records."),
+    "blocked_records": Metric(
+        "gauge", _PARTITION, "The true lag that waits behind stuck keys, a stopped agent or a sink."
+    ),
+    "runnable_records": Metric(
+        "gauge", _PARTITION, "The rest of the true lag. Scale on this, not on the lag."
+    ),
     "oldest_unfinished_seconds": Metric(
         "gauge", _PARTITION, "Age of the record at the committed offset, or 0 if all is done."
     ),
@@ -119,8 +125,10 @@ def _samples(status: Status) -> Iterator[tuple[str, tuple[str, ...], float]]:
             yield from _flow_samples(stage["flow"], labels)
     for partition in status["partitions"]:
         labels = partition["topic"], str(partition["partition"])
-        held = [r["running"] + r["delivering"] + r["waiting"] for r in partition["readers"]]
-        yield "lag_records", labels, max(held, default=0) + partition["unfetched"]
+        lag, blocked = true_lag(partition), partition["blocked"]
+        yield "lag_records", labels, lag
+        yield "blocked_records", labels, blocked
+        yield "runnable_records", labels, lag - blocked
         yield "oldest_unfinished_seconds", labels, partition["oldest_age"] or 0
         yield "checkpoint_chars", labels, partition["checkpoint_chars"]
         yield "fetching_paused", labels, not partition["fetching"]

@@ -1,4 +1,4 @@
-"""The status page, its JSON and the metrics. They only read, and only from snapshots."""
+"""The status page, its JSON, that of the group, and the metrics. They only read snapshots."""
 
 import base64
 import hashlib
@@ -13,6 +13,7 @@ from faust.web import Request, Response, View
 
 from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.errors import ConfigurationError
+from faust_ext.monitoring.group_watch import GroupWatch
 from faust_ext.monitoring.metrics import exposition
 from faust_ext.monitoring.snapshot import without_details
 from faust_ext.monitoring.status import Status
@@ -38,7 +39,7 @@ def _json(view: View, body: object, status: int = 200) -> Response:
     return view.text(text, content_type="application/json", status=status, headers=_HEADERS)
 
 
-def add_pages(app: AppT, status: Callable[[], Status | None]) -> None:
+def add_pages(app: AppT, status: Callable[[], Status | None], group: GroupWatch) -> None:
     """Call it before Faust's web server starts."""
     html = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     page_headers = {**_HEADERS, "Content-Security-Policy": _content_policy(html)}
@@ -51,16 +52,29 @@ def add_pages(app: AppT, status: Callable[[], Status | None]) -> None:
     async def to_page(view: View, request: Request) -> Response:
         return view.text("", status=302, headers={"Location": "ext/"})
 
-    async def status_json(view: View, request: Request) -> Response:
+    async def report(view: View, request: Request, *, whole_group: bool) -> Response:
         scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-        details = for_everyone
-        if token and scheme.lower() == "bearer" and not details:
-            details = hmac.compare_digest(offered.encode(errors="surrogateescape"), token.encode())
-            if not details:
+        has_token = False
+        if token and scheme.lower() == "bearer":
+            given = offered.encode(errors="surrogateescape")
+            has_token = hmac.compare_digest(given, token.encode())
+            if not (has_token or for_everyone):
                 return _json(view, {"error": "The token is not this worker's."}, 403)
         if (snapshot := status()) is None:
             return _json(view, {"error": "The worker has not started."}, 503)
-        return _json(view, snapshot if details else without_details(snapshot))
+        own = snapshot if has_token or for_everyone else without_details(snapshot)
+        if not whole_group:
+            return _json(view, own)
+        wait = request.query.get("wait") != "0"
+        # Peers get the token only from a viewer who has it, whatever this worker shows to all.
+        whole = await group.view(own, token if has_token else None, wait=wait)
+        return _json(view, {**whole, "own": own})
+
+    async def status_json(view: View, request: Request) -> Response:
+        return await report(view, request, whole_group=False)
+
+    async def group_json(view: View, request: Request) -> Response:
+        return await report(view, request, whole_group=True)
 
     async def metrics(view: View, request: Request) -> Response:
         try:
@@ -69,7 +83,13 @@ def add_pages(app: AppT, status: Callable[[], Status | None]) -> None:
             return view.text(f"{error}\n", status=501)
         return view.bytes(body, headers={**_HEADERS, "Content-Type": content_type})
 
-    pages = {"/ext": to_page, "/ext/": page, "/ext/status": status_json, "/ext/metrics": metrics}
+    pages = {
+        "/ext": to_page,
+        "/ext/": page,
+        "/ext/status": status_json,
+        "/ext/group": group_json,
+        "/ext/metrics": metrics,
+    }
     for path, handler in pages.items():
         if path not in app.web.views:  # the app's own page, or ours from before a restart
             app.page(path, name=f"faust_ext:{handler.__name__}")(handler)

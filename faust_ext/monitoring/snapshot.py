@@ -1,12 +1,14 @@
 """A worker's state as plain data, which any thread may read once it is made.
 
 Its size and cost follow the agents, their actors and the partitions, never the records waiting.
+Only the count in ``blocked.py`` looks at records, and at a bounded number.
 """
 
 import os
 import socket
 import time
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 
 from faust.types import AgentT, AppT, ChannelT, TopicT
@@ -14,6 +16,7 @@ from faust.types import AgentT, AppT, ChannelT, TopicT
 from faust_ext.adapters.faust.agents.ports import channel_of
 from faust_ext.adapters.faust.app_parts import sinks_of
 from faust_ext.adapters.faust.conf import settings_of
+from faust_ext.adapters.faust.roster import own_member_id
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.core.offsets.checkpoint import reader_id
@@ -21,6 +24,8 @@ from faust_ext.engine.engine import Engine
 from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.setbacks import Kind
 from faust_ext.engine.stage import Stage
+from faust_ext.monitoring.blocked import blocked_records
+from faust_ext.monitoring.sink_waits import held_up_agents, waiting_for_sink
 from faust_ext.monitoring.status import (
     VERSION,
     AgentStatus,
@@ -29,9 +34,12 @@ from faust_ext.monitoring.status import (
     PartitionStatus,
     ReaderCounts,
     SetbackCounts,
+    SinkStatus,
     Snapshot,
     StageStatus,
     Status,
+    true_lag,
+    unfinished,
 )
 from faust_ext.monitoring.stuck_keys import MAX_ROWS, describe_key, hide_details, stuck_keys
 from faust_ext.options import DeadLetter
@@ -44,23 +52,28 @@ def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
     consumer = started_consumer(app)
     partitions = consumer.assignments.partitions if consumer else {}
     full = consumer.fetching.full if consumer else ()
+    flowing = bool(consumer and consumer.assignments.flowing)
     deleted = consumer.fetching.deleted if consumer else Counter()
     running: Counter[object] = Counter()
     for stage in engine.stages:
         for actor in stage.running():
             running.update(job.origin for job in actor.jobs)
+    blocked = _blocked_by_reader(app, engine, sinks, partitions.values())
     agents = {reader_id(stage.name): stage.agent for stage in engine.stages}
     return {
         "version": VERSION,
         "app": app.conf.id,
         "worker": f"{socket.gethostname()}, pid {os.getpid()}",
+        "member": own_member_id(app),
         "time": time.time(),
         "details": True,
-        "flowing": bool(consumer and consumer.assignments.flowing),
+        "flowing": flowing,
         "exactly_once": engine.referee is not None,
         "agents": [_agent(engine.stages, name, agent) for name, agent in app.agents.items()],
         "partitions": [
-            _partition(partitions[tp], agents, running, fetching=tp not in full)
+            _partition(
+                partitions[tp], agents, running, blocked, fetching=tp not in full, flowing=flowing
+            )
             for tp in sorted(partitions)
         ],
         # These outlast the partition's ownership, since a metric counts them.
@@ -74,12 +87,31 @@ def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
             "paused": [describe_key(key) for key in islice(controls.paused, MAX_ROWS)],
             "skip_count": len(controls.skipped),
         },
-        "sinks": [
-            {"name": sink.name, "trouble": sink.trouble(), "stats": dict(sink.stats())}
-            for sink in sinks.sinks
-        ],
+        "sinks": [_sink(sink) for sink in sinks.sinks],
         "spill": {"bytes": engine.spill.size, "limit": settings_of(app).ext_max_spill_bytes},
     }
+
+
+def _blocked_by_reader(
+    app: AppT, engine: Engine, sinks: SinkHost, partitions: Iterable[Partition]
+) -> Counter[object]:
+    blocked: Counter[object] = Counter()
+    for stage in engine.stages:
+        blocked.update(blocked_records(stage))
+    # Only an agent's last stage runs its body, and so feeds its sinks.
+    bodies = {stage.agent: stage for stage in engine.stages}
+    plain_topics: set[str] = set()
+    for name in held_up_agents(app.agents, sinks.sinks):
+        if name not in bodies:
+            plain_topics.update(app.agents[name].get_topic_names())
+            continue
+        for reader, count in waiting_for_sink(bodies[name]).items():
+            blocked[reader] = min(blocked[reader] + count, reader.tracker.unfinished)
+    for partition in partitions:
+        for each in partition.readers.values() if partition.tp.topic in plain_topics else ():
+            if not isinstance(each, PartitionReader):
+                blocked[each] = each.tracker.unfinished
+    return blocked
 
 
 def without_details(status: Status) -> Status:
@@ -109,7 +141,7 @@ def _agent(all_stages: list[Stage], name: str, agent: AgentT[object]) -> AgentSt
 
 def _node(part: object) -> Node:
     if isinstance(part, BufferedSink):
-        return {"kind": "firehose", "name": part.name}
+        return {"kind": part.kind, "name": part.name}
     if isinstance(part, AgentT):
         return {"kind": "agent", "name": part.name}
     if isinstance(part, TopicT):
@@ -117,6 +149,16 @@ def _node(part: object) -> Node:
     if isinstance(part, ChannelT):
         return {"kind": "channel", "name": "in memory"}
     return {"kind": "function", "name": getattr(part, "__name__", type(part).__name__)}
+
+
+def _sink(sink: BufferedSink) -> SinkStatus:
+    return {
+        "name": sink.name,
+        "kind": sink.kind,
+        "streams": sink.streams(),
+        "trouble": sink.trouble(),
+        "stats": dict(sink.stats()),
+    }
 
 
 def _stage(stage: Stage) -> StageStatus:
@@ -166,10 +208,16 @@ def _by_kind(counts: Counter[Kind]) -> SetbackCounts:
 
 
 def _partition(
-    partition: Partition, agents: dict[bytes, str], running: Counter[object], *, fetching: bool
+    partition: Partition,
+    agents: dict[bytes, str],
+    running: Counter[object],
+    blocked: Counter[object],
+    *,
+    fetching: bool,
+    flowing: bool,
 ) -> PartitionStatus:
     committed, end, oldest = partition.committed, partition.highwater, partition.oldest_timestamp
-    return {
+    status: PartitionStatus = {
         "topic": partition.tp.topic,
         "partition": partition.tp.partition,
         "committed": committed.offset if committed else None,
@@ -184,6 +232,19 @@ def _partition(
             for name in partition.openers
         ],
     }
+    behind_stuck = [blocked[partition.readers.get(name)] for name in partition.openers]
+    status["blocked"] = _blocked(status, behind_stuck, fetches=fetching and flowing)
+    return status
+
+
+def _blocked(partition: PartitionStatus, behind_stuck: list[int], *, fetches: bool) -> int:
+    """The true lag, less what some reader could run. ``behind_stuck`` goes with the readers."""
+    pairs = list(zip(map(unfinished, partition["readers"]), behind_stuck, strict=True))
+    runnable = max((held - stuck for held, stuck in pairs), default=0)
+    # A buffer that is full of stuck records keeps the rest of the partition waiting too.
+    if fetches or not any(0 < held <= stuck for held, stuck in pairs):
+        runnable += partition["unfetched"]
+    return true_lag(partition) - max(0, runnable)
 
 
 def _counts(reader: Reader | None, running: Counter[object]) -> ReaderCounts:

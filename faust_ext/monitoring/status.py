@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 #: ``ext status --url`` refuses a worker that reports another version.
 VERSION = 1
 
-NodeKind = Literal["topic", "repartition", "channel", "agent", "firehose", "function"]
+NodeKind = Literal["topic", "repartition", "channel", "agent", "firehose", "sink", "function"]
 KeyState = Literal[
     "paused",
     "parked",
@@ -116,7 +116,14 @@ class ReaderStatus(ReaderCounts):
     agent: str | None
 
 
-class PartitionStatus(TypedDict):
+class _NewerPartitionFields(TypedDict, total=False):
+    """A worker of the first release, whose status its peers read too, lacks these."""
+
+    #: The part of its true lag that waits behind stuck keys, a stopped agent or a sink.
+    blocked: int
+
+
+class PartitionStatus(_NewerPartitionFields):
     """One partition that is assigned to the worker."""
 
     topic: str
@@ -130,6 +137,14 @@ class PartitionStatus(TypedDict):
     oldest_age: float | None
     checkpoint_chars: int
     readers: list[ReaderStatus]
+
+
+def unfinished(reader: ReaderCounts) -> int:
+    return reader["running"] + reader["delivering"] + reader["waiting"]
+
+
+def true_lag(partition: PartitionStatus) -> int:
+    return max(map(unfinished, partition["readers"]), default=0) + partition["unfetched"]
 
 
 class DeletedRecords(TypedDict):
@@ -178,6 +193,9 @@ class SinkStatus(TypedDict):
     """One buffered sink."""
 
     name: str
+    kind: NodeKind
+    #: The Firehose streams that it feeds at present. Empty for other kinds of sink.
+    streams: list[str]
     #: Why delivery is held up, if it is.
     trouble: str | None
     stats: dict[str, float]
@@ -205,6 +223,8 @@ class Snapshot(TypedDict):
     version: int
     app: str
     worker: str
+    #: Its id in the consumer group, once it has joined.
+    member: str | None
     #: When it was taken, in seconds since the epoch.
     time: float
     #: False if keys and error texts have been left out.

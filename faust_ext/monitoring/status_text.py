@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from faust_ext.common.columns import columns
 from faust_ext.common.text import printable
+from faust_ext.monitoring.peer_status import PeerStatus
 from faust_ext.monitoring.status import KeyText, Status
 
 _SINK_COUNTS = ("accepted_records", "buffered_records", "retried_records")
@@ -13,7 +14,7 @@ def key_label(row: KeyText) -> str | None:
     return f"{row['key']} (--hex {row['key_hex']})" if row["key_hex"] else row["key"]
 
 
-def worker_report(status: Status) -> Iterator[str]:
+def worker_report(status: Status | PeerStatus) -> Iterator[str]:
     health = status["health"]
     yield printable(f"{status['app']} on {status['worker']}: {health['status']}")
     yield from (f"  {printable(reason)}" for reason in health["reasons"])
@@ -55,6 +56,8 @@ def worker_report(status: Status) -> Iterator[str]:
             for reader in row["readers"]
         ),
     )
+    if blocked := sum(row.get("blocked", 0) for row in status["partitions"]):
+        yield f"A lag of {blocked:,} waits for stuck keys, a stopped agent or a sink, not capacity."
     yield from columns(
         "SINK,ACCEPTED,BUFFERED,RETRIED,STATE",
         (

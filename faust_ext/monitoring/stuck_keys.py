@@ -3,12 +3,13 @@
 import heapq
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from faust_ext.common.text import printable
 from faust_ext.core.scheduling.controls import lane_names
 from faust_ext.core.scheduling.graph import GraphJob
 from faust_ext.core.scheduling.job import Job
+from faust_ext.engine.setbacks import Kind
 from faust_ext.engine.stage import Stage
 from faust_ext.monitoring.status import KeyState, KeyText, StuckKey
 
@@ -16,7 +17,9 @@ from faust_ext.monitoring.status import KeyState, KeyText, StuckKey
 MAX_ROWS = 10
 _MAX_KEY_BYTES = 200
 _SLOW_SECONDS = 1.0
-_RETRIES_SEARCHED = 20 * MAX_ROWS
+
+#: Jobs, each with the time since which it has been in its state, if that is known.
+_Candidates = Iterable[tuple[Job, float | None]]
 
 
 def describe_key(key: bytes | None) -> KeyText:
@@ -35,38 +38,54 @@ def hide_details(row: StuckKey) -> StuckKey:
 
 def stuck_keys(stage: Stage) -> Iterator[StuckKey]:
     """Each record once, under the state that says most about it."""
-    seen = set()
-    for state, job, since in _candidates(stage):
-        if job not in seen:
+    seen: set[Job] = set()
+    for state, candidates in _candidates(stage).items():
+        for job, since in islice((each for each in candidates if each[0] not in seen), MAX_ROWS):
             seen.add(job)
             yield _row(stage, state, job, since)
 
 
-def _candidates(stage: Stage) -> Iterator[tuple[KeyState, Job, float | None]]:
-    failures, controls = stage.failures, stage.controls
-    for job in stage.paused[:MAX_ROWS]:
-        yield "paused", job, None
-    for job, case in islice(stage.quarantine.held().items(), MAX_ROWS):
-        yield "quarantined" if case.quarantined else "suspect", job, None
-    for job in islice(stage.dispatcher.guard.suspects, MAX_ROWS):
-        yield "suspect", job, None
-    for job, setback in islice(stage.setbacks.jobs.items(), MAX_ROWS):
-        yield "paused" if controls.pauses(job) else setback.kind, job, setback.since
-    retrying = (j for j in islice(failures.failing, _RETRIES_SEARCHED) if j not in failures.parked)
-    failing: dict[KeyState, Iterable[Job]] = {"parked": failures.parked, "retrying": retrying}
-    for state, jobs in failing.items():
-        for job in islice(jobs, MAX_ROWS):
-            since = job.failure.since if job.failure else None
-            yield "paused" if controls.pauses(job) else state, job, since
-    for attempt in islice(stage.lingering, MAX_ROWS):
-        yield "slow", attempt.jobs[0], attempt.since
+def _candidates(stage: Stage) -> dict[KeyState, _Candidates]:
+    """Each state has its own, so that many keys in one state hide none in another."""
+    failures, setbacks, pauses = stage.failures, stage.setbacks, stage.controls.pauses
+    cases = stage.quarantine.held()
+
+    def set_back(kind: Kind) -> _Candidates:
+        found = ((job, each.since) for job, each in setbacks.jobs.items() if each.kind == kind)
+        # With the count, the search ends at the last of this kind.
+        return (each for each in islice(found, setbacks.waiting[kind]) if not pauses(each[0]))
+
+    def failing(jobs: Iterable[Job]) -> _Candidates:
+        return (
+            (job, job.failure.since if job.failure else None) for job in jobs if not pauses(job)
+        )
+
+    waiting = chain(setbacks.jobs, failures.failing) if stage.controls.paused else ()
+    paused = chain(stage.paused, filter(pauses, waiting))
+    suspects = (job for job, case in cases.items() if not case.quarantined)
+    retrying = (job for job in failures.failing if job not in failures.parked)
+    return {
+        "paused": (
+            (job, each.since if (each := setbacks.jobs.get(job)) else None) for job in paused
+        ),
+        "quarantined": ((job, None) for job, case in cases.items() if case.quarantined),
+        "suspect": ((job, None) for job in chain(suspects, stage.dispatcher.guard.suspects)),
+        "outage": set_back("outage"),
+        "throttled": set_back("throttled"),
+        "delayed": set_back("delayed"),
+        "parked": failing(failures.parked),
+        "retrying": failing(islice(retrying, max(0, len(failures.failing) - len(failures.parked)))),
+        "slow": _slow(stage),
+        "causal": stage.causality.index.waiting.items() if stage.causality else (),
+    }
+
+
+def _slow(stage: Stage) -> _Candidates:
+    yield from ((attempt.jobs[0], attempt.since) for attempt in stage.lingering)
     slow_since = time.monotonic() - _SLOW_SECONDS
     slow = (actor for actor in stage.running() if actor.jobs and actor.started < slow_since)
     for actor in heapq.nsmallest(MAX_ROWS, slow, key=lambda actor: actor.started):
-        yield "slow", actor.jobs[0], actor.started
-    if stage.causality is not None:
-        for job, since in islice(stage.causality.index.waiting.items(), MAX_ROWS):
-            yield "causal", job, since
+        yield actor.jobs[0], actor.started
 
 
 def _row(stage: Stage, state: KeyState, job: Job, since: float | None) -> StuckKey:

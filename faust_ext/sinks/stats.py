@@ -1,16 +1,17 @@
-"""The names in ``FirehoseSink.stats()``, each with its meaning.
+"""The names in a sink's ``stats()``, each with its meaning.
 
 A "record" here is one value given to the sink, also where ``pack=True`` joins several.
+A ``BatchSink`` counts no bytes.
 """
 
 #: These only ever rise.
 COUNTERS = {
-    "accepted_records": "Values that Firehose accepted.",
+    "accepted_records": "Values that the destination accepted.",
     "retried_records": "Values set to be sent again, once for each time.",
     "throttled_records": "Those of the retried values that were throttled.",
-    "rejected_records": "Values that were too big or could not be serialized.",
-    "sent_bytes": "Bytes sent, before base64, repeats included.",
-    "billed_bytes": "Bytes accepted, each Firehose record rounded up to 5,120.",
+    "rejected_records": "Values that can never be delivered.",
+    "sent_bytes": "Bytes sent to Firehose, before base64, repeats included.",
+    "billed_bytes": "Bytes that Firehose accepted, each record rounded up to 5,120.",
     "calls": "Calls that have ended.",
     "failed_calls": "Calls that failed as a whole.",
     "call_seconds": "Time in calls, the wait for a thread included.",

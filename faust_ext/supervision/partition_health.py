@@ -144,10 +144,9 @@ class PartitionCheck:
             if age <= limit:
                 continue
             for reader in partition.readers.values():
-                was_old = (reader, offset) in before  # it may be back in the queue for a retry
-                if was_old or views.holds_up(reader, offset):
+                if views.holds_up(reader, offset):
                     since = self._old_since[reader, offset] = before.get((reader, offset), now)
-                    if now - since >= min(slow, limit) and reader.tracker.is_unfinished(offset):
+                    if now - since >= min(slow, limit):
                         ages[tp] = age
         if not ages:
             return []

@@ -82,7 +82,7 @@ class StallCheck:
         now = time.monotonic()
         self.busy = [*self._busy_stages(now), *self._busy_plain_agents(now, flowing)]
         failing = self._count_failing()
-        if fault := self._endless_call(awake):
+        if fault := self._endless_call(awake) or self._endless_write():
             return fault
         untimed = [busy for busy in self.busy if not busy.timed]
         if any(map(_may_keep_askers_waiting, self._engine.stages)):
@@ -122,6 +122,18 @@ class StallCheck:
                     )
                     where = fault_at(attempt.jobs[0], stage.agent)
                     return replace(where, cause=cause, stacks=thread_stacks())
+        return None
+
+    def _endless_write(self) -> Fault | None:
+        """A sink's call that cannot be cancelled, and that all its later values wait behind."""
+        limit = self._settings.ext_stall_timeout
+        for sink in self._sinks.sinks:
+            if sink.overdue_seconds() >= limit:
+                cause = (
+                    f"the sink {sink.name!r} is stuck: a call of its write has run on for "
+                    f"{limit:g} s (ext_stall_timeout) past call_timeout"
+                )
+                return Fault(cause, stacks=thread_stacks())
         return None
 
     def _count_failing(self) -> int:

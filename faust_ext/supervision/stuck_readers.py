@@ -9,6 +9,7 @@ from faust.types import TP
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.relay import Relay
 from faust_ext.consumer.partition import Partition, Reader
+from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.stage import Stage
 
 #: Parked and paused keys do not clear by themselves, so there is no need to wait long.
@@ -73,6 +74,8 @@ class _StageView:
 
     def holds_up(self, reader: Reader, offset: int) -> bool:
         job = reader.tracker.pending.get(offset)
+        if isinstance(job, Job) and (job.failure is not None or job in self._stage.setbacks.jobs):
+            return True  # also while it is back in the queue for a retry
         return reader.tracker.is_unfinished(offset) and job not in self._awaiting_turn
 
     def state(self, tp: TP, reader: Reader) -> str:

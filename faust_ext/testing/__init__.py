@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from faust_ext.testing.broker import EmbeddedBroker
     from faust_ext.testing.firehose import FirehoseDouble
-    from faust_ext.testing.run import Results, StillWaiting, run_app
+    from faust_ext.testing.run import Input, Results, StillWaiting, run_app
     from faust_ext.testing.sandbox import WorkerExited
 
-__all__ = ["EmbeddedBroker", "FirehoseDouble", "Results", "StillWaiting", "WorkerExited", "run_app"]
+__all__ = [
+    "EmbeddedBroker",
+    "FirehoseDouble",
+    "Input",
+    "Results",
+    "StillWaiting",
+    "WorkerExited",
+    "run_app",
+]
 
 _MODULES = {
     "EmbeddedBroker": "broker",
     "FirehoseDouble": "firehose",
+    "Input": "run",
     "Results": "run",
     "StillWaiting": "run",
     "WorkerExited": "sandbox",

@@ -5,26 +5,42 @@ import contextlib
 import json
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import TimeoutError as FutureTimeout
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import IO, Any
 
 from aiokafka import AIOKafkaProducer
 from faust.utils.json import dumps
 
 from faust_ext.adapters.aiokafka.admin import Admin
+from faust_ext.common.checks import is_count
 from faust_ext.loading.jsonlines import Line
 from faust_ext.loading.load import RecordMetadata, load
 from faust_ext.monitoring.status_text import worker_report
+from faust_ext.sinks.keyed import GivenHeaders, header_list
 from faust_ext.testing.broker import EmbeddedBroker
 from faust_ext.testing.firehose import FirehoseDouble
 from faust_ext.testing.sandbox import NO_TRANSACTIONS, Sandbox, WorkerExited
 
 _LOG_LINES_SHOWN = 40
 
-Inputs = Mapping[str, Iterable[tuple[str | bytes | None, object]]]
+
+@dataclass(frozen=True)
+class Input:
+    """One record for ``run_app``, where a ``(key, value)`` pair cannot say enough."""
+
+    key: str | bytes | None
+    value: object
+    _: KW_ONLY
+    headers: GivenHeaders = ()
+    #: None leaves it to the key.
+    partition: int | None = None
+
+
+Inputs = Mapping[str, Iterable[tuple[str | bytes | None, object] | Input]]
 
 
 class StillWaiting(TimeoutError):
@@ -84,7 +100,8 @@ def run_app(
         app: What ``faust -A`` takes, such as ``"orders"`` or ``"shop.main:app"``. It is imported
             in a child process, which sees this one's environment but not its patches.
         inputs: ``(key, value)`` pairs by topic. Bytes go as they are, text keys as UTF-8,
-            ``None`` as null, and other values, Faust models included, as JSON.
+            ``None`` as null, and other values, Faust models included, as JSON. An ``Input``
+            in place of a pair can have headers and a partition.
         timeout: Seconds, the worker's start included, before ``StillWaiting`` is raised.
         settings: Faust settings that beat the app's own.
         broker: A running broker; by default, a new one.
@@ -122,22 +139,27 @@ def run_app(
 
 
 async def _send_and_wait(sandbox: Sandbox, inputs: Inputs) -> None:
-    read = {row["topic"] for row in (await sandbox.wait_ready())["partitions"]}
+    read = Counter(row["topic"] for row in (await sandbox.wait_ready())["partitions"])
     if unread := sorted(inputs.keys() - read):
         raise ValueError(f"No agent reads {unread}. The app reads {sorted(read)}.")
     async with sandbox.connect() as admin:
         for topic, records in inputs.items():
-            producer = _TombstoneProducer(await admin.producer())
-            await load(_lines(records), producer, topic, pace=sandbox.pace(admin, topic))
+            producer = _InputProducer(await admin.producer())
+            lines = _lines(records, read[topic])
+            await load(lines, producer, topic, pace=sandbox.pace(admin, topic))
         await sandbox.wait_done(admin)
 
 
-class _Null(bytes):
-    """A null value on its way through the loader, which knows only bytes."""
+class _Value(bytes):
+    """A value on its way through the loader, which knows only keys and bytes."""
+
+    is_null: bool
+    headers: list[tuple[str, bytes | None]]
+    to_partition: int | None
 
 
-class _TombstoneProducer:
-    """Wraps a producer, to send each ``_Null`` as a null value."""
+class _InputProducer:
+    """Wraps a producer, to send each ``_Value`` with all that it carries."""
 
     def __init__(self, producer: AIOKafkaProducer) -> None:
         self._producer = producer
@@ -145,23 +167,40 @@ class _TombstoneProducer:
     async def send(
         self, topic: str, *, key: bytes | None, value: bytes
     ) -> Awaitable[RecordMetadata]:
-        data = None if isinstance(value, _Null) else value
-        future: Awaitable[RecordMetadata] = await self._producer.send(topic, key=key, value=data)
+        assert isinstance(value, _Value)
+        data = None if value.is_null else bytes(value)
+        future: Awaitable[RecordMetadata] = await self._producer.send(
+            topic, key=key, value=data, headers=value.headers, partition=value.to_partition
+        )
         return future
 
 
-def _lines(records: Iterable[object]) -> Iterator[Line]:
+def _lines(records: Iterable[object], partitions: int) -> Iterator[Line]:
     for number, record in enumerate(records, 1):
-        match record:
-            case (str() | bytes() | None as key, value) if (key, value) != (None, None):
-                data = _Null() if value is None else value
-                data = data if isinstance(data, bytes) else dumps(data)
-                yield Line(number, None if key is None else _as_bytes(key), _as_bytes(data), value)
-            case _:
-                raise ValueError(
-                    f"Record {number} is {record!r:.200}. Give a (key, value) pair, not both "
-                    "None, whose key is text, bytes or None."
-                )
+        given = _as_input(number, record)
+        if given.partition is not None and not is_count(
+            given.partition, least=0, most=partitions - 1
+        ):
+            raise ValueError(
+                f"Record {number} has partition={given.partition!r}. Give one from 0 to "
+                f"{partitions - 1}, or declare the topic with more partitions."
+            )
+        value = b"" if given.value is None else given.value
+        data = _Value(value if isinstance(value, bytes) else _as_bytes(dumps(value)))
+        data.is_null, data.to_partition = given.value is None, given.partition
+        data.headers = header_list(given.headers)
+        yield Line(number, None if given.key is None else _as_bytes(given.key), data, given.value)
+
+
+def _as_input(number: int, record: object) -> Input:
+    match record:
+        case Input(str() | bytes() | None as key, value) | (str() | bytes() | None as key, value):
+            if key is not None or value is not None:
+                return record if isinstance(record, Input) else Input(key, value)
+    raise ValueError(
+        f"Record {number} is {record!r:.200}. Give a (key, value) pair, not both "
+        "None, whose key is text, bytes or None."
+    )
 
 
 def _as_bytes(data: str | bytes) -> bytes:
@@ -169,7 +208,8 @@ def _as_bytes(data: str | bytes) -> bytes:
 
 
 def _declared_streams(sandbox: Sandbox) -> set[str]:
-    return {sink["name"] for sink in sandbox.status["sinks"]} if sandbox.status else set()
+    sinks = sandbox.status["sinks"] if sandbox.status else []
+    return {name for sink in sinks for name in sink["streams"]}
 
 
 async def _read_topics(admin: Admin) -> dict[str, list[TopicRecord] | None]:

@@ -1,9 +1,19 @@
 """Which record, if any, the running code produces output for."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Literal, Protocol
+
+from faust_ext.errors import RejectedValue
+
+#: Whether the record that something was made for is still this worker's to finish.
+Claim = Literal["ours", "in doubt", "moved"]
+
+PLAIN_AGENT_REMEDY = (
+    "A plain agent would drop the record, so the worker stops with it uncommitted. To go on, "
+    "pass on_reject= to the sink, or use @ext.agent with on_failure=."
+)
 
 
 class Completion(Protocol):
@@ -16,6 +26,31 @@ class Completion(Protocol):
     def hold(self) -> None: ...
 
     def release(self) -> None: ...
+
+
+class TrackedOutput(Completion, Protocol):
+    """A record's values in a sink whose destination may reject one after the body has gone on."""
+
+    @property
+    def lane(self) -> Hashable:
+        """Values with equal lanes must be stored in order."""
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the attempt waits for them, so that they should not linger."""
+
+    @property
+    def rejected_before(self) -> bool:
+        """Whether the record's last attempt ended with a rejection."""
+
+    def claim(self) -> Claim:
+        """Values that are not ours must wait, and moved ones be dropped: they are made again."""
+
+    def is_owned(self) -> bool:
+        """Whether its records are still this worker's, even if their attempt has been given up."""
+
+    def reject(self, error: RejectedValue) -> None:
+        """Call it in place of ``release``, to fail the record."""
 
 
 class Scope(Protocol):
@@ -35,6 +70,15 @@ class Scope(Protocol):
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         """Report that output that holds ``completion`` will never arrive."""
+
+    def track_output(self) -> TrackedOutput | None:
+        """None if the running task works for no unfinished record."""
+
+    def begin_flush(self) -> bool:
+        """The running task is about to wait for its values. Whether it works for a record."""
+
+    def raise_if_output_lost(self) -> None:
+        """Raise if a tracked value of the running task's record was rejected or dropped."""
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("faust_ext_scope", default=None)

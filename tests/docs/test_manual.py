@@ -1,5 +1,6 @@
-"""The reference and the alert rules agree with the code, and the tutorial does what it says."""
+"""The reference, alert rules and dashboard agree with the code, and the tutorial works."""
 
+import json
 import os
 import re
 import signal
@@ -25,6 +26,32 @@ def test_the_alert_rules_name_only_real_metrics():
     named = set(re.findall(rf"{PREFIX}(\w+)", (ROOT / "examples" / "alerts.yml").read_text()))
     assert named
     assert named <= METRICS.keys()
+
+
+def test_the_alert_for_capacity_leaves_out_what_waits_behind_stuck_keys():
+    rules = (ROOT / "examples" / "alerts.yml").read_text()
+    rule = re.search(r"(?s)alert: FaustExtFallingBehind\n(.*?)\n\n", rules)[1]
+    assert set(re.findall(rf"{PREFIX}(\w+)", rule)) == {"runnable_records"}
+
+
+def test_the_dashboard_names_only_real_metrics_and_their_labels():
+    dashboard = json.loads((ROOT / "examples" / "grafana-dashboard.json").read_text())
+    labels = {name: {"app", "instance", *metric.labels} for name, metric in METRICS.items()}
+    for name in (name for name, metric in METRICS.items() if metric.kind == "histogram"):
+        labels[f"{name}_bucket"] = labels.pop(name) | {"le"}
+    assert set(re.findall(rf"{PREFIX}(\w+)", json.dumps(dashboard))) <= labels.keys()
+    panels = [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+    assert panels
+    for target in (target for panel in panels for target in panel["targets"]):
+        query = target["expr"]
+        names = re.findall(r'(\w+)\{app="\$app"', query)
+        assert names, query
+        used = {
+            *re.findall(r'(\w+)(?:=|!=|=~)"', query),
+            *re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query))),
+            *re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", "")),
+        }
+        assert all(used <= labels[name.removeprefix(PREFIX)] for name in names), query
 
 
 class Terminal:

@@ -1,15 +1,8 @@
-"""Brokers that lose answers, fail, lack requests or deny rights."""
+"""Brokers that lose answers or fail. For those that lack requests or deny rights, see security/."""
 
 import contextlib
 
 import pytest
-from confluent_kafka.admin import (
-    AclBinding,
-    AclOperation,
-    AclPermissionType,
-    ResourcePatternType,
-    ResourceType,
-)
 
 from tests.adapters.faust.tables.rig import stored
 from tests.exactly_once.rig import HEAD, topics, wait_equal, wait_values
@@ -18,10 +11,6 @@ from tests.support.proxy import PRODUCE, WRITE_MARKERS
 
 ADD_PARTITIONS, ADD_OFFSETS, END_TRANSACTION, COMMIT_IN_TRANSACTION = 24, 25, 26, 28
 STEPS = [ADD_PARTITIONS, PRODUCE, ADD_OFFSETS, COMMIT_IN_TRANSACTION, END_TRANSACTION]
-WITH_ACLS = {
-    "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-    "allow.everyone.if.no.acl.found": "true",
-}
 
 COPY = """
 counts = app.Table("counts", default=int, partitions=2)
@@ -91,37 +80,3 @@ def test_lost_requests_answers_and_markers_and_a_killed_broker_repeat_nothing(
         workers.broker = stack.enter_context(KafkaClient(proxy.address))
         copying.check()
     assert copying.worker.stop() == 0
-
-
-def refusal(workers, topic):
-    worker = workers.start(HEAD + COPY, topic=topic)
-    assert worker.wait() == 70
-    assert not workers.committed(topic)
-    return worker.log()
-
-
-@pytest.mark.parametrize("proxy", [WITH_ACLS], indirect=True)
-def test_missing_rights_and_an_old_broker_are_refused_at_the_start(proxy, workers):
-    client = proxy.client
-    topic, out = topics(client)
-    client.produce(topic, [("key", 1)])
-
-    def grant(kind, name, operation, pattern=ResourcePatternType.LITERAL):
-        """Once a resource has an ACL, it allows nothing else."""
-        anyone = "User:ANONYMOUS", "*"
-        binding = AclBinding(kind, name, pattern, *anyone, operation, AclPermissionType.ALLOW)
-        client.admin.create_acls([binding])[binding].result()
-
-    ids = ResourceType.TRANSACTIONAL_ID, f"{workers.group}-ext-"
-    grant(*ids, AclOperation.DESCRIBE, ResourcePatternType.PREFIXED)
-    grant(ResourceType.TOPIC, out, AclOperation.READ)
-    assert f"transactional ids that begin with {ids[1]}. Add" in refusal(workers, topic)
-    grant(*ids, AclOperation.WRITE, ResourcePatternType.PREFIXED)
-    assert f"needs the Write right on {out}. Add" in refusal(workers, topic)
-    grant(ResourceType.TOPIC, out, AclOperation.WRITE)
-
-    proxy.newest_versions = {9: 6, COMMIT_IN_TRANSACTION: 2}  # those of Kafka 2.4
-    assert "Use Apache Kafka 2.5 or later" in refusal(workers, topic)
-    proxy.newest_versions = {}
-    workers.start(HEAD + COPY, topic=topic)
-    assert wait_values(workers, out, 1) == [1]

@@ -1,6 +1,5 @@
 """The order pipeline, with real PostgreSQL and its rate-limited HTTP service."""
 
-import os
 import subprocess
 import sys
 import time
@@ -10,22 +9,12 @@ import pytest
 from tests.cli.commands import fetch, wait_status
 from tests.support.net import free_port
 from tests.support.paths import ROOT
-from tests.support.postgres import Postgres, find_postgres
 from tests.support.wait import wait_until
 
 STALL = 4
 ORDERS = 1200
 #: The example as it is, with a stall time-out that a test can wait for.
 APP = f"from order_pipeline import app\napp.conf.ext_stall_timeout = {STALL}\n"
-
-
-@pytest.fixture
-def postgres():
-    if not find_postgres():
-        reason = "PostgreSQL is not installed (on Debian: apt-get install postgresql)"
-        (pytest.fail if os.environ.get("FAUST_EXT_REQUIRE_POSTGRES") else pytest.skip)(reason)
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture

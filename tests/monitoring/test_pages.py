@@ -62,7 +62,10 @@ def scene(tmp_path_factory):
 
         def settled(status):
             (partition,) = [row for row in status["partitions"] if row["topic"] == topic]
-            return states(status) == wanted and partition["committed"] == 5
+            waits_long = all(
+                key["seconds"] > 1 for key in status["keys"] if key["state"] == "causal"
+            )
+            return states(status) == wanted and partition["committed"] == 5 and waits_long
 
         wait_status(workers, worker, lambda status: status["keys"] and settled(status))
         yield workers, worker, topic
@@ -70,7 +73,7 @@ def scene(tmp_path_factory):
 
 def test_keys_and_errors_need_the_token_and_no_route_changes_anything(scene):
     _, worker, _ = scene
-    for path in ("/ext/", "/ext/status", "/ext/metrics", "/metrics"):
+    for path in ("/ext/", "/ext/status", "/ext/group", "/ext/metrics", "/metrics"):
         code, text = fetch(worker.url + path)
         assert (code, "secret" in text) == (200, False), path
         assert fetch(worker.url + path, token=TOKEN, method="POST")[0] == 405
@@ -91,6 +94,13 @@ def test_the_report_counts_a_backlog_without_listing_it(scene):
     assert len(json.dumps({**status, "throughput": []})) < 10_000
 
 
+def test_a_broker_that_does_not_describe_groups_leaves_the_assignment_to_go_by(scene):
+    _, worker, topic = scene
+    group = json.loads(fetch(f"{worker.url}/ext/group")[1])
+    (only,) = group["workers"]
+    assert (only["url"], only["this"], only["partitions"][topic]) == (worker.url, True, [0])
+
+
 @pytest.mark.parametrize("path", ["/ext/metrics", "/metrics"])
 def test_metrics_are_served_alone_and_beside_fausts(scene, path):
     _, worker, topic = scene
@@ -108,6 +118,9 @@ def test_metrics_are_served_alone_and_beside_fausts(scene, path):
     assert value("records_total", outcome="succeeded") == value("handler_seconds_count") == 5
     assert value("parked_keys", agent="work") == 16
     assert value("lag_records", topic=topic) == BACKLOG + 18
+    # The slow record is not stuck. The one that waits for a position which nobody has is.
+    assert value("blocked_records", topic=topic) == BACKLOG + 17
+    assert value("runnable_records", topic=topic) == 1
     assert value("oldest_unfinished_seconds", topic=topic) > 0
     assert value("checkpoint_chars", topic=topic) > 0
     assert value("sink_accepted_records_total", sink="archive") == 10
@@ -121,6 +134,9 @@ def test_the_commands_ask_the_worker(scene):
     hidden = ext("status", "--url", f"{worker.url}/ext/")
     assert "(hidden)" in hidden
     assert "secret" not in hidden
+    everyone = ext("status", "--all")
+    assert "does not describe groups" in everyone
+    assert f"{BACKLOG + 18}      unknown" in everyone
     assert "refused the token" in ext.refusal("status", "--url", worker.url, "--token", "wrong")
 
 

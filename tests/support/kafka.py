@@ -116,7 +116,10 @@ def _new_cluster_id():
 
 
 class ApacheKafka:
-    """A KRaft broker with its data in a temporary directory; a context manager."""
+    """A KRaft broker with its data in a temporary directory; a context manager.
+
+    A setting whose name begins with `+` adds to the list of that name, as `+listeners` does.
+    """
 
     def __init__(self, settings=None, *, jvm=QUICK_JVM, cluster_id=None):
         self.address = f"127.0.0.1:{free_port()}"
@@ -199,6 +202,8 @@ class ApacheKafka:
             "log.dirs": self._directory / "data",
             **self.settings,
         }
+        for name in [name for name in settings if name.startswith("+")]:
+            settings[name[1:]] += f",{settings.pop(name)}"
         properties = self._directory / "server.properties"
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         tool = "kafka.tools.StorageTool"

@@ -7,7 +7,8 @@ from collections import Counter
 import faust
 import pytest
 
-from faust_ext.testing import FirehoseDouble, StillWaiting, WorkerExited
+from faust_ext.testing import FirehoseDouble, Input, StillWaiting, WorkerExited
+from faust_ext.testing.run import _lines
 from tests.support.paths import ROOT
 
 HEAD = """
@@ -133,3 +134,19 @@ def test_an_exactly_once_app_runs_with_a_warning_that_it_is_not(write_app, run_a
     with pytest.warns(UserWarning, match="cannot give exactly-once"):
         results = run_app(app, {"orders": [("ann", 1), ("ann", 2)]}, timeout=180)
     assert sorted(record.json() for record in results.records("out")) == [1, 3]
+
+
+def test_an_input_can_have_headers_and_a_partition(write_app, run_app):
+    app = write_app("""
+        @ext.agent(app.topic("orders", partitions=3), sink=[FirehoseSink(lambda seen: seen["to"])])
+        async def work(stream):
+            async for event in stream.events():
+                to = event.headers.get("to", b"none").decode()
+                yield {"to": to, "partition": event.message.partition}
+    """)
+    orders = [Input("ann", n, headers={"to": "eu"}, partition=n) for n in range(3)]
+    results = run_app(app, {"orders": [*orders, ("bob", 1)]})
+    assert sorted(each["partition"] for each in results.events("eu")) == [0, 1, 2]
+    assert {name: len(lines) for name, lines in results.streams.items()} == {"eu": 3, "none": 1}
+    with pytest.raises(ValueError, match=r"partition=3\. Give one from 0 to 2"):
+        list(_lines([Input("ann", 1, partition=3)], 3))

@@ -12,13 +12,14 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.structs import ConsumerRecord, RecordMetadata, TopicPartition
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.lookups import raise_failed_lookups
 from faust_ext.core.offsets.checkpoint import Commit
 
-_REQUEST_MS = 20_000
+_REQUEST_SECONDS = 20.0
 _BATCH_RECORDS = 500
 _BATCH_BYTES = 128 * 1024
 _RECORD_OVERHEAD = 10
@@ -28,9 +29,8 @@ _COORDINATOR_AWAY = (
     errors.GroupLoadInProgressError,
     errors.GroupCoordinatorNotAvailableError,
     errors.NotCoordinatorForGroupError,
-    errors.NodeNotReadyError,
-    errors.KafkaConnectionError,
 )
+_NO_CONNECTION = (errors.NodeNotReadyError, errors.KafkaConnectionError)
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 #: Key, value and headers.
@@ -62,13 +62,19 @@ class Span(NamedTuple):
 class Admin:
     """Reads and writes topics and a group's commits, for the commands and the test tools.
 
-    Use it with ``async with``. ``options`` are aiokafka's, for the connection.
+    Use it with ``async with``. ``options`` are aiokafka's, for the connection. ``timeout`` is
+    the seconds to wait for each answer.
     """
 
     def __init__(
-        self, options: Mapping[str, Any], producer_options: Mapping[str, Any] | None = None
+        self,
+        options: Mapping[str, Any],
+        producer_options: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
     ) -> None:
-        self._options = {**options, "request_timeout_ms": _REQUEST_MS}
+        self._timeout = timeout or _REQUEST_SECONDS
+        self._options = {**options, "request_timeout_ms": int(self._timeout * 1000)}
         self._producer_options = producer_options or {}
         self._stack = contextlib.AsyncExitStack()
         #: By group, and by whether they read only committed transactions.
@@ -100,7 +106,7 @@ class Admin:
                 **self._options,
                 group_id=group,
                 enable_auto_commit=False,
-                fetch_max_wait_ms=100,
+                fetch_max_wait_ms=min(100, int(self._timeout * 500)),
                 auto_offset_reset="earliest",
                 isolation_level="read_committed" if committed else "read_uncommitted",
             )
@@ -133,6 +139,16 @@ class Admin:
             for topic in await self._admin.describe_topics()
         }
 
+    async def hidden(self, topics: Collection[str]) -> list[str]:
+        """Those that the client may not describe. Kafka does not say whether they exist."""
+        if not (unlisted := sorted(set(topics) - (await self.topics()).keys())):
+            return []
+        client = self._admin._client
+        request = MetadataRequest(unlisted, allow_auto_topic_creation=False)
+        reply = await client.send(client.get_random_node(), request)
+        forbidden = errors.TopicAuthorizationFailedError.errno
+        return sorted(name for code, name, *_ in reply.topics if code == forbidden)
+
     async def spans(self, tps: Collection[TP]) -> dict[TP, Span]:
         """What each partition's log holds now."""
         if not tps:
@@ -144,12 +160,17 @@ class Admin:
 
     async def commits(self, group: str, tps: Collection[TP] | None = None) -> dict[TP, Commit]:
         """The group's commits on these partitions, or on all."""
-        deadline = time.monotonic() + _REQUEST_MS / 1000
-        while time.monotonic() < deadline:
-            with contextlib.suppress(*_COORDINATOR_AWAY):
+        began = time.monotonic()
+        while True:
+            try:
                 return await self._commits(group, tps)
+            except _NO_CONNECTION:
+                if time.monotonic() - began >= self._timeout:
+                    raise
+            except _COORDINATOR_AWAY:  # an answer, which a new cluster gives for some seconds
+                if time.monotonic() - began >= max(self._timeout, _REQUEST_SECONDS):
+                    raise
             await asyncio.sleep(_RETRY_SECONDS)
-        return await self._commits(group, tps)
 
     async def _commits(self, group: str, tps: Collection[TP] | None) -> dict[TP, Commit]:
         try:

@@ -14,7 +14,7 @@ import socket
 import struct
 import time
 from collections import Counter
-from collections.abc import Collection, Coroutine
+from collections.abc import Awaitable, Collection, Coroutine
 from typing import Any, TypeVar
 
 from aiokafka import errors
@@ -75,12 +75,13 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
     def joining(self) -> bool:
         return any(request and request.API_KEY in _JOIN_APIS for _, request, _ in self._requests)
 
-    def send(self, request: Request, expect_response: bool = True) -> object:
+    def send(self, request: Request, expect_response: bool = True) -> Awaitable[Response]:
         """A request may have a ``client_id_suffix`` for its own header."""
         own: str = self._client_id
         self._client_id: str = own + getattr(request, "client_id_suffix", "")
         try:
-            return super().send(request, expect_response)
+            reply: Awaitable[Response] = super().send(request, expect_response)
+            return reply
         finally:
             self._client_id = own
 

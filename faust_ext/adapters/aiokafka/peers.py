@@ -12,6 +12,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from aiokafka import errors
 from aiokafka.client import ConnectionGroup
 from aiokafka.protocol.admin import DescribeGroupsRequest_v0, DescribeGroupsRequest_v2
 
@@ -24,6 +25,8 @@ NOTE = "faust_ext"
 _ANSWER_SECONDS = 2.0
 #: Kafka ends a member's id with a hyphen and a UUID.
 _SUFFIX_LENGTH = 37
+#: One of its own, so that a report neither waits behind a fetch or join nor delays a heartbeat.
+_REPORT_CONNECTION = 3
 
 
 class _DescribeGroup(PinnedRequest[DescribeGroupsRequest_v0 | DescribeGroupsRequest_v2]):
@@ -49,14 +52,27 @@ class Description(NamedTuple):
     members: Sequence[Member]
 
 
+async def _describe(client: Any, node: int, group: str, connection: int) -> tuple[int, Description]:
+    reply = await client.send(node, _DescribeGroup([group]), group=connection)
+    ((code, _, state, _, _, members),) = reply.groups
+    return code, Description(state == "Stable", [Member(*each) for each in members])
+
+
+async def describe_at(client: Any, node: int, group: str) -> Description:
+    """For a report. It raises any error that the coordinator, ``node``, answers with."""
+    code, description = await _describe(client, node, group, _REPORT_CONNECTION)
+    if code:
+        raise errors.for_code(code)(f"Cannot describe the group {group}")
+    return description
+
+
 async def describe_group(coordinator: Any) -> Description | None:
     """None if the coordinator is unknown or reports an error."""
     if (node := coordinator.coordinator_id) is None:
         return None
-    request = _DescribeGroup([coordinator.group_id])
-    reply = await coordinator._client.send(node, request, group=ConnectionGroup.COORDINATION)
-    ((code, _, state, _, _, members),) = reply.groups
-    return None if code else Description(state == "Stable", [Member(*each) for each in members])
+    client, group = coordinator._client, coordinator.group_id
+    code, description = await _describe(client, node, group, ConnectionGroup.COORDINATION)
+    return None if code else description
 
 
 class Peers:

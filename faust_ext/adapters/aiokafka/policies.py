@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Set
 
 from aiokafka.errors import UnknownTopicOrPartitionError
 from aiokafka.protocol.admin import DescribeConfigsRequest
@@ -14,14 +15,14 @@ from faust_ext.worker.waits import Notices
 log = logging.getLogger("faust_ext.transport.policies")
 
 #: Kafka's number for a topic, among the resources that have settings.
-_TOPIC = 2
+TOPIC_RESOURCE = 2
 _SETTING = "cleanup.policy"
 _LONGEST_INTERVAL = 60.0
 #: While a policy is wrong, so that health clears soon after it has been mended.
 _SHORTEST_INTERVAL = 2.0
 
 
-def _declared_policy(topic: TopicT) -> set[str]:
+def declared_policy(topic: TopicT) -> set[str]:
     if named := (topic.config or {}).get(_SETTING):
         return _parse(named)
     flags = {"compact": topic.compacting, "delete": topic.deleting}
@@ -30,6 +31,20 @@ def _declared_policy(topic: TopicT) -> set[str]:
 
 def _parse(policy: str) -> set[str]:
     return {part.strip() for part in policy.split(",")} - {""}
+
+
+def policy_problem(topic: str, policy: str, wanted: Set[str]) -> str | None:
+    """What is wrong with the topic's ``policy``, and the command that mends it."""
+    # A policy that deletes less than the declared one loses nothing.
+    if _parse(policy) <= wanted:
+        return None
+    right = ",".join(sorted(wanted))
+    return (
+        f"the topic {topic} has {_SETTING}={policy}, so Kafka may delete records that are "
+        "still needed. Run: kafka-configs.sh --bootstrap-server BROKER --alter --entity-type "
+        f"topics --entity-name {topic} --add-config {_SETTING}="
+        + (right if len(wanted) == 1 else f"[{right}]")
+    )
 
 
 class PolicyCheck:
@@ -46,7 +61,7 @@ class PolicyCheck:
         self._added = asyncio.Event()
 
     def watch(self, topic: TopicT) -> None:
-        self._wanted[topic.get_topic_name()] = _declared_policy(topic)
+        self._wanted[topic.get_topic_name()] = declared_policy(topic)
         self._added.set()
 
     async def run(self) -> None:
@@ -63,9 +78,9 @@ class PolicyCheck:
 
     async def _check(self) -> bool:
         """Whether nothing is wrong or unknown. A topic that we may not describe passes."""
-        request = DescribeConfigsRequest([(_TOPIC, name, [_SETTING]) for name in self._wanted])
+        resources = [(TOPIC_RESOURCE, name, [_SETTING]) for name in self._wanted]
         try:
-            reply = await self._client.ask_any(request)
+            reply = await self._client.ask_any(DescribeConfigsRequest(resources))
         except UNSUPPORTED:
             return True
         settled = True
@@ -79,18 +94,9 @@ class PolicyCheck:
 
     def _judge(self, topic: str, policy: str) -> bool:
         notices, source = self._notices, f"policy of {topic}"
-        wanted = self._wanted[topic]
-        # A policy that deletes less than the declared one loses nothing.
-        if _parse(policy) <= wanted:
+        if (reason := policy_problem(topic, policy, self._wanted[topic])) is None:
             notices.pop(source, None)
             return True
-        right = ",".join(sorted(wanted))
-        reason = (
-            f"the topic {topic} has {_SETTING}={policy}, so Kafka may delete records that are "
-            "still needed. Run: kafka-configs.sh --bootstrap-server BROKER --alter --entity-type "
-            f"topics --entity-name {topic} --add-config {_SETTING}="
-            + (right if len(wanted) == 1 else f"[{right}]")
-        )
         if notices.get(source) != reason:
             log.warning("%s", reason)
         notices[source] = reason

@@ -10,7 +10,7 @@ from aiokafka import errors
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.protocol.admin import CreateTopicsRequest as StockCreateTopicsRequest
 from aiokafka.protocol.admin import CreateTopicsRequest_v1, CreateTopicsResponse_v2
-from aiokafka.protocol.api import RequestStruct
+from aiokafka.protocol.api import Request, RequestStruct
 from aiokafka.protocol.metadata import MetadataRequest
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
@@ -80,6 +80,18 @@ class NewTopic(NamedTuple):
     config: Mapping[str, object]
     #: Whether it is an error if the topic exists.
     must_be_new: bool = False
+
+
+def create_request(new: NewTopic, *, validate_only: bool = False) -> Request:
+    settings = [(name, str(value)) for name, value in new.config.items()]
+    fields: tuple[object, ...] = new.name, new.partitions, new.replicas, [], settings
+    kind = _CreateWithDefaults if new.replicas == CLUSTER_DEFAULT else StockCreateTopicsRequest
+    return kind([fields], _CREATE_MS, validate_only)
+
+
+def is_passing(code: int) -> bool:
+    """Whether another try may create a topic that Kafka has refused with this code."""
+    return errors.for_code(code).retriable or code in (errors.NotControllerError.errno, _THROTTLED)
 
 
 class Topics:
@@ -166,17 +178,13 @@ class Topics:
         client = self._client
         if not await client.force_metadata_update() or client.cluster.controller is None:
             raise errors.NotControllerError
-        settings = [(name, str(value)) for name, value in new.config.items()]
-        fields: tuple[object, ...] = new.name, new.partitions, new.replicas, [], settings
-        kind = _CreateWithDefaults if new.replicas == CLUSTER_DEFAULT else StockCreateTopicsRequest
         try:
-            request = kind([fields], _CREATE_MS, False)
-            reply = await client.send(client.cluster.controller.nodeId, request)
+            reply = await client.send(client.cluster.controller.nodeId, create_request(new))
         except UNSUPPORTED:
-            if kind is StockCreateTopicsRequest:
+            if new.replicas != CLUSTER_DEFAULT:
                 return errors.UnsupportedVersionError.errno, "the broker cannot create topics"
             return errors.InvalidReplicationFactorError.errno, "that takes Kafka 2.4"
         _, code, *message = reply.topic_errors[0]
-        if errors.for_code(code).retriable or code in (errors.NotControllerError.errno, _THROTTLED):
+        if is_passing(code):
             raise errors.for_code(code)
         return code, "".join(filter(None, message))

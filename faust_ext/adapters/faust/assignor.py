@@ -16,6 +16,7 @@ from faust.assignor.partition_assignor import PartitionAssignor
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.peers import NOTE
+from faust_ext.adapters.faust.app_parts import serves_faust_pages
 from faust_ext.adapters.faust.assignment_round import (
     AssignmentRound,
     by_topic,
@@ -61,6 +62,8 @@ class CooperativeAssignor:
         keep_claims(fields["assignment"]["actives"], lambda tp: tp not in self._leaving)
         note: dict[str, object] = {"version": _VERSION}
         fields[NOTE] = note
+        if not serves_faust_pages(self._app):
+            note["web"] = False  # so that nobody asks at the address that Faust gives regardless
         if changelogs := self._app.tables._changelogs:
             note["changelogs"] = {topic: each.is_global for topic, each in changelogs.items()}
         if holds := self._holds():

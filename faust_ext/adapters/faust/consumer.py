@@ -106,7 +106,7 @@ class Consumer(driver.Consumer):
         self.waits = waits
         self.ack_tracker = ack_tracker
         self._faults = faults
-        self._lease = lease
+        self.lease = lease
         self._notices = notices
         self._engine = engine
         self._gates = gates
@@ -235,7 +235,7 @@ class Consumer(driver.Consumer):
         def on_replaced() -> None:
             loop.call_soon_threadsafe(self._give_way)
 
-        self._session = session = Session(coordinator, self._lease, on_replaced)
+        self._session = session = Session(coordinator, self.lease, on_replaced)
         if self.app.conf.consumer_group_instance_id is not None:
             self._gates.add(StaticMember(self.app, coordinator, session).wait_for_predecessor)
         guard_steps(self.app.tables.recovery)
@@ -260,7 +260,7 @@ class Consumer(driver.Consumer):
         coordinator, holder = self.group.coordinator, self._holder
         holder.read_from(CooperativeAssignor(self.app, lambda: holder.holds))
         peers = Peers(coordinator)
-        self.group.cooperate(Joins(coordinator, session, peers, self._lease, holder), peers)
+        self.group.cooperate(Joins(coordinator, session, peers, self.lease, holder), peers)
         session.mark_joins()
         self._in_use.attach()
         self._watches.append(self._faults.spawn("the watch on peers", self.group.follow_peers()))
@@ -332,7 +332,7 @@ class Consumer(driver.Consumer):
         self.committer.count_records()
         if self.assignments.missing_changelogs:
             self.group.refresh_metadata()
-        if self._lease.lapsed and not self.worker.ending:
+        if self.lease.lapsed and not self.worker.ending:
             self._act_on_lapse()
         # Faust's streams write these whatever the consumer is, and nothing else empties them.
         self._acked.clear()

@@ -13,6 +13,7 @@ from faust import Monitor, Sensor
 from faust.types import TP
 
 from faust_ext.adapters.faust.shared_messages import shared_messages
+from faust_ext.adapters.faust.tracing import find_tracer
 from faust_ext.common.text import describe_traceback
 from faust_ext.core.scheduling.job import Job
 
@@ -59,8 +60,9 @@ class StageSensors:
     def _find_sensors(self) -> None:
         self._sensors = watching(self._app, *_RECORD_HOOKS)
         self.listening = bool(self._sensors)
+        self._tracer = find_tracer(self._app)
 
-    def record_started(self, stream: Any, job: Job) -> Callable[[], None]:
+    def record_started(self, stream: Any, job: Job) -> Callable[[BaseException | None], None]:
         event, first_reader = job(), job.origin.first_reader
         message = event.message
         shared = shared_messages(self._app, message.tp)
@@ -80,7 +82,12 @@ class StageSensors:
         return partial(self._record_ended, stream, event, first_reader, watches)
 
     def _record_ended(
-        self, stream: Any, event: Any, first_reader: bool, watches: list[Watch]
+        self,
+        stream: Any,
+        event: Any,
+        first_reader: bool,
+        watches: list[Watch],
+        failure: BaseException | None,
     ) -> None:
         message = event.message
         if first_reader:
@@ -89,6 +96,8 @@ class StageSensors:
         # Last in, first out, since a sensor may restore a context that it found.
         for sensor, state in reversed(watches):
             try:
+                if failure is not None and self._tracer and sensor is self._tracer.sensor:
+                    self._tracer.attempt_failed(state, failure)
                 sensor.on_stream_event_out(message.tp, message.offset, stream, event, state)
             except Exception as error:
                 self._report(sensor, error)
@@ -97,6 +106,13 @@ class StageSensors:
                 sensor.on_message_out(message.tp, message.offset, message)
             except Exception as error:
                 self._report(sensor, error)
+
+    def failed_outside_body(self, job: Job, failure: BaseException) -> None:
+        if self._tracer is not None:
+            try:
+                self._tracer.failed_outside_body(job, failure)
+            except Exception as error:
+                self._report(self._tracer.sensor, error)
 
     def _report(self, sensor: Any, error: Exception) -> None:
         """A sensor only watches, so its error is no fault of the record."""

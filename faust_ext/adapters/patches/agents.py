@@ -123,6 +123,13 @@ PATCHES = (
         "ack can count.",
     ),
     Patch(
+        "adapters.faust.plain_agents.output",
+        Kind.REPLACED,
+        "faust:Agent",
+        "_delegate_to_sinks _reply",
+        "Faust would serialize a yielded Keyed whole, and gives a topic sink no key.",
+    ),
+    Patch(
         "adapters.faust.plain_agents.crashes",
         Kind.REPLACED,
         "faust.agents.manager:AgentManager",

@@ -68,7 +68,7 @@ class Origin(Protocol):
     def tombstones(self) -> TombstoneGate | None:
         """None unless lanes come from the records' values."""
 
-    def note_ran(self) -> None: ...
+    def note_ran(self, count: int = 1) -> None: ...
 
     def add_size(self, change: int) -> None:
         """Bytes of its records have come into memory, or if negative have gone to disk."""
@@ -108,6 +108,10 @@ class FailureState:
     undecoded: bool = False
     #: It was done once, and is here only in case its lane turns out to be one that runs again.
     done_before: bool = False
+    #: Its last attempt ended because a sink rejected its value.
+    rejected: bool = False
+    #: A sink rejected its value after its lane had gone on, so it is in no lane.
+    left_its_lane: bool = False
     #: Under exactly-once, the table keys that its next attempt claims, having lost on them.
     contested: dict[Name, bool] | None = None
 

@@ -72,6 +72,18 @@ class Lanes:
     def requeue_first(self, jobs: Sequence[Job]) -> None:
         self.ready.extendleft(reversed(jobs))
 
+    def has_lane_of(self, job: Job) -> bool:
+        return job.lane in self._tails[job.origin.partition]
+
+    def put_back(self, jobs: Sequence[Job], head: Job | None) -> None:
+        """Finished jobs of one lane return, ahead of its ``head``. The caller keeps the first."""
+        for earlier, later in pairwise([*jobs, head]):
+            assert earlier is not None
+            earlier.next = later
+        if head is None and (last := jobs[-1]).lane is not None:
+            self._tails[last.origin.partition][last.lane] = last
+        self.size += len(jobs)
+
     def follower(self, job: Job) -> Job | None:
         """The job behind this one, for a caller that runs several of a lane as one batch."""
         if type(job.next) is SpilledLane:

@@ -64,6 +64,7 @@ class StagingActor(Actor):
         return await Actor.__anext__(self)
 
     async def check_output(self) -> None:
+        await super().check_output()
         attempt, held = self.attempt, self.completion
         if attempt is None or self.interrupted or self.error is not None:
             return

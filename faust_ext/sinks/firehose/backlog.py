@@ -120,7 +120,7 @@ class Backlog:
         return batch
 
     def settle(self, entries: Iterable[Entry]) -> None:
-        """Forget taken entries that Firehose accepted."""
+        """Forget taken entries that Firehose accepted, or never will."""
         undelivered = self._undelivered
         events, size = self.events, self.bytes
         for entry in entries:
@@ -131,6 +131,14 @@ class Backlog:
         # Stay full until a quarter is free, or each accepted batch would wake every waiting agent.
         if events <= self._max_events * 0.75 and size <= self._max_bytes * 0.75:
             self.full = False
+
+    def take_all(self) -> list[Entry]:
+        """Every entry that is not in a call."""
+        self.requeue(float("inf"))
+        entries, self._open = list(self.queue), None
+        self.queue.clear()
+        self._count_queued(-self._queued_bytes)
+        return entries
 
     def defer(self, entries: list[Entry], until: float) -> None:
         """Set taken entries aside. The rest of the queue goes on without them."""

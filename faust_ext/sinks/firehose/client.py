@@ -1,4 +1,4 @@
-"""The blocking side of the sink: boto3. All of it runs on the executor's threads."""
+"""The blocking side of the sink: boto3. ``connect`` and ``put`` run in the executor."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from faust_ext.sinks.firehose.call_errors import MalformedReply, printable_code
 from faust_ext.sinks.firehose.options import Options
+from faust_ext.worker.threads import DaemonThreads
 
 if TYPE_CHECKING:
     from mypy_boto3_firehose import FirehoseClient as BotoClient
@@ -23,8 +24,9 @@ _BODY = "faust_ext_body"
 class FirehoseClient:
     """Makes PutRecordBatch calls, through the user's boto3 client or one of its own."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, name: str) -> None:
+        self.options = options
+        self.executor = options.executor or DaemonThreads(options.max_in_flight, f"firehose-{name}")
         self._lock = threading.Lock()
         self._boto = options.client
         self._writes_body = False
@@ -36,10 +38,9 @@ class FirehoseClient:
                 self._boto = self._make_client()
             return self._boto
 
-    def put(self, records: Sequence[bytes | bytearray]) -> dict[int, str]:
+    def put(self, stream: str, records: Sequence[bytes | bytearray]) -> dict[int, str]:
         """Make one call. Returns the error code of each record not accepted, by position."""
         boto = self.connect()
-        stream = self._options.stream_name
         arguments: dict[str, Any]
         if self._writes_body:
             # The one record satisfies botocore's validation; the body then replaces it.
@@ -50,7 +51,9 @@ class FirehoseClient:
         return _failed_positions(reply, len(records))
 
     def close(self) -> None:
-        if self._boto is not None and self._options.client is None:
+        if self.options.executor is None:
+            self.executor.shutdown(wait=False)
+        if self._boto is not None and self.options.client is None:
             self._boto.close()
 
     def _make_client(self) -> "BotoClient":
@@ -58,7 +61,7 @@ class FirehoseClient:
         import boto3
         from botocore.config import Config
 
-        options = self._options
+        options = self.options
         config = Config(
             retries={"total_max_attempts": 1, "mode": "standard"},
             connect_timeout=min(options.call_timeout, 5.0),

@@ -4,26 +4,25 @@ import concurrent.futures
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 from urllib.parse import urlsplit
 
 from faust_ext.common.checks import is_count, is_plain_function, is_seconds
-from faust_ext.errors import ConfigurationError, RejectedValue
+from faust_ext.errors import ConfigurationError
 from faust_ext.sinks.firehose.encoding import Serializer
 from faust_ext.sinks.firehose.limits import STREAM_NAME
+from faust_ext.sinks.sink import OnReject
 
 if TYPE_CHECKING:
     import boto3
     from mypy_boto3_firehose import FirehoseClient as BotoClient
-
-OnReject = Literal["fail", "skip"] | Callable[[Any, RejectedValue], object]
 
 
 @dataclass(frozen=True)
 class Options:
     """The arguments of ``FirehoseSink``, which describes them. A bad one is refused at once."""
 
-    stream_name: str
+    stream_name: str | Callable[[Any], str]
     executor: concurrent.futures.Executor | None
     max_in_flight: int
     linger: float
@@ -39,10 +38,19 @@ class Options:
     max_buffered_bytes: int
     call_timeout: float
     refusal_timeout: float
+    max_streams: int
+    name: str | None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.stream_name, str) or not re.fullmatch(STREAM_NAME, self.stream_name):
-            self._refuse("stream_name", "the name, not the ARN: 1 to 64 of a-z A-Z 0-9 _ . -")
+        stream = self.stream_name
+        if not (is_stream_name(stream) or is_plain_function(stream)):
+            self._refuse(
+                "stream_name",
+                "the name, not the ARN: 1 to 64 of a-z A-Z 0-9 _ . -, or a function, not async, "
+                "from a value to such a name",
+            )
+        if self.name is not None and not (isinstance(self.name, str) and self.name):
+            self._refuse("name", "a text that is not empty")
         self._check_numbers()
         self._check_executor()
         self._check_connection()
@@ -54,7 +62,12 @@ class Options:
         )
 
     def _check_numbers(self) -> None:
-        for option in ("max_in_flight", "max_buffered_records", "max_buffered_bytes"):
+        for option in (
+            "max_in_flight",
+            "max_buffered_records",
+            "max_buffered_bytes",
+            "max_streams",
+        ):
             if not is_count(getattr(self, option)):
                 self._refuse(option, "a whole number, 1 or more")
         if self.max_in_flight > 256:
@@ -108,6 +121,10 @@ class Options:
             self._refuse("pack", "True or False")
         if self.on_reject not in ("fail", "skip") and not is_plain_function(self.on_reject):
             self._refuse("on_reject", "'fail', 'skip' or a function (value, error), not async")
+
+
+def is_stream_name(name: object) -> TypeGuard[str]:
+    return isinstance(name, str) and re.fullmatch(STREAM_NAME, name) is not None
 
 
 def _is_http_url(url: object) -> bool:

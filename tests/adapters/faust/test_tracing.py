@@ -100,3 +100,71 @@ def test_a_sensors_span_is_current_on_both_sides_of_group_by(kafka, workers):
         assert sorted((each["value"], each["trace"]) for each in seen) == [(n, n) for n in values]
         assert all(each["name"].endswith(ending) for each in seen)
     assert "Failed to detach" not in worker.log()
+
+
+EVERY_WAY_OUT = """
+from faust.contrib.opentelemetry import setup_opentelemetry
+from opentelemetry import trace
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from faust_ext import BatchSink, DeadLetter, Retry
+from tests.support.app import TOPIC, faust_ext, make_app, note
+
+class Journal(SpanProcessor):
+    def on_end(self, span):
+        note(
+            "span", name=span.name, trace=span.context.trace_id, id=span.context.span_id,
+            parent=span.parent and span.parent.span_id, error=span.attributes.get("error.type"),
+            ok=span.status.is_ok, links=[link.context.span_id for link in span.links],
+        )
+
+provider = TracerProvider()
+provider.add_span_processor(Journal())
+trace.set_tracer_provider(provider)
+app = make_app()
+ext = faust_ext.install(app)
+setup_opentelemetry(app)
+out, dead = app.topic(TOPIC + "-out"), DeadLetter(TOPIC + "-dead")
+
+def store(values):
+    note("store", span=trace.get_current_span().get_span_context().span_id)
+
+@ext.agent(app.topic(TOPIC), sink=[out, BatchSink(store)], retry=Retry(attempts=2), on_failure=dead)
+async def work(stream):
+    async for value in stream.group_by(str, name="self", partitions=1):
+        if value == "bad":
+            raise KeyError(value)
+        await out.send(value="send")
+        out.send_soon(value="send_soon")
+        yield "sink"
+"""
+
+
+def test_attempts_are_spans_and_the_context_goes_on_by_every_way_out(kafka, workers):
+    topic = kafka.create_topic()
+    kafka.create_topic(name=f"{topic}-out")
+    values = {1: "good", 2: "bad", 3: b"{not json"}
+    sent = {n: f"00-{n:032x}-{n:016x}-01".encode() for n in values}
+    kafka.produce(topic, [("key", values[n], 0, [("traceparent", sent[n])]) for n in values])
+    workers.start(EVERY_WAY_OUT, topic=topic)
+    workers.wait_events("span", 8)
+    workers.wait_until(lambda: len(kafka.read(f"{topic}-dead")) == 2)
+
+    def parent(record):
+        _, trace, span, _ = record.headers["traceparent"].split(b"-")
+        return int(trace, 16), int(span, 16)
+
+    forwarded, body, write = workers.events("span", trace=1, ok=True)
+    assert (forwarded["parent"], body["parent"]) == (1, forwarded["id"])
+    assert (write["parent"], write["links"]) == (body["id"], [body["id"]])
+    assert workers.events("store")[0]["span"] == write["id"]
+    assert {record.json: parent(record) for record in kafka.read(f"{topic}-out")} == dict.fromkeys(
+        ("send", "send_soon", "sink"), (1, body["id"])
+    )
+
+    forwarded, *attempts = workers.events("span", trace=2)
+    assert [(each["parent"], each["ok"], each["error"]) for each in attempts] == [
+        (forwarded["id"], False, "KeyError")
+    ] * 2
+    undecoded = [(each["parent"], each["error"]) for each in workers.events("span", trace=3)]
+    assert undecoded == [(3, "ValueDecodeError")] * 2
+    assert sorted(map(parent, kafka.read(f"{topic}-dead"))) == [(2, forwarded["id"]), (3, 3)]

@@ -36,6 +36,7 @@ def test_the_checker_catches_stock_faust(tmp_path):
 
 
 def test_the_checker_catches_a_ledger_that_overlooks_one_record(tmp_path):
-    faults = [Fault(0, "failing key", 9, "keyed"), *[Fault(4, "term")] * WORKERS]
+    stuck = Fault(0, "failing key", 8, "keyed", after_failure=True)
+    faults = [stuck, *[Fault(0, "term", 3, after_failure=True)] * WORKERS]
     report = judge(Plan("ledger_bug", 1, 1000, 3, faults), tmp_path)
     assert {"lost", "early commit", "lane order"} <= report.violations.keys()

@@ -26,6 +26,9 @@ class Scope:
     completion: Completion = field(default_factory=Completion)
     output_waits: int = 0
 
+    def begin_flush(self):
+        return False
+
 
 class Host(SinkHost):
     """A running host that keeps the messages it would have surrendered with."""

@@ -1,4 +1,4 @@
-"""The tables in docs/firehose.md say what the code does."""
+"""The tables in docs/firehose.md and docs/sinks.md say what the code does."""
 
 import inspect
 
@@ -16,6 +16,7 @@ def test_every_option_is_listed_with_its_default():
 
 
 def test_every_stat_is_listed_with_its_kind():
+    page = (ROOT / "docs/sinks.md").read_text()
     for kind, stats in (("counter", COUNTERS), ("gauge", GAUGES)):
         for name, meaning in stats.items():
-            assert f"| `{name}` | {kind} | {meaning} |" in PAGE
+            assert f"| `{name}` | {kind} | {meaning} |" in page

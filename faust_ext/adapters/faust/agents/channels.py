@@ -16,9 +16,9 @@ from faust_ext.adapters.faust.decoding import CHANNEL, ChannelDecoder
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
-from faust_ext.engine.dispatcher import Claim, Dispatcher
+from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.stage import Stage
-from faust_ext.worker.scope import Completion, Scope, current_scope, waiting_for_output
+from faust_ext.worker.scope import Claim, Completion, Scope, current_scope, waiting_for_output
 
 _POLL_SECONDS = 0.01
 
@@ -108,7 +108,7 @@ class ChannelPump:
             return "ours"
         if all(record.origin.closed for _, record in hold.records):
             return "moved"
-        in_doubt = any(owner.may_have_lost(record) for owner, record in hold.records)
+        in_doubt = any(owner.ownership.claim(job) == "in doubt" for owner, job in hold.records)
         return "in doubt" if in_doubt else "ours"
 
     async def read_channel(self) -> None:

@@ -10,7 +10,7 @@ from faust_ext.adapters.faust.agents.stream import KeyedStream
 from faust_ext.adapters.faust.agents.topology import RepartitionStep
 from faust_ext.adapters.faust.encoding import Encoder
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
-from faust_ext.adapters.faust.output.sending import send_traced, sends_are_traced
+from faust_ext.adapters.faust.output.sending import continue_trace, send_traced, sends_are_traced
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
 from faust_ext.worker.kafka import OutputDropped
@@ -53,6 +53,9 @@ async def forward(
         job = actor.completion
         assert isinstance(job, Job)
         record = job.record
+        headers = record.headers
+        if (tracer := record_writer.sensors.tracer) is not None:
+            headers = continue_trace(tracer, headers)
         # All are encoded before any is sent, so that a retry does not repeat the first few.
         outgoing = []
         for item in (
@@ -75,21 +78,21 @@ async def forward(
                     continue
                 key = encoder.key(named)
             data = encoder.value(item) if repartition.new_values else record.value
-            record_writer.measure(key, data, record.headers)
+            record_writer.measure(key, data, headers)
             outgoing.append((record_writer.partition_for(topic, key), key, data))
         if job.origin.closed:
             continue  # a step outlasted the drain, and the record is the next owner's
         if traced:
             for partition, key, data in outgoing:
-                await send_traced(repartition.target, partition, key, data, record.headers)
+                await send_traced(repartition.target, partition, key, data, headers)
             continue
         if (attempt := actor.attempt) is not None:
             for partition, key, data in outgoing:
-                attempt.send(record_writer.make_write(topic, partition, key, data, record.headers))
+                attempt.send(record_writer.make_write(topic, partition, key, data, headers))
             continue
         callback = _Forwarded(actor, job)
         for partition, key, data in outgoing:
-            record_writer.send(topic, partition, key, data, record.headers, callback, fenced=True)
+            record_writer.send(topic, partition, key, data, headers, callback, fenced=True)
             job.hold()
         if record_writer.full:
             with waiting_for_output():

@@ -81,7 +81,7 @@ class StagedAgent(AgentBase):
 
     def _use_sinks(self) -> None:
         for sink in self.sinks:
-            if isinstance(sink, BufferedSink):
+            if isinstance(sink, BufferedSink) and not self.in_test:
                 self._sink_host.adopt(sink)
         self._output.set_sinks(self.sinks)
 
@@ -94,6 +94,7 @@ class StagedAgent(AgentBase):
         self.stages = [last]
         self._use_sinks()
         warn_of_ignored_hooks(self.name, source)
+        self._output.topic_sinks.check_at_start(self.sinks)
 
         def body(actor: Actor) -> Any:
             self.become_current()

@@ -4,11 +4,13 @@ import asyncio
 import inspect
 import logging
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from faust.types.tuples import Message
 
+from faust_ext.adapters.faust.agents.kept_output import KeptOutput
 from faust_ext.adapters.faust.agents.staged_agent import StagedAgent
 from faust_ext.adapters.faust.agents.stream import KeyedStream
 from faust_ext.adapters.faust.app_parts import (
@@ -20,7 +22,7 @@ from faust_ext.common.faults import Fault, causes_of, is_always_fatal
 from faust_ext.engine.engine import Engine
 from faust_ext.errors import RetryAfter, Throttled
 from faust_ext.options import Retry
-from faust_ext.sinks.base import BufferedSink, SinkHost, sinks_left_out
+from faust_ext.sinks.base import SinkHost, kept_for_test
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker
@@ -37,14 +39,17 @@ def _ends_the_test(error: BaseException) -> bool:
 class AgentUnderTest(StagedAgent):
     """``results`` has what the body yielded or, if it never yields, each value that was put.
 
-    A record gets one attempt, whose error ``put`` raises. Firehose sinks and the rate limit are
-    left out.
+    A record gets one attempt, whose error ``put`` raises. The rate limit is left out. What sinks
+    are given is serialized and kept for ``sent_to``. Only topic sinks also send it, and not with
+    ``broker=False``.
     """
 
     logger = logging.getLogger("faust_ext.agents.under_test")
     in_test = True
 
-    def __init__(self, agent: StagedAgent, channel: Any, **changes: Any) -> None:
+    def __init__(
+        self, agent: StagedAgent, channel: Any, *, broker: bool = True, **changes: Any
+    ) -> None:
         app = agent.app
         app.flow_control.resume()
         self.results: dict[int, Any] = {}
@@ -53,7 +58,6 @@ class AgentUnderTest(StagedAgent):
         self._fault: Fault | None = None
         self._yields = True
         self._owns_producer = False
-        sinks = [s for s in changes.get("sink", agent.sinks) if not isinstance(s, BufferedSink)]
         worker, faults = Worker(), FaultHandler(self._note_fault, _ends_the_test)
         super().__init__(
             agent.fun,
@@ -67,9 +71,15 @@ class AgentUnderTest(StagedAgent):
             app=app,
             name=agent.name,
             channel=app.channel() if channel is None else channel,
-            sink=[*sinks, self._note_result],
+            sink=list(changes.get("sink", agent.sinks)),
             use_reply_headers=True,
         )
+        self._kept = KeptOutput(self, self.sinks, self._note_result, uses_broker=broker)
+        self._output = self._kept
+
+    def sent_to(self, sink: object, stream: str | None = None) -> list[Any]:
+        """What the sink has been given, in order. ``stream`` picks one of a Firehose sink's."""
+        return self._kept.sent_to(sink, stream)
 
     def _note_fault(self, fault: Fault) -> None:
         self._fault = self._fault or fault
@@ -82,7 +92,7 @@ class AgentUnderTest(StagedAgent):
             raise self._fault.error or RuntimeError(self._fault.cause)
 
     def run_body(self, stream: KeyedStream[object]) -> Any:
-        sinks_left_out.set(True)
+        kept_for_test.set(self._kept.keep)
         running = super().run_body(stream)
         self._yields = inspect.isasyncgen(running)
         return running
@@ -129,7 +139,26 @@ class AgentUnderTest(StagedAgent):
         offset = pump.put(event)
         if not self._yields:
             self._note_result(value)
-        while wait and pump.is_pending(offset):
+        if wait:
+            await self._wait_while(lambda: pump.is_pending(offset))
+        return event
+
+    async def put_many(self, records: Iterable[tuple[Any, Any]]) -> None:
+        """Give the agent ``(key, value)`` pairs all at once, and ``wait_done``."""
+        for key, value in records:
+            await self.put(value, key, wait=False)
+        await self.wait_done()
+
+    async def wait_done(self) -> None:
+        """Wait until all that was put is done. A part-filled batch runs at once."""
+        (stage,) = self.stages
+        stage.dispatcher.disable_linger(True)
+        try:
+            await self._wait_while(lambda: any(each.buffered for each in stage.readers.values()))
+        finally:
+            stage.dispatcher.disable_linger(False)
+
+    async def _wait_while(self, busy: Callable[[], bool]) -> None:
+        while busy():
             self._raise_fault()
             await asyncio.sleep(_POLL_SECONDS)
-        return event

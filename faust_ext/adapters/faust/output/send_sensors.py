@@ -12,6 +12,7 @@ from faust.types import TP, AppT, RecordMetadata, SensorT
 from faust.types.tuples import PendingMessage
 
 from faust_ext.adapters.faust.observers import Watch, stock_monitor, watching
+from faust_ext.adapters.faust.tracing import find_tracer
 from faust_ext.worker.kafka import Headers, WriteCallback
 
 _HOOKS = ("on_send_initiated", "on_send_completed", "on_send_error")
@@ -55,6 +56,7 @@ class SendSensors:
     def _look_for_listeners(self) -> None:
         app: Any = self._app
         self._sensors = watching(app, *_HOOKS)
+        self.tracer = find_tracer(app)
         self.listening = bool(self._sensors) or any(app.on_produce_message.iter_receivers(app))
 
     def announce(

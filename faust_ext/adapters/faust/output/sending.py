@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Generator
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.structs import RecordMetadata, TopicPartition
@@ -29,6 +29,9 @@ from faust_ext.worker.kafka import Headers, OutputDropped
 from faust_ext.worker.scope import Scope, current_scope, waiting_for_output
 from faust_ext.worker.waits import Waits
 
+if TYPE_CHECKING:
+    from faust_ext.adapters.faust.spans import Tracer
+
 log = logging.getLogger("faust_ext.transport.producer")
 
 _CREATE_TIME, _LOG_APPEND_TIME = 0, 1
@@ -40,6 +43,20 @@ _BOOTSTRAP_SECONDS = 10.0
 
 def sends_are_traced() -> bool:
     return hasattr(AIOKafkaProducer.send, "__wrapped__")
+
+
+def _trace_headers(record_writer: RecordWriter) -> Headers:
+    """Empty where aiokafka is instrumented, since that adds its own."""
+    tracer = record_writer.sensors.tracer
+    return () if tracer is None or sends_are_traced() else tracer.headers()
+
+
+def continue_trace(tracer: "Tracer", headers: Headers) -> Headers:
+    """A forwarded record's headers, with the running code's trace context in place of its own."""
+    trace = tracer.headers()
+    names = {name for name, _ in trace}
+    kept = [header for header in headers if header[0] not in names]
+    return kept if sends_are_traced() else [*kept, *trace]
 
 
 async def send_traced(
@@ -61,10 +78,21 @@ class _Answer(asyncio.Future[RecordMetadata]):
 class Send:
     """One message, from the call that sends it until Kafka answers. It holds its record open."""
 
-    __slots__ = ("_answer", "_completion", "_drops", "_queue", "_scope", "_timestamp", "_writer")
+    __slots__ = (
+        "_answer",
+        "_completion",
+        "_drops",
+        "_queue",
+        "_scope",
+        "_timestamp",
+        "_writer",
+        "trace",
+    )
 
     def __init__(self, record_writer: RecordWriter, scope: Scope | None) -> None:
         self._writer = record_writer
+        #: Taken now, since ``send_soon`` goes on in another task.
+        self.trace = _trace_headers(record_writer)
         self._scope = scope
         self._completion = None if scope is None else scope.completion
         self._queue: WriteQueue | None = None
@@ -141,6 +169,7 @@ class StagedSend(Send):
 
     def __init__(self, record_writer: RecordWriter, attempt: Attempt) -> None:
         self._writer = record_writer
+        self.trace = _trace_headers(record_writer)
         self._attempt = attempt
         self._staged = False
         self._expected = True
@@ -290,6 +319,9 @@ class ProducerFront(AIOKafkaProducer):  # type: ignore[misc]
         send = current_send.get()
         if send is None or send.queued:
             send = begin_send(self.record_writer)
+        # A sender that gives a trace context of its own keeps it.
+        if send.trace and dict(send.trace).keys().isdisjoint(name for name, _ in headers):
+            headers += send.trace
         return send.enqueue(TP(*tp), key, value, headers, timestamp)
 
 

@@ -13,7 +13,7 @@ import logging
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -24,6 +24,7 @@ from faust.types.tuples import ConsumerMessage
 
 from faust_ext.adapters.asyncio.waiters import body_waited_for
 from faust_ext.adapters.faust.observers import has_record_sensors, stock_monitor
+from faust_ext.adapters.faust.plain_agents.output import PlainOutput
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun, has_taker
 from faust_ext.adapters.faust.relay import Relay
 from faust_ext.adapters.faust.shared_messages import shared_messages
@@ -51,7 +52,8 @@ class PlainReader:
     """The one reader that all plain agents share on a partition. It relays records to Faust."""
 
     def __init__(self, tp: TP, ack_tracker: "AckTracker", relay: Relay, start: Progress) -> None:
-        self._tp = tp
+        self.tp = tp
+        self.closed = False
         self._relay = relay
         self.ack_tracker = ack_tracker
         self.tracker: OffsetTracker[Record] = _PrefixTracker(Progress(start.low, start.low))
@@ -67,9 +69,9 @@ class PlainReader:
         self.tracker.pending.update((record.offset, record) for record in records)
         self.size += sum(map(record_size, records))
         app = self.ack_tracker.app
-        shared = shared_messages(app, self._tp) is not None and has_record_sensors(app)
+        shared = shared_messages(app, self.tp) is not None and has_record_sensors(app)
         kind = _SharedMessage if shared else PlainMessage
-        self._relay.send(self._tp, records, partial(self._message, kind))
+        self._relay.send(self.tp, records, partial(self._message, kind))
 
     def _message(self, kind: type["PlainMessage"], *fields: Any, **named: Any) -> "PlainMessage":
         message = kind(*fields, **named)
@@ -86,6 +88,7 @@ class PlainReader:
 
     def close(self) -> None:
         """Late acks land on this tracker, which nobody reads any more."""
+        self.closed = True
 
 
 class PlainMessage(ConsumerMessage):
@@ -182,6 +185,7 @@ class AckTracker(Sensor):
         self._closed_rounds: deque[_Round] = deque()
         self._doubts: list[_Doubt] = []
         self._may_batch: set[PlainRun] = set()
+        self._last_batch: tuple[object, set[PlainReader]] = None, set()
         #: The latest run of each actor. One that has crashed stays until Faust replaces it.
         self.runs: dict[Hashable, PlainRun] = {}
         #: Messages that streams have taken and not acked, oldest first, with those streams.
@@ -201,9 +205,30 @@ class AckTracker(Sensor):
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         self._faults.fail(Fault("Kafka refused a record that a plain agent sent", error))
 
+    def track_output(self) -> PlainOutput:
+        """Only records in hand are sure to run again, so only their values may be dropped."""
+        run, event = current_scope.get(), current_event()
+        readers: Collection[PlainReader] = ()
+        lane = None
+        if isinstance(run, PlainRun) and run.batching:
+            if asyncio.current_task() is run.task:
+                readers = self._readers_of_batch(run)
+        elif event and isinstance(message := event.message, PlainMessage) and not message.acked:
+            readers, lane = (message.reader,), (message.tp, message.key)
+        return PlainOutput(self.app, self._round, readers, lane, self._faults.fail)
+
+    def _readers_of_batch(self, run: PlainRun) -> set[PlainReader]:
+        """They are looked up once for a batch, not for each of its values."""
+        batch = run, run.taken, self.acks
+        if self._last_batch[0] != batch:
+            self._last_batch = batch, {message.reader for message in self.held_by(run)}
+        return self._last_batch[1]
+
     def begin_run(self, slot: Hashable, actor: Any) -> PlainRun:
         self.forget_run(slot)
-        run = self.runs[slot] = PlainRun(actor, lambda: self._round, self.output_failed)
+        run = self.runs[slot] = PlainRun(
+            actor, lambda: self._round, self.output_failed, self.track_output
+        )
         self._may_batch.add(run)
         return run
 
@@ -370,3 +395,12 @@ class OutsideAgents:
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         self._ack_tracker.output_failed(completion, error)
+
+    def track_output(self) -> PlainOutput | None:
+        return None if self.completion is None else self._ack_tracker.track_output()
+
+    def begin_flush(self) -> bool:
+        return self.completion is not None
+
+    def raise_if_output_lost(self) -> None:
+        """As for a plain agent, there is nothing to raise."""

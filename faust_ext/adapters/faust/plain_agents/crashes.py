@@ -11,6 +11,7 @@ from faust.exceptions import ProducerSendError
 
 from faust_ext.adapters.faust.agent_base import AgentBase, refuse_inexact_agent
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
+from faust_ext.adapters.faust.plain_agents.output import teach_keyed
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.common.faults import Fault
 from faust_ext.settings import is_exactly_once
@@ -41,6 +42,7 @@ def watch_plain_agents(
                     sinks.adopt(sink)
             if "_execute_actor" not in vars(agent):
                 agent._execute_actor = _CrashWatch(worker, faults, ack_tracker, agent).execute_actor
+                teach_keyed(agent)
 
     agents = app.agents
     for name, agent in agents.items():

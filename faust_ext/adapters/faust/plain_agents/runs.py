@@ -9,7 +9,7 @@ from typing import Any
 import faust.streams
 
 from faust_ext.common.frames import waits_of
-from faust_ext.worker.scope import Completion
+from faust_ext.worker.scope import Completion, TrackedOutput
 
 #: Turns of the loop within which asyncio closes an abandoned chain of generators.
 _CLOSING_TURNS = 20
@@ -45,7 +45,9 @@ class PlainRun:
         actor: Any,
         completion: Callable[[], Completion],
         output_failed: Callable[[Completion, BaseException], None],
+        track_output: Callable[[], TrackedOutput | None],
     ) -> None:
+        self._track_output = track_output
         self._completion = completion
         self._output_failed = output_failed
         self._stream = self._first_stream = actor.stream.get_active_stream()
@@ -69,6 +71,15 @@ class PlainRun:
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         self._output_failed(completion, error)
+
+    def track_output(self) -> TrackedOutput | None:
+        return self._track_output()
+
+    def begin_flush(self) -> bool:
+        return True
+
+    def raise_if_output_lost(self) -> None:
+        """A rejection has ended the worker, and a dropped value's record is the next owner's."""
 
     def note_cancelled(self) -> None:
         """A drain or stop has cancelled it, so the record in its hands is not done."""

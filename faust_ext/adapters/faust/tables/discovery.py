@@ -25,8 +25,7 @@ async def prepare_tables(
     for table in app.tables.values():
         if table.use_partitioner:  # its writes cannot wait to learn the partitions
             await record_writer.prepare(table.changelog_topic)
-    others = [other for other in app.agents.values() if other is not agent]
-    for table in _tables_of(agent):
+    for table in tables_of(agent):
         if (windows := windows_of(table)) is not None:
             windows.clock.wait_for(stage)
         app.producer.changelogs.shorten(table)
@@ -36,18 +35,23 @@ async def prepare_tables(
             await align_changelog(
                 record_writer, table, topic, await record_writer.prepare(repartitioned)
             )
-        elif not any(table is each for other in others for each in _tables_of(other)):
+        elif is_sole_user(agent, table):
             await suggest_partitions(record_writer, table, topic)
 
 
-def _tables_of(agent: AgentT[object]) -> list[Any]:
+def is_sole_user(agent: AgentT[object], table: CollectionT) -> bool:
+    others = (other for other in agent.app.agents.values() if other is not agent)
+    return not any(table is each for other in others for each in tables_of(other))
+
+
+def tables_of(agent: AgentT[object]) -> list[Any]:
     """Those in its ``tables=``, and those that its body mentions.
 
     Faust checks the partitions of any other table at its first write.
     """
     declared = getattr(getattr(agent, "options", None), "tables", ())
     tables: dict[int, Any] = {}
-    for value in (*declared, *_values_reached_from(agent.fun)):
+    for value in (*declared, *values_reached_from(agent.fun)):
         if isinstance(value, WindowWrapperT):
             wrapper: Any = value
             both = wrapper.table, wrapper.key_index_table
@@ -57,7 +61,7 @@ def _tables_of(agent: AgentT[object]) -> list[Any]:
     return list(tables.values())
 
 
-def _values_reached_from(body: Callable[..., object]) -> Iterator[object]:
+def values_reached_from(body: Callable[..., object]) -> Iterator[object]:
     """What a function mentions, itself or through others of its package."""
     body = inspect.unwrap(body)
     package = _package_of(body)

@@ -35,6 +35,15 @@ class _Closing:
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         self.completion.fail(error)
 
+    def track_output(self) -> None:
+        return None
+
+    def begin_flush(self) -> bool:
+        return False
+
+    def raise_if_output_lost(self) -> None:
+        return None
+
 
 class StagedWindows(Windows):
     """A window that has been closed stays listed until the store has lost it, at the commit."""

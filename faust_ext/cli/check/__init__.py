@@ -1,0 +1,1 @@
+"""``ext check``: whether the app would work against its cluster."""

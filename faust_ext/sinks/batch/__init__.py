@@ -1,0 +1,1 @@
+"""``BatchSink``: any destination, through one function of the user's."""
