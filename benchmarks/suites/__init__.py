@@ -3,6 +3,7 @@
 from functools import partial
 
 from benchmarks.suites import (
+    batch_sink,
     calling,
     causal,
     crowd,
@@ -28,6 +29,7 @@ SUITES = {
     "exactly-once": exactly_once.exactly_once,
     "processes": calling.processes,
     "dependency": calling.dependency,
+    "batch-sink": batch_sink.batch_sink,
     "firehose": firehose.firehose,
     "firehose-one-core": firehose.one_core,
     "firehose-quota": firehose.quota,
