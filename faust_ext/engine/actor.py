@@ -225,7 +225,7 @@ class Actor:
         """Whether a job from ``ready`` can run. If not, it has been put where it belongs."""
         dispatcher = self.dispatcher
         unusual = not dispatcher.admits_all or job.failure is not None or job.origin.closed
-        if unusual and not dispatcher.admit(job):
+        if unusual and not dispatcher.admission.admit(job):
             return False
         if job.value is UNDECODED:
             try:

@@ -1,8 +1,8 @@
-"""Decides which of a stage's jobs may start, and moves each on when its attempt has ended.
+"""Opens and closes a stage to new attempts, and moves each job on when its attempt has ended.
 
 Every unfinished job that is first in its lanes is in exactly one place: ``lanes.ready``, an
-actor, a lingering attempt, ``paused``, ``_held``, its reader's ``tombstones``, the causal index,
-``flow``, ``failures``, ``guard``, or on disk in ``shelf``. One that has run may wait in ``trails``.
+actor, a lingering attempt, ``admission``, its reader's ``tombstones``, the causal index, ``flow``,
+``failures``, ``guard``, or on disk in ``shelf``. One that has run may wait in ``trails``.
 """
 
 import time
@@ -15,6 +15,7 @@ from faust_ext.core.scheduling.graph import Graph
 from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.actor_scheduler import ActorScheduler
+from faust_ext.engine.admission import Admission
 from faust_ext.engine.batch import Batch
 from faust_ext.engine.causality import Causality
 from faust_ext.engine.counters import RUNTIME_BOUNDS, StageCounters
@@ -32,7 +33,6 @@ from faust_ext.engine.shelf import Shelf
 from faust_ext.engine.sink_output import SinkOutput
 from faust_ext.engine.spill_file import SpillFile
 from faust_ext.engine.trails import Trails, lane_of
-from faust_ext.errors import CausalError
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
@@ -41,11 +41,6 @@ from faust_ext.worker.lease import Lease
 from faust_ext.worker.scope import Claim
 from faust_ext.worker.state import Worker
 
-#: How often ``ready`` is searched for jobs that will never run, and how many may go at once.
-_SWEEP_SECONDS = 1.0
-_MAX_SWEPT = 5000
-_IN_DOUBT_SECONDS = 0.5
-
 
 class Dispatcher:
     """Stands between a stage's lanes and its actors. It knows of neither actors nor readers."""
@@ -53,14 +48,11 @@ class Dispatcher:
     # Most of these are read for every record, which is quickest from slots.
     __slots__ = (
         "_faults",
-        "_halted",
         "_has_had_tombstones",
-        "_held",
         "_linger_disabled",
-        "_next_sweep",
         "_observers",
-        "_reread",
         "_worker",
+        "admission",
         "admits_all",
         "agent",
         "causality",
@@ -75,7 +67,6 @@ class Dispatcher:
         "open",
         "ownership",
         "paced",
-        "paused",
         "quarantine",
         "reads_kafka",
         "scheduler",
@@ -107,7 +98,6 @@ class Dispatcher:
     ) -> None:
         self._worker = worker
         self._faults = faults
-        self._reread = reread
         self._observers = observers
         self.agent = agent
         self.controls = controls
@@ -165,17 +155,12 @@ class Dispatcher:
         )
         #: While set, ``flow`` is asked before each attempt, and ``setbacks`` told of each success.
         self.paced = False
-        self._next_sweep = 0.0
-        #: Jobs whose key an operator has paused.
-        self.paused: list[Job] = []
-        #: Partitions that start no records although the stage is open, and their ready jobs.
-        self._halted: set[TP] = set()
-        self._held: list[Job] = []
+        self.admission = Admission(self, reread)
         self.ownership = Ownership(self.lease)
         #: Whether records may start.
         self.open = False
         self.stopping = self._linger_disabled = False
-        #: While set, ``admit`` may be skipped for a job that has not failed, of an open reader.
+        #: While set, a job that has not failed, of an open reader, may skip ``admission``.
         self.admits_all = False
         self._has_had_tombstones = False
 
@@ -213,10 +198,9 @@ class Dispatcher:
         self.open = True
         self.ownership.note_resumed(leaving)
         self.guard.note_drained(leaving, drained=False)
-        if self._halted:
-            self._halted.intersection_update(leaving)
+        if self.admission.halted:
+            self.admission.halt_only(leaving)
             self.update_admits_all()
-            self._release_held()
         self.wake()
 
     def stop_starting(self) -> None:
@@ -229,13 +213,14 @@ class Dispatcher:
         self.scheduler.wake_all()
 
     def halt(self, tps: Iterable[TP]) -> None:
-        self._halted.update(tps)
+        self.admission.halt(tps)
         self.update_admits_all()
         self.scheduler.wake_batch_filler()  # so that a part-filled batch runs now
 
     def has_halted(self, jobs: Iterable[Job]) -> bool:
         """Whether any of them is from a halted partition."""
-        return bool(self._halted) and any(job.origin.tp in self._halted for job in jobs)
+        halted = self.admission.halted
+        return bool(halted) and any(job.origin.tp in halted for job in jobs)
 
     def claim_on_output(self, job: Job) -> Claim:
         """Whether a sink may write the job's values."""
@@ -257,7 +242,7 @@ class Dispatcher:
     def controls_changed(self) -> None:
         self.flow.set_paused(self.agent in self.controls.paused_agents)
         self.update_admits_all()
-        self._unpause()
+        self.admission.unpause()
         self.scheduler.wake_batch_filler()  # so that a pause reaches a part-filled batch
 
     def tick(self, now: float) -> None:
@@ -267,22 +252,8 @@ class Dispatcher:
             self.flow.tick(now)
             self.setbacks.log_outage(now)
             self.update_admits_all()
-            if now >= self._next_sweep and self.may_start and not self._sweep():
-                self._next_sweep = now + _SWEEP_SECONDS
-
-    def _sweep(self) -> bool:
-        """Spare skipped jobs, and those whose partition has gone, the wait for their turn."""
-        ready, kept, swept = self.lanes.ready, [], 0
-        skips = self.controls.skips if self.controls.skipped else None
-        while ready and swept < _MAX_SWEPT:
-            job = ready.popleft()
-            if job.origin.closed or (skips and skips(job)):
-                self.admit(job)
-                swept += 1
-            else:
-                kept.append(job)
-        self.lanes.requeue_first(kept)
-        return swept > 0
+            if self.may_start:
+                self.admission.sweep(now)
 
     def origin_closed(self, origin: Origin) -> None:
         """Send its waiting jobs to ``ready``, where they are dropped in their lanes' order."""
@@ -296,92 +267,15 @@ class Dispatcher:
             self.causality.forget_closed_readers()
             for job in origin.tracker.pending.values():
                 self.causality.stop_waiting(job)
-        self._release_held()
-        self._unpause()
+        self.admission.release_held()
+        self.admission.unpause()
 
     def update_admits_all(self) -> None:
         self.paced = self.flow.is_in_use or bool(self.setbacks.jobs)
         unusual = self.key_extractor.needs_graph or self._has_had_tombstones or self.paced
         unusual |= self.reads_kafka and self.guard.in_force
         unusual |= bool(self.trails.rewinding or self.ownership.senders_claim)
-        self.admits_all = not (unusual or self.controls or self._halted)
-
-    def _release_held(self) -> None:
-        self.lanes.requeue_first(self._held)
-        self._held.clear()
-
-    def _unpause(self) -> None:
-        self.lanes.requeue(self.paused)
-        self.paused.clear()
-        self.flow.release_detained()
-
-    def admit(self, job: Job) -> bool:
-        """Whether a job from ``ready`` may run. If not, it has been put where it belongs."""
-        controls = self.controls
-        if job.origin.closed:
-            self.drop(job)
-            return False
-        if self.trails.rewinding and self.trails.put_ahead_of(job):
-            return False
-        if self._halted and job.origin.tp in self._halted:
-            self._held.append(job)
-            return False
-        if self.ownership.senders_claim and (claim := self.ownership.claim(job)) != "ours":
-            if claim == "moved":
-                self.dispose(job)
-            else:
-                self.failures.postpone((job,), _IN_DOUBT_SECONDS)
-            return False
-        if controls.pauses(job) and not controls.skips(job):
-            self.paused.append(job)
-            return False
-        self.lanes.prepare(job)
-        if (tombstones := job.origin.tombstones) is not None and tombstones.detain(job):
-            return False
-        if controls.skips(job):
-            self.failures.skip_for_operator(job)
-            return False
-        guarded = self.reads_kafka and self.guard.in_force
-        if guarded and self.quarantine.holds(job):
-            return False
-        failure, error = job.failure, None
-        if failure is not None:
-            error = failure.unplaced
-            if error is not None and not isinstance(error, CausalError):
-                return self._place_again(job, failure, error)
-        if error is None and self.causality is not None:
-            try:
-                self.causality.check(job)
-            except CausalError as refusal:
-                error = refusal
-        if error is not None:
-            self.setbacks.forget(job)
-            self.failures.failed(job, error, hopeless=True)
-            return False
-        if self.paced and self.flow.detain(job):
-            return False
-        return not guarded or self.guard.lets_start(job)
-
-    def _place_again(self, job: Job, failure: FailureState, error: Exception) -> bool:
-        """An attempt at a record whose lanes could not be worked out when it arrived."""
-        origin, undecoded = job.origin, failure.undecoded
-        if failure.attempts or job in self.setbacks.jobs:
-            (trial,) = self.key_extractor.jobs(origin, [job.record], origin.decode, sized=False)
-            if trial.failure is None:
-                if not self.reads_kafka:
-                    return True
-                # Later records of its lanes have gone ahead, so they must run again after it.
-                self._reread(TP(origin.topic, origin.partition))
-                self.drop(job)
-                return False
-            error, undecoded = trial.failure.unplaced or error, trial.failure.undecoded
-        # A codec may call a schema registry, but key functions are pure.
-        if undecoded:
-            self.decoding_failed(job, error)
-        else:
-            self.setbacks.forget(job)
-            self.failures.failed(job, error, hopeless=True)
-        return False
+        self.admits_all = not (unusual or self.controls or self.admission.halted)
 
     def decoding_failed(self, job: Job, error: Exception) -> None:
         self._observers.failed_outside_body(job, error)

@@ -43,7 +43,7 @@ class SpillPolicy:
     def make_room(self, now: float, *, shared: bool) -> None:
         """``shared`` says that another agent needs the buffer to have room too."""
         dispatcher = self._dispatcher
-        lanes, failures, paused = dispatcher.lanes, dispatcher.failures, dispatcher.paused
+        lanes, failures, paused = dispatcher.lanes, dispatcher.failures, dispatcher.admission.paused
         flow = dispatcher.flow
         if now >= self._next_shelving:
             self._next_shelving = now + (0 if self._shelve() else _BUSY_SECONDS)

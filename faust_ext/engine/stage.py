@@ -98,7 +98,7 @@ class Stage:
         self.dispatcher = dispatcher
         # The dispatcher's, which status and health read.
         self.lanes = dispatcher.lanes
-        self.paused = dispatcher.paused
+        self.paused = dispatcher.admission.paused
         self.failures = dispatcher.failures
         self.flow = dispatcher.flow
         self.setbacks = dispatcher.setbacks

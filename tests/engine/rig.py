@@ -165,7 +165,7 @@ class Worker:
         """The next job that may run, if any."""
         while self.stage.lanes.ready:
             job = self.stage.lanes.ready.popleft()
-            if self.stage.dispatcher.admit(job):
+            if self.stage.dispatcher.admission.admit(job):
                 return job
         return None
 
