@@ -226,6 +226,8 @@ class Dispatcher:
         """Whether a sink may write the job's values."""
         if self.trails.rewinding and lane_of(job) in self.trails.rewinding:
             return "moved"
+        if self.controls.skipped and self.controls.skips(job):
+            return "moved"
         return self.ownership.claim(job)
 
     def _rewound(self) -> None:

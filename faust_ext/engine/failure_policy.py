@@ -297,9 +297,12 @@ class FailurePolicy:
         self._owner.park(job, self._options.retry.longest_delay())
 
     def skip_for_operator(self, job: Job) -> None:
+        self.report_operators_skip(job)
+        self._owner.dispose(job)
+
+    def report_operators_skip(self, job: Job) -> None:
         self.counts["skipped"] += 1
         log.warning("%s: %s was skipped at an operator's request", self._agent, job.place)
-        self._owner.dispose(job)
 
     def surrender(self, cause: str, job: Job, error: BaseException | None) -> None:
         """End the worker over an attempt that has not been counted."""

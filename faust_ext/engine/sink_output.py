@@ -53,6 +53,10 @@ class SinkOutput:
         return (held,) if isinstance(held, Job) else held.jobs
 
     @property
+    def place(self) -> str:
+        return self.jobs[0].place
+
+    @property
     def pending(self) -> bool:
         return self._holds > 0 and not self.void
 

@@ -156,11 +156,17 @@ class Trails:
 
     def skip(self, job: Job) -> None:
         """Let an operator's skip free a record whose value the sink keeps trying."""
-        trail = self._led_by(job)
-        if trail is not None and not trail.failing and (output := trail.outputs[0]) is not None:
-            output.make_void()
-            job.failure = FailureState(left_its_lane=True)
-            self._failures.skip_for_operator(job)
+        trail = self.by_lane.get(lane_of(job))
+        if trail is None or job not in trail.jobs:
+            return
+        position = trail.jobs.index(job)
+        output = trail.outputs[position]
+        if output is None or output.void or (position == 0 and trail.failing):
+            return
+        output.make_void()
+        trail.outputs[position] = None  # so that it leaves in its turn, even if it was rejected
+        self._failures.report_operators_skip(job)
+        self._advance(trail.lane)
 
     def rewind(self, job: Job, delay: float) -> None:
         """The front job is to be parked for ``delay`` seconds."""

@@ -186,15 +186,23 @@ class Sink(BufferedSink, Generic[D]):
     ) -> None:
         """The destination has rejected a value that holds ``output``."""
         try:
-            self._reject(value, reason, stream)
+            self._reject(value, reason, stream, final=True)
         except RejectedValue as error:
-            error.verdict = "final"
             output.reject(error)
         else:
             output.release()
 
-    def _reject(self, value: object, reason: RejectedValue, stream: str | None = None) -> None:
-        """Apply ``on_reject``. Raises if the value's record is to fail."""
+    def _reject(
+        self, value: object, reason: RejectedValue, stream: str | None = None, final: bool = False
+    ) -> None:
+        """Raises if the value's record is to fail. If ``final``, that gets no further attempt."""
+        try:
+            self._apply_on_reject(value, reason, stream)
+        except RejectedValue as error:
+            error.verdict = "final" if final else None
+            raise
+
+    def _apply_on_reject(self, value: object, reason: RejectedValue, stream: str | None) -> None:
         self._counters.add("rejected_records", 1)
         error = RejectedValue(f"{self._destination(stream)} cannot take a value: {reason}.")
         error.__cause__ = reason.__cause__

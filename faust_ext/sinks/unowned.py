@@ -80,7 +80,7 @@ class UnownedValues:
 class UnownedOutput:
     """The ``TrackedOutput`` of one such value."""
 
-    lane = None
+    lane = place = None
     rejected_before = False
 
     def __init__(self, values: UnownedValues, task: _Task, completion: Completion | None) -> None:

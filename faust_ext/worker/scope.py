@@ -43,8 +43,12 @@ class TrackedOutput(Completion, Protocol):
     def rejected_before(self) -> bool:
         """Whether the record's last attempt ended with a rejection."""
 
+    @property
+    def place(self) -> str | None:
+        """Where its first record is. None unless that can be parked and skipped."""
+
     def claim(self) -> Claim:
-        """Values that are not ours must wait, and moved ones be dropped: they are made again."""
+        """Values that are not ours must wait. Moved ones are made again or skipped: drop them."""
 
     def is_owned(self) -> bool:
         """Whether its records are still this worker's, even if their attempt has been given up."""

@@ -20,7 +20,7 @@ from faust_ext.sinks.batch.backlog import Backlog, Batch, Entry
 
 #: Errors that are seldom about anything but the data.
 _DATA_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
-#: After so many have failed, the values that wait may all be bad.
+#: After so many have failed, the values that wait may be a long run of bad ones.
 _PROBES_BEFORE_REPEAT = 3
 #: How far to look for a probe.
 _MOST_LOOKED_AT = 2000
@@ -30,7 +30,7 @@ class Next(NamedTuple):
     """What follows a failed call. By default, the next call at once."""
 
     rejected: Entry | None = None
-    #: It stays in doubt, and must make way for its attempt to end.
+    #: It stays in doubt, and must make way so that other values can come.
     unproven: Entry | None = None
     probe: Entry | None = None
     backs_off: bool = False
@@ -49,6 +49,8 @@ class Blame:
         self._suspects: dict[Entry, int] = {}
         self._probes: list[Entry] = []
         self._failed_probes = 0
+        #: The next probe passes a value of its own lane, whose next call may overwrite it.
+        self._overtakes = False
         #: The sink's newest write, so that to repeat it changes nothing.
         self._last_stored: Entry | None = None
 
@@ -69,12 +71,16 @@ class Blame:
         """It may no longer be the newest write of its row, so it must not be repeated."""
         self._last_stored = None
 
-    def probe_succeeded(self, probe: Entry) -> None:
+    def probe_succeeded(self, probe: Entry) -> bool:
+        """Whether that may spare it a call in its turn."""
         self._successes += 1
-        if not self.is_repeat(probe):
+        if self.is_repeat(probe):
+            return False
+        self._last_stored, self._failed_probes = probe, 0
+        if not self._overtakes:
             probe.stored_early = True
             self._probes.append(probe)
-            self._last_stored, self._failed_probes = probe, 0
+        return probe.stored_early
 
     def probe_failed(self, probe: Entry) -> None:
         if self.is_repeat(probe):
@@ -135,8 +141,8 @@ class Blame:
             repeat = None
         if repeat is not None and self._failed_probes >= _PROBES_BEFORE_REPEAT:
             return Next(probe=repeat)
-        probe, in_own_lane = self._find_probe(entry)
-        if probe is not None and not in_own_lane:
+        probe, self._overtakes = self._find_probe(entry)
+        if probe is not None and not self._overtakes:
             return Next(probe=probe)
         rest_stored = batch.failing_since is not None and batch.failing_since < self._successes
         # An attempt that waits keeps its lane from bringing a probe, perhaps for ever.
@@ -147,17 +153,27 @@ class Blame:
             return Next(rejected=entry)
         if probe or repeat:
             return Next(probe=probe or repeat)
-        return Next(unproven=entry) if stranded else Next(backs_off=True)
+        # So does a buffer that is full of suspects.
+        crowded = self._backlog.full and entry.output.place is not None
+        if not (stranded or crowded):
+            return Next(backs_off=True)
+        self._may_blame_without_probe = False  # it comes back alone, which proves no more
+        return Next(unproven=entry)
 
     def _find_probe(self, suspect: Entry) -> tuple[Entry | None, bool]:
         """Best is one that passes no value of its own lane. The flag says that it would."""
         passed: set[Hashable] = {suspect.output.lane}
-        first = None
+        in_a_run = self._failed_probes >= _PROBES_BEFORE_REPEAT
+        found: list[tuple[Entry, bool]] = []
         for entry in islice(self._backlog.waiting(), _MOST_LOOKED_AT):
             untried = not entry.stored_early and entry not in self._suspects
             if untried and entry.output.claim() == "ours":
-                if entry.output.lane not in passed:
+                overtakes = entry.output.lane in passed
+                if not (overtakes or in_a_run):
                     return entry, False
-                first = first or entry
+                found.append((entry, overtakes))
             passed.add(entry.output.lane)
-        return first, True
+        if not found:
+            return None, True
+        # Strides that double get past a long run in a few calls.
+        return found[pow(2, self._failed_probes, len(found)) if in_a_run else 0]

@@ -89,6 +89,8 @@ class BatchDelivery(Delivery):
         if oldest is None:
             return None
         cause = type(self._last_error).__name__  # its text may quote a value
+        if (place := oldest.output.place) is not None:
+            cause += f" (its oldest value is from {place})"
         if (waited := self.longest_call()) >= SLOW_CALL_SECONDS:
             return f"{sink}: a call has had no answer for {waited:.0f} s"
         if self._backoffs > _ROUTINE_BACKOFFS or self._paused_until - now > SLOW_CALL_SECONDS:
@@ -238,9 +240,8 @@ class BatchDelivery(Delivery):
     def _probe_ended(self, probe: Entry, error: BaseException | None) -> None:
         self._probe = None
         if error is None:
-            self._counters.add("accepted_records", not self._blame.is_repeat(probe))
+            self._counters.add("accepted_records", self._blame.probe_succeeded(probe))
             self._stored_at = self._loop.time()
-            self._blame.probe_succeeded(probe)
             self._failed_calls = self._backoffs = 0
         elif not self._waits_out(error, 1):
             self._blame.probe_failed(probe)

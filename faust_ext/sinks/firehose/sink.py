@@ -134,7 +134,7 @@ class FirehoseSink(Sink[FirehoseDelivery]):
         if not isinstance(router, Router) or router.stopped is not None:
             self._refuse_stopped(completion)
         elif (refusal := router.refusal(stream)) is not None:
-            self._reject(value, refusal, stream)
+            self._reject(value, refusal, stream, final=True)
         else:
             # Only on_reject's function needs the value, which may be far bigger than its bytes.
             kept = value if callable(self._on_reject) else None

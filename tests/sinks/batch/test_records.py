@@ -70,7 +70,10 @@ async def test_a_bad_value_fails_only_its_own_record(bad, distinct):
     pipeline.produce(keys(200, distinct))
     await pipeline.committed(seconds=10)
     assert pipeline.given_up("dead_lettered") == bad
-    assert sorted(store.offsets) == [n for n in range(200) if n not in bad]
+    # With one key a probe overtakes the suspect, so it is written again behind it.
+    written = set(store.offsets) if distinct == 1 else store.offsets
+    assert sorted(written) == [n for n in range(200) if n not in bad]
+    assert len(store.offsets) <= 200 and store.last_writes_are_in_order()
     assert len(pipeline.attempts) == 200
     assert "a constraint is violated" in str(pipeline.failures[0].error)
 
@@ -119,6 +122,58 @@ async def test_a_run_of_bad_values_is_got_past(options, bad):
     assert pipeline.given_up("skipped") == list(bad)
     assert set(store.offsets) == set(range(100)) - set(bad)
     assert store.last_writes_are_in_order()
+
+
+@pytest.mark.parametrize("distinct", [1, 10, 1000])
+@simulated
+async def test_a_run_of_bad_values_is_got_past_by_a_sink_that_has_stored_nothing(distinct):
+    store = Store(bad=range(60))
+    pipeline = Pipeline(store.write, on_failure="skip")
+    pipeline.produce(keys(200, distinct))
+    await pipeline.committed(seconds=60)
+    assert pipeline.given_up("skipped") == list(range(60))
+    assert set(store.offsets) == set(range(60, 200))
+    assert store.last_writes_are_in_order()
+
+
+@simulated
+async def test_a_buffer_full_of_bad_values_lets_good_ones_in():
+    store = Store(bad=range(30))
+    pipeline = Pipeline(store.write, {"max_buffered_records": 10}, on_failure="skip")
+    pipeline.produce(range(100))
+    await pipeline.committed(seconds=600)
+    assert pipeline.given_up("skipped") == list(range(30))
+    assert set(store.offsets) == set(range(30, 100))
+
+
+@pytest.mark.parametrize("distinct", [1, 10, 100])
+@simulated
+async def test_an_unlisted_outage_that_fills_the_buffer_costs_no_value(distinct):
+    store = Store()
+    store.down = RuntimeError()
+    pipeline = Pipeline(store.write, {"max_buffered_records": 10}, on_failure="skip")
+    pipeline.produce(keys(100, distinct))
+    await asyncio.sleep(600)
+    store.down = None
+    await pipeline.committed()
+    assert set(store.offsets) == set(range(100))
+    assert store.last_writes_are_in_order()
+
+
+@simulated
+async def test_a_value_that_is_half_written_and_then_rejected_does_not_stay_on_top():
+    row = []
+
+    async def write(values):
+        for _, offset in values:
+            row[:] = [offset]
+            if offset == 0:
+                raise RuntimeError("its second statement failed")
+
+    pipeline = Pipeline(write, on_failure="skip")
+    pipeline.produce(["a", "a"])
+    await pipeline.committed()
+    assert (row, pipeline.given_up("skipped")) == ([1], [0])
 
 
 @pytest.mark.parametrize("error", [RuntimeError(), ValueError()])
@@ -198,6 +253,48 @@ async def test_an_operator_can_skip_a_value_that_nothing_proves_bad():
     pipeline.skip(0)
     await pipeline.committed()
     await pipeline.until(lambda: pipeline.sink.trouble() is None)
+
+
+@pytest.mark.parametrize("then", ["runs on", "is parked", "succeeds"])
+@simulated
+async def test_a_skip_drops_the_unwritten_values_of_its_record(then):
+    store = Store()
+    store.down = ConnectionError()
+
+    async def before(record):
+        await pipeline.sink.put((record.key, record.offset))
+        if record.offset == 1 and then == "runs on":
+            await asyncio.Event().wait()
+        if record.offset == 1 and then == "is parked":
+            raise RuntimeError
+        return False
+
+    pipeline = Pipeline(store.write, before=before, retry=Retry(attempts=1))
+    pipeline.produce(["a", "a", "a"])
+    await asyncio.sleep(5)
+    pipeline.skip(1)
+    await asyncio.sleep(5)
+    store.down = None
+    await pipeline.committed()
+    assert store.offsets == [0, 2]
+    assert pipeline.stage.failures.counts["skipped"] == 1
+
+
+@simulated
+async def test_health_names_the_record_whose_value_keeps_failing():
+    stored = []
+
+    async def write(values):
+        stored.extend(offset for _, offset in values)
+        raise PartialWrite(failed=[at for at, (_, offset) in enumerate(values) if offset == 3])
+
+    pipeline = Pipeline(write, {"max_records": 5})
+    pipeline.produce(range(20))
+    await asyncio.sleep(60)
+    assert "offset 3)" in pipeline.sink.trouble()
+    pipeline.skip(3)
+    await pipeline.committed()
+    assert set(stored) == set(range(20))
 
 
 @simulated

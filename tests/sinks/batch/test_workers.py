@@ -86,6 +86,40 @@ def test_a_plain_agents_bad_value_ends_the_worker_with_its_record_uncommitted(ka
     assert workers.committed(topic).get(0, 0) <= 5
 
 
+TWO_PLAIN = f"""{HEAD}
+async def write(values):
+    if flag("down"):
+        raise ConnectionError
+
+async def write_other(values): ...
+
+@app.agent(app.topic(TOPIC), sink=[BatchSink(write, max_buffered_records=20)])
+async def work(stream):
+    async for n in stream:
+        yield n
+        note("yielded")
+
+@app.agent(app.topic(TOPIC + "-other"), sink=[BatchSink(write_other)])
+async def other(stream):
+    async for n in stream:
+        yield n
+"""
+
+
+def test_one_plain_agents_outage_holds_back_its_own_topic_alone(kafka, workers):
+    topic = kafka.create_topic()
+    other = kafka.create_topic(name=f"{topic}-other")
+    kafka.produce(topic, [(f"key{n}", n) for n in range(1000)])
+    workers.set_flag("down")
+    workers.start(TWO_PLAIN, topic=topic, settings={"ext_max_buffered_records": 200})
+    workers.wait_events("yielded", 20)
+    kafka.produce(other, [(f"key{n}", n) for n in range(1000)])
+    workers.wait_committed(other)
+    assert workers.committed(topic).get(0, 0) == 0
+    workers.clear_flag("down")
+    workers.wait_committed(topic)
+
+
 ROUTED = f"""{HEAD}
 async def write(values):
     if any(value["n"] == 7 for value in values):

@@ -1,12 +1,15 @@
 """``FirehoseSink(function)``."""
 
 import enum
+from concurrent.futures import Executor, Future
 from operator import itemgetter
 
 import pytest
 
-from faust_ext import RejectedValue
+from faust_ext import FirehoseSink, RejectedValue, Retry
 from faust_ext.testing import FirehoseDouble
+from tests.engine.flow.rig import simulated
+from tests.sinks.batch.rig import Pipeline, Store
 from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
 
 ROUTE = itemgetter("to")
@@ -62,6 +65,33 @@ async def test_bad_names_take_no_place_from_good_ones_and_the_limit_holds():
         offer_all(sink, values("c"))
         assert len(rejected) == 12
         assert all("max_streams=2" in str(error) for _, error in rejected[-2:])
+
+
+@simulated
+async def test_values_past_the_limit_among_good_ones_do_not_end_the_worker():
+    class Client:
+        def put_record_batch(self, DeliveryStreamName, Records):
+            return {"RequestResponses": [{"RecordId": "1"}] * len(Records)}
+
+    class Inline(Executor):
+        def submit(self, job):
+            future = Future()
+            future.set_result(job())
+            return future
+
+    pipeline = Pipeline(Store().write, on_failure="skip", retry=Retry(), concurrency=100)
+    pipeline.sink = FirehoseSink(
+        lambda value: f"stream-{value[1] % 6}",
+        client=Client(),
+        executor=Inline(),
+        serializer=repr,
+        max_streams=3,
+        max_buffered_records=20,
+    )
+    pipeline.sinks.adopt(pipeline.sink)
+    pipeline.produce(range(1200))
+    await pipeline.committed()
+    assert len(pipeline.given_up("skipped")) == pipeline.sink.stats()["accepted_records"] == 600
 
 
 @on_a_loop

@@ -44,6 +44,7 @@ class PlainOutput:
     """The ``TrackedOutput`` of one value. ``readers`` are those of its records, if known."""
 
     awaited = rejected_before = False
+    place = None
 
     def __init__(
         self,
