@@ -15,6 +15,7 @@ from faust_ext.adapters.faust.events import follow_executors
 from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_settings
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker, OutsideAgents
 from faust_ext.adapters.faust.plain_agents.crashes import watch_plain_agents
+from faust_ext.adapters.faust.replies import ignore_late_replies
 from faust_ext.adapters.faust.service_gate import ServiceGate
 from faust_ext.adapters.faust.services import cancel_app_tasks
 from faust_ext.adapters.faust.shutdown import drain_and_leave
@@ -97,6 +98,7 @@ class Lifecycle(Service):
             self._supervisor.start_checks()
             return
         self._services.close()
+        ignore_late_replies(app)
         self._supervisor.start_watchdog()
         self._supervisor.start_checks()
         try:

@@ -108,6 +108,31 @@ def test_a_service_that_waits_for_an_agent_still_starts(kafka, workers, how, lim
         assert "The service Warm has not started in 2 s" in worker.log()
 
 
+GIVES_UP_ASKING = """
+gave_up = asyncio.Event()
+
+@ext.agent(app.topic(TOPIC))
+async def double(stream):
+    async for value in stream:
+        await gave_up.wait()
+        yield value * 2
+
+@app.task
+async def ask_twice():
+    promise = await double.ask_nowait(1, key="k", reply_to=app.conf.reply_to, force=True)
+    await app._reply_consumer.add(promise.correlation_id, promise)
+    promise.cancel()
+    gave_up.set()
+    note("answered", value=await double.ask(21, key="k"))
+"""
+
+
+def test_a_reply_to_a_cancelled_ask_is_ignored(kafka, workers):
+    settings = {"reply_to": unique("replies"), "reply_create_topic": True}
+    workers.start(HEAD + GIVES_UP_ASKING, topic=kafka.create_topic(), settings=settings)
+    workers.wait_events("answered", value=42)
+
+
 LATE_AGENTS = """
 def reader(name):
     async def body(stream):

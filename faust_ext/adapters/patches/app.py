@@ -66,6 +66,13 @@ PATCHES = (
         "records run.",
     ),
     Patch(
+        "adapters.faust.replies",
+        Kind.REPLACED,
+        "faust.agents.replies:ReplyConsumer",
+        "_drain_replies",
+        "A reply to an ask that was cancelled, or is answered already, would end the worker.",
+    ),
+    Patch(
         "adapters.faust.conf",
         Kind.REPLACED,
         "faust:App",
