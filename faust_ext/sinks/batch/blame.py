@@ -34,6 +34,8 @@ class Next(NamedTuple):
     unproven: Entry | None = None
     probe: Entry | None = None
     backs_off: bool = False
+    #: The buffer is full of suspects, and only another value can bring proof.
+    needs_room: bool = False
 
 
 class Blame:
@@ -156,7 +158,7 @@ class Blame:
         # So does a buffer that is full of suspects.
         crowded = self._backlog.full and entry.output.place is not None
         if not (stranded or crowded):
-            return Next(backs_off=True)
+            return Next(backs_off=True, needs_room=self._backlog.full)
         self._may_blame_without_probe = False  # it comes back alone, which proves no more
         return Next(unproven=entry)
 

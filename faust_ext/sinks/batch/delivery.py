@@ -31,6 +31,8 @@ _HEAD_START_SECONDS = 0.001
 _REPEAT_WITHIN_SECONDS = 60.0
 #: For so long after an unlisted error has passed by itself, the next may too.
 _FLAKY_SECONDS = 10.0
+#: Values that may come past a full buffer to serve as probes, where no record can be parked.
+_SPARE_ROOM = 100
 #: Nothing signals the end of a doubt about a record's owner, so poll for it.
 _DOUBT_POLL_SECONDS = 0.1
 
@@ -89,8 +91,8 @@ class BatchDelivery(Delivery):
         if oldest is None:
             return None
         cause = type(self._last_error).__name__  # its text may quote a value
-        if (place := oldest.output.place) is not None:
-            cause += f" (its oldest value is from {place})"
+        if oldest.failures and (place := oldest.output.place) is not None:
+            cause += f" (for a value from {place})"
         if (waited := self.longest_call()) >= SLOW_CALL_SECONDS:
             return f"{sink}: a call has had no answer for {waited:.0f} s"
         if self._backoffs > _ROUTINE_BACKOFFS or self._paused_until - now > SLOW_CALL_SECONDS:
@@ -211,14 +213,17 @@ class BatchDelivery(Delivery):
         flaky = now - self._recovered_at < _FLAKY_SECONDS
         if now - self._stored_at > _REPEAT_WITHIN_SECONDS:
             self._blame.forget_last_stored()
-        rejected, unproven, self._probe, backs_off = self._blame.failed(batch, error, flaky=flaky)
-        if rejected is not None:
-            self._rejected(rejected, error)
-        elif unproven is not None:
-            self._set_aside(unproven, error)
+        outcome = self._blame.failed(batch, error, flaky=flaky)
+        self._probe = outcome.probe
+        if outcome.needs_room and len(self.backlog) < self._options.buffer_limit + _SPARE_ROOM:
+            self._reports.on_room()
+        if outcome.rejected is not None:
+            self._rejected(outcome.rejected, error)
+        elif outcome.unproven is not None:
+            self._set_aside(outcome.unproven, error)
         else:
             self._counters.add("retried_records", len(batch.entries))
-            if backs_off:
+            if outcome.backs_off:
                 self._back_off()
 
     def _set_aside(self, entry: Entry, cause: BaseException) -> None:

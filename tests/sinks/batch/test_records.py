@@ -52,6 +52,7 @@ async def test_an_outage_blames_no_value_and_keeps_the_order(error, distinct):
     await asyncio.sleep(300)
     assert type(error).__name__ in pipeline.sink.trouble()
     assert "secret" not in pipeline.sink.trouble()
+    assert isinstance(error, RuntimeError) or "offset" not in pipeline.sink.trouble()
     assert len(store.calls) < 200
     store.down = None
     await pipeline.committed()
@@ -144,6 +145,20 @@ async def test_a_buffer_full_of_bad_values_lets_good_ones_in():
     await pipeline.committed(seconds=600)
     assert pipeline.given_up("skipped") == list(range(30))
     assert set(store.offsets) == set(range(30, 100))
+
+
+@simulated
+async def test_good_values_get_into_a_full_buffer_where_no_record_can_be_parked():
+    store = Store(bad=range(8))
+    sink = Pipeline(store.write, {"max_buffered_records": 4, "on_reject": "skip"}).sink
+
+    async def put_all():
+        for n in range(30):
+            await sink.put((None, n))
+        await sink.flush()
+
+    await asyncio.wait_for(put_all(), 120)
+    assert set(store.offsets) == set(range(8, 30))
 
 
 @pytest.mark.parametrize("distinct", [1, 10, 100])

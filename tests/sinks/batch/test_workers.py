@@ -86,36 +86,33 @@ def test_a_plain_agents_bad_value_ends_the_worker_with_its_record_uncommitted(ka
     assert workers.committed(topic).get(0, 0) <= 5
 
 
-TWO_PLAIN = f"""{HEAD}
+TWO_STREAMS = f"""{HEAD}
 async def write(values):
+    note("tried")
     if flag("down"):
         raise ConnectionError
 
-async def write_other(values): ...
+other = app.topic(TOPIC + "-other")
 
-@app.agent(app.topic(TOPIC), sink=[BatchSink(write, max_buffered_records=20)])
+@app.agent(app.topic(TOPIC), sink=[BatchSink(write)])
 async def work(stream):
+    batches = other.stream().take(1, within=1)
     async for n in stream:
-        yield n
+        yield n, await anext(batches)
         note("yielded")
-
-@app.agent(app.topic(TOPIC + "-other"), sink=[BatchSink(write_other)])
-async def other(stream):
-    async for n in stream:
-        yield n
 """
 
 
-def test_one_plain_agents_outage_holds_back_its_own_topic_alone(kafka, workers):
+def test_a_plain_agents_value_holds_back_every_topic_that_it_may_come_from(kafka, workers):
     topic = kafka.create_topic()
     other = kafka.create_topic(name=f"{topic}-other")
-    kafka.produce(topic, [(f"key{n}", n) for n in range(1000)])
+    for each in (topic, other):
+        kafka.produce(each, [(f"key{n}", n) for n in range(20)])
     workers.set_flag("down")
-    workers.start(TWO_PLAIN, topic=topic, settings={"ext_max_buffered_records": 200})
+    workers.start(TWO_STREAMS, topic=topic, settings={"broker_commit_interval": 0.1})
     workers.wait_events("yielded", 20)
-    kafka.produce(other, [(f"key{n}", n) for n in range(1000)])
-    workers.wait_committed(other)
-    assert workers.committed(topic).get(0, 0) == 0
+    workers.wait_events("tried", len(workers.events("tried")) + 7)  # time for many commits
+    assert [workers.committed(each).get(0, 0) for each in (topic, other)] == [0, 0]
     workers.clear_flag("down")
     workers.wait_committed(topic)
 

@@ -1,6 +1,7 @@
 """Turns the acks of plain ``@app.agent``s into done records.
 
-An ack counts once the output before it is safe, which ``rounds.py`` sees to.
+An ack is not tied to the output made for its record (think of ``take()``). So acks and output
+are gathered in rounds, and a round's acks count once its output, and all before it, is safe.
 
 Faust also acks a record whose agent raised, and does so before anyone can know whether the error
 is fatal. So an ack made while an exception unwinds is in doubt until its agent has gone on to the
@@ -11,7 +12,7 @@ import asyncio
 import logging
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +25,6 @@ from faust.types.tuples import ConsumerMessage
 from faust_ext.adapters.asyncio.waiters import body_waited_for
 from faust_ext.adapters.faust.observers import has_record_sensors, stock_monitor
 from faust_ext.adapters.faust.plain_agents.output import PlainOutput
-from faust_ext.adapters.faust.plain_agents.rounds import Rounds
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun, has_taker
 from faust_ext.adapters.faust.relay import Relay
 from faust_ext.adapters.faust.shared_messages import shared_messages
@@ -144,6 +144,20 @@ class _SharedMessage(PlainMessage):
         self._tracked = tracked
 
 
+class _Round:
+    """Acks made at about one time, and the completion that holds them until output is safe."""
+
+    def __init__(self) -> None:
+        self.holds = 0
+        self.acks: list[tuple[PlainReader, int]] = []
+
+    def hold(self) -> None:
+        self.holds += 1
+
+    def release(self) -> None:
+        self.holds -= 1
+
+
 class _Doubt(NamedTuple):
     """An ack made while an exception unwound, which counts only if that proves harmless."""
 
@@ -167,7 +181,8 @@ class AckTracker(Sensor):
         self._worker = worker
         self._faults = faults
         self.app = app
-        self._rounds = Rounds()
+        self._round = _Round()
+        self._closed_rounds: deque[_Round] = deque()
         self._doubts: list[_Doubt] = []
         self._may_batch: set[PlainRun] = set()
         self._last_batch: tuple[object, set[PlainReader]] = None, set()
@@ -185,7 +200,7 @@ class AckTracker(Sensor):
 
     @property
     def completion(self) -> Completion | None:
-        return self._rounds.completion()
+        return self._round
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         self._faults.fail(Fault("Kafka refused a record that a plain agent sent", error))
@@ -200,8 +215,7 @@ class AckTracker(Sensor):
                 readers = self._readers_of_batch(run)
         elif event and isinstance(message := event.message, PlainMessage) and not message.acked:
             readers, lane = (message.reader,), (message.tp, message.key)
-        completion = run.completion if isinstance(run, PlainRun) else self._rounds.completion()
-        return PlainOutput(self.app, completion, readers, lane, self._faults.fail)
+        return PlainOutput(self.app, self._round, readers, lane, self._faults.fail)
 
     def _readers_of_batch(self, run: PlainRun) -> set[PlainReader]:
         """They are looked up once for a batch, not for each of its values."""
@@ -213,7 +227,7 @@ class AckTracker(Sensor):
     def begin_run(self, slot: Hashable, actor: Any) -> PlainRun:
         self.forget_run(slot)
         run = self.runs[slot] = PlainRun(
-            actor, self._rounds.completion, self.output_failed, self.track_output
+            actor, lambda: self._round, self.output_failed, self.track_output
         )
         self._may_batch.add(run)
         return run
@@ -279,14 +293,18 @@ class AckTracker(Sensor):
         self.in_hand.pop(message, None)
         if self.counting and not message.doubts:
             self.acks += 1
-            self._rounds.add_ack(message.reader, message.offset)
+            self._round.acks.append((message.reader, message.offset))
 
     def settle(self) -> None:
         if self._doubts and self.counting:
             self._resolve_doubts()
-        if self._rounds.has_new_acks and not self._discarding():
-            self._rounds.close_round()
-        self._rounds.settle()
+        rounds = self._closed_rounds
+        if self._round.acks and not self._discarding():
+            rounds.append(self._round)
+            self._round = _Round()
+        while rounds and not rounds[0].holds:
+            for reader, offset in rounds.popleft().acks:
+                reader.done(offset)
 
     def must_redeliver(self) -> bool:
         """True once, when there are such records and an agent is there to have them."""
@@ -319,7 +337,7 @@ class AckTracker(Sensor):
         self.ignore_acks = True
         self._records_went_missing = False
         self._doubts.clear()
-        self._rounds.drop_new_acks()
+        self._round.acks.clear()
 
     def _resolve_doubts(self) -> None:
         long_ago = time.monotonic() - self.app.conf.ext_drain_timeout - 1
@@ -337,7 +355,7 @@ class AckTracker(Sensor):
                 continue
             message.remove_doubt()
             if message.acked and not message.doubts:
-                self._rounds.add_ack(message.reader, message.offset)
+                self._round.acks.append((message.reader, message.offset))
 
     def _discarding(self) -> bool:
         self._may_batch = {run for run in self._may_batch if run.batching or not run.taken}
@@ -345,7 +363,7 @@ class AckTracker(Sensor):
 
     @property
     def unsettled(self) -> bool:
-        return self._rounds.unsettled
+        return bool(self._closed_rounds or self._round.acks)
 
 
 class OutsideAgents:

@@ -43,7 +43,7 @@ class PlainRun:
     def __init__(
         self,
         actor: Any,
-        completion: Callable[[tuple[str, ...]], Completion],
+        completion: Callable[[], Completion],
         output_failed: Callable[[Completion, BaseException], None],
         track_output: Callable[[], TrackedOutput | None],
     ) -> None:
@@ -66,19 +66,8 @@ class PlainRun:
         self.taken_then = 0
 
     @property
-    def completion(self) -> Completion:
-        return self._completion(self._topics_worked_for())
-
-    def _topics_worked_for(self) -> tuple[str, ...]:
-        """Empty unless it is sure: another task, or an agent on a channel, may work for anyone."""
-        stream = self.stream
-        if asyncio.current_task(self.task.get_loop()) is not self.task or stream.combined:
-            return ()
-        topics = tuple(getattr(stream.channel, "topics", ()))
-        if self.batching:
-            return topics
-        event = faust.current_event()
-        return topics if event is not None and event.message.topic in topics else ()
+    def completion(self) -> Completion | None:
+        return self._completion()
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
         self._output_failed(completion, error)
