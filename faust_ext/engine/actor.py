@@ -67,6 +67,7 @@ class Actor:
         #: When the attempt began, or was last seen to be waiting for output or for its batch.
         self.started = 0.0
         self.output_waits = 0
+        self.found_full_at = 0.0
         #: A job or batch, and the seconds by which its time-out has been put off.
         self._extended: tuple[object, float] = None, 0.0
         #: The attempt cannot succeed any more, and what the body raises is not the record's error.

@@ -11,6 +11,8 @@ from faust_ext.settings import Settings
 
 #: How often a busy stage looks for a partition that it has nothing to run from.
 _BUSY_SECONDS = 0.25
+#: A lane that has waited so long for room in a sink counts as stuck.
+_SINK_WAIT_SECONDS = 1.0
 #: Jobs that wait for another attempt may have this part of the buffer before they go to disk.
 _STUCK_SHARE = 1 / 4
 #: So many of the oldest stay in memory, for the status page.
@@ -22,14 +24,15 @@ _MOST_AT_ONCE = 5000
 class SpillPolicy:
     """Spills what waits behind a stuck job, so that fetching can go on to records that can run.
 
-    ``in_hand`` gives the last job of each lane that an attempt holds.
+    ``in_hand`` gives the last job of each lane that an attempt holds, but for attempts that have
+    begun to wait for room in a sink since the given time. More records would only wait there too.
     """
 
     def __init__(
         self,
         dispatcher: Dispatcher,
         readers: Collection[PartitionReader],
-        in_hand: Callable[[], list[Job]],
+        in_hand: Callable[[float], list[Job]],
         settings: Settings,
     ) -> None:
         self._most_stuck = int(settings.ext_max_buffered_records * _STUCK_SHARE)
@@ -61,7 +64,7 @@ class SpillPolicy:
         if isinstance(lanes, Graph):  # it knows which jobs are blocked, so there is no scan
             lanes.spill(())
             return
-        running = self._in_hand()
+        running = self._in_hand(now - _SINK_WAIT_SECONDS)
         detained = sum(reader.tombstones.waiting for reader in self._readers if reader.tombstones)
         stuck = len(running) + len(failures) + len(paused) + detained
         stuck += len(held) + flow.detained_count

@@ -280,8 +280,9 @@ class Stage:
         running = {job: actor.started for actor in self.running() for job in actor.jobs}
         return running | {job: each.since for each in self.lingering for job in each.jobs}
 
-    def _lane_ends_in_hand(self) -> list[Job]:
-        running = [job for actor in self.running() for job in actor.lane_ends()]
+    def _lane_ends_in_hand(self, since: float) -> list[Job]:
+        actors = (a for a in self.running() if not (a.output_waits and a.found_full_at > since))
+        running = [job for actor in actors for job in actor.lane_ends()]
         return running + [job for attempt in self.lingering for job in attempt.lane_ends]
 
     def _is_drained_with(self, tps: Collection[TP], jobs: Sequence[Job]) -> bool:

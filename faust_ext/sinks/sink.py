@@ -63,7 +63,7 @@ class Sink(BufferedSink, Generic[D]):
             if self._host is None:
                 SinkHost.current(self.name).adopt(self)
             if self.full:
-                with waiting_for_output():
+                with waiting_for_output(for_room=True):
                     await self.wait_for_room()
             if self._delivery is None or self._delivery.stopped is not None:
                 raise self._stopped_error()

@@ -1,5 +1,6 @@
 """Which record, if any, the running code produces output for."""
 
+import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -63,6 +64,8 @@ class Scope(Protocol):
     #: How many of its tasks are waiting for room in a sink. That time is not the record's fault.
     #: Only ``waiting_for_output`` changes it.
     output_waits: int
+    #: When it last found a sink's buffer full.
+    found_full_at: float
 
     @property
     def completion(self) -> Completion | None:
@@ -89,12 +92,14 @@ current_scope: ContextVar[Scope | None] = ContextVar("faust_ext_scope", default=
 
 
 @contextmanager
-def waiting_for_output() -> Iterator[None]:
+def waiting_for_output(*, for_room: bool = False) -> Iterator[None]:
     """Keeps a wait for a slow destination from counting as a time-out or a stall."""
     scope = current_scope.get()
     if scope is None:
         yield
         return
+    if for_room:
+        scope.found_full_at = time.monotonic()
     scope.output_waits += 1
     try:
         yield

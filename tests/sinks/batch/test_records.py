@@ -40,6 +40,26 @@ async def test_a_full_buffer_stops_the_bodies_without_timing_them_out():
     assert not pipeline.failures
 
 
+@simulated
+async def test_keys_go_to_disk_behind_a_sink_that_is_down_but_not_one_that_is_busy(tmp_path):
+    store = Store()
+    sink = {"max_records": 10, "max_buffered_records": 20}
+    pipeline = Pipeline(store.write, sink, spill_directory=tmp_path)
+    pipeline.produce(keys(5000))
+
+    async def in_memory_after(seconds):
+        for _ in range(seconds * 10):
+            await asyncio.sleep(0.1)
+            pipeline.stage.make_room(now(), ())
+        return pipeline.stage.lanes.size
+
+    assert await in_memory_after(2) > 3000
+    store.down = ConnectionError()
+    assert await in_memory_after(2) < 1000
+    store.down = None
+    await pipeline.committed()
+
+
 @pytest.mark.parametrize("error", [ConnectionError("secret"), RuntimeError("secret"), Throttled(2)])
 @pytest.mark.parametrize("distinct", [1, 10])
 @simulated

@@ -47,7 +47,7 @@ class Output:
             await self._agent.reply(job().key, value, *address)
         for sink in self._buffered:
             if sink.full:
-                with waiting_for_output():
+                with waiting_for_output(for_room=True):
                     await sink.wait_for_room()
             sink.offer(value, actor.completion)
         for other in self._others:

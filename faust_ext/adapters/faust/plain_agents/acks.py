@@ -371,6 +371,7 @@ class OutsideAgents:
 
     has_failure_policy = True
     output_waits = 0
+    found_full_at = 0.0
 
     def __init__(self, ack_tracker: AckTracker) -> None:
         self._ack_tracker = ack_tracker

@@ -58,6 +58,7 @@ class PlainRun:
         self.task: asyncio.Task[Any] = actor.actor_task
         self.began = time.monotonic()
         self.output_waits = 0
+        self.found_full_at = 0.0
         #: It ended in a way that Faust's restart deals with, so its last acks count.
         self.excused = False
         self._cancelled = False

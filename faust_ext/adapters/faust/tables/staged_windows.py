@@ -30,6 +30,7 @@ class _Closing:
 
     completion: Attempt
     output_waits: int = 0
+    found_full_at: float = 0.0
     has_failure_policy: bool = True
 
     def output_failed(self, completion: Completion, error: BaseException) -> None:
