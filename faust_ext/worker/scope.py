@@ -64,7 +64,7 @@ class Scope(Protocol):
     #: How many of its tasks are waiting for room in a sink. That time is not the record's fault.
     #: Only ``waiting_for_output`` changes it.
     output_waits: int
-    #: When it last found a sink's buffer full.
+    #: When it last found a sink's buffer full. A short wait there sends no record to disk.
     found_full_at: float
 
     @property

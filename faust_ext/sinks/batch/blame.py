@@ -155,11 +155,11 @@ class Blame:
             return Next(rejected=entry)
         if probe or repeat:
             return Next(probe=probe or repeat)
-        # So does a buffer that is full of suspects.
+        # A buffer full of suspects lets no probe in either. Parking their records empties it.
         crowded = self._backlog.full and entry.output.place is not None
         if not (stranded or crowded):
             return Next(backs_off=True, needs_room=self._backlog.full)
-        self._may_blame_without_probe = False  # it comes back alone, which proves no more
+        self._may_blame_without_probe = False  # or its retry would be blamed with no new proof
         return Next(unproven=entry)
 
     def _find_probe(self, suspect: Entry) -> tuple[Entry | None, bool]:

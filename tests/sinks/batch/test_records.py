@@ -91,10 +91,10 @@ async def test_a_bad_value_fails_only_its_own_record(bad, distinct):
     pipeline.produce(keys(200, distinct))
     await pipeline.committed(seconds=10)
     assert pipeline.given_up("dead_lettered") == bad
-    # With one key a probe overtakes the suspect, so it is written again behind it.
-    written = set(store.offsets) if distinct == 1 else store.offsets
-    assert sorted(written) == [n for n in range(200) if n not in bad]
-    assert len(store.offsets) <= 200 and store.last_writes_are_in_order()
+    # With one key, a probe overtakes the suspect and is written again behind it.
+    probes = {(0,): [1], (3, 4, 5, 120): [6, 6]}.get(tuple(bad), []) if distinct == 1 else []
+    assert sorted(store.offsets) == sorted([n for n in range(200) if n not in bad] + probes)
+    assert store.last_writes_are_in_order()
     assert len(pipeline.attempts) == 200
     assert "a constraint is violated" in str(pipeline.failures[0].error)
 
