@@ -118,6 +118,10 @@ counts = app.Table("counts", default=int)
 async def count(stream):
     async for word in stream:
         counts[word] += 1
+        if os.environ.get("STOCK"):
+            # Stock Faust's transaction can commit this offset and leave the write in its buffer.
+            app.producer.buffer.message_sent.clear()
+            await app.producer.buffer.message_sent.wait()
 """
 
 
@@ -132,7 +136,9 @@ def test_deploys_from_stock_faust_and_between_the_guarantees_keep_the_counts(kaf
         ("", "at_least_once"),
     ]
     for number, (stock, guarantee) in enumerate(deploys, 1):
-        settings = {"store": store, "processing_guarantee": guarantee}
+        # So short that commits race with the writes.
+        racing = {"broker_commit_interval": 0.001}
+        settings = {"store": store, "processing_guarantee": guarantee, **racing}
         options = {"settings": settings, "env": {"STOCK": stock}, "datadir": datadir}
         kafka.produce(topic, [(word, word) for word in "aab"])
         worker = workers.start(COUNT, topic=topic, **options)
