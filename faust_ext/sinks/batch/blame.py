@@ -86,7 +86,8 @@ class Blame:
 
     def probe_failed(self, probe: Entry) -> None:
         if self.is_repeat(probe):
-            self._last_stored = None
+            # A value that is known to be good has failed, so the destination is down.
+            self._last_stored, self._may_blame_without_probe = None, False
         else:
             probe.failures += 1
             self._failed_probes += 1
@@ -149,7 +150,8 @@ class Blame:
         rest_stored = batch.failing_since is not None and batch.failing_since < self._successes
         # An attempt that waits keeps its lane from bringing a probe, perhaps for ever.
         stranded = probe is None and entry.output.awaited
-        likely = len(self._suspects) == 1 and (about_data or rest_stored or stranded)
+        unprovable = stranded and repeat is None
+        likely = len(self._suspects) == 1 and (about_data or rest_stored or unprovable)
         if likely and self._may_blame_without_probe:
             self._may_blame_without_probe = False
             return Next(rejected=entry)

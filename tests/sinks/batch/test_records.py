@@ -111,6 +111,22 @@ async def test_a_bad_value_is_found_where_its_attempt_waits_and_no_other_comes(o
     assert set(store.offsets) == set(range(20)) - {bad}
 
 
+@pytest.mark.parametrize("options", [{"take": 1}, {"keys": lambda value: ["one"]}])
+@simulated
+async def test_an_unlisted_outage_blames_no_value_where_its_attempt_waits(options):
+    store = Store()
+    pipeline = Pipeline(store.write, on_failure="skip", **options)
+    pipeline.produce(keys(20, distinct=1))
+    await pipeline.until(lambda: store.rows)
+    store.down = RuntimeError()
+    await asyncio.sleep(300)
+    store.down = None
+    await pipeline.committed()
+    assert not pipeline.given_up("skipped")
+    assert set(store.offsets) == set(range(20))
+    assert store.last_writes_are_in_order()
+
+
 @pytest.mark.parametrize("options", [{}, {"take": 20}, {"keys": lambda value: ["one"]}])
 @simulated
 async def test_a_parked_record_holds_back_its_key_until_it_is_stored(options):
