@@ -10,7 +10,7 @@ from aiokafka import errors
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from faust.types import TP
 
-from faust_ext.adapters.faust.plain_agents.acks import PlainReader
+from faust_ext.adapters.faust.plain_agents.reader import PlainReader
 from faust_ext.consumer.committer import Committer
 from faust_ext.consumer.partition import Partition
 from faust_ext.consumer.ports import Membership, UnknownTopic

@@ -100,7 +100,7 @@ PATCHES = (
         "first.",
     ),
     Patch(
-        "adapters.faust.plain_agents.acks",
+        "adapters.faust.plain_agents.reader",
         Kind.OVERRIDDEN,
         "faust.types.tuples:ConsumerMessage",
         "ack acked tracked",

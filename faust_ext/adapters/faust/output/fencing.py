@@ -11,7 +11,8 @@ from faust import current_event
 from faust.types import TopicT
 
 from faust_ext.adapters.faust.events import current_record
-from faust_ext.adapters.faust.plain_agents.acks import OutsideAgents, PlainMessage
+from faust_ext.adapters.faust.plain_agents.acks import OutsideAgents
+from faust_ext.adapters.faust.plain_agents.reader import PlainMessage
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.engine.actor import Actor

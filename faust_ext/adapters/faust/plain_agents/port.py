@@ -5,8 +5,9 @@ from functools import partial
 
 from faust.types import TP, AppT
 
-from faust_ext.adapters.faust.plain_agents.acks import AckTracker, PlainReader
+from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.crashes import cancel_busy_agents
+from faust_ext.adapters.faust.plain_agents.reader import PlainReader
 from faust_ext.adapters.faust.relay import Relay
 from faust_ext.consumer.partition import Opener
 from faust_ext.core.offsets.checkpoint import reader_id
