@@ -55,16 +55,21 @@ class Blame:
         self._overtakes = False
         #: The sink's newest write, so that to repeat it changes nothing.
         self._last_stored: Entry | None = None
+        #: The destination is down, or refuses repeats. Either way other probes now come first.
+        self._repeat_failed = False
 
     def succeeded(self, entries: list[Entry]) -> None:
         self._successes += 1
         self._may_blame_without_probe = True
-        self._last_stored, self._failed_probes = entries[-1], 0
+        self._note_stored(entries[-1])
         if self._suspects and any(entry in self._suspects for entry in entries):
             # It was good after all, so what went ahead of it is written again, in its turn.
             for probe in self._probes:
                 probe.stored_early = False
             self._probes.clear()
+
+    def _note_stored(self, entry: Entry) -> None:
+        self._last_stored, self._failed_probes, self._repeat_failed = entry, 0, False
 
     def is_repeat(self, probe: Entry) -> bool:
         return probe is self._last_stored
@@ -77,8 +82,9 @@ class Blame:
         """Whether that may spare it a call in its turn."""
         self._successes += 1
         if self.is_repeat(probe):
+            self._repeat_failed = False
             return False
-        self._last_stored, self._failed_probes = probe, 0
+        self._note_stored(probe)
         if not self._overtakes:
             probe.stored_early = True
             self._probes.append(probe)
@@ -86,8 +92,7 @@ class Blame:
 
     def probe_failed(self, probe: Entry) -> None:
         if self.is_repeat(probe):
-            # A value that is known to be good has failed, so the destination is down.
-            self._last_stored, self._may_blame_without_probe = None, False
+            self._repeat_failed = True
         else:
             probe.failures += 1
             self._failed_probes += 1
@@ -142,26 +147,25 @@ class Blame:
         repeat = self._last_stored
         if repeat is not None and not repeat.output.is_owned():
             repeat = None
-        if repeat is not None and self._failed_probes >= _PROBES_BEFORE_REPEAT:
+        if repeat and self._failed_probes >= _PROBES_BEFORE_REPEAT and not self._repeat_failed:
             return Next(probe=repeat)
         probe, self._overtakes = self._find_probe(entry)
         if probe is not None and not self._overtakes:
             return Next(probe=probe)
         rest_stored = batch.failing_since is not None and batch.failing_since < self._successes
-        # An attempt that waits keeps its lane from bringing a probe, perhaps for ever.
-        stranded = probe is None and entry.output.awaited
-        unprovable = stranded and repeat is None
-        likely = len(self._suspects) == 1 and (about_data or rest_stored or unprovable)
+        likely = len(self._suspects) == 1 and (about_data or rest_stored)
         if likely and self._may_blame_without_probe:
             self._may_blame_without_probe = False
             return Next(rejected=entry)
         if probe or repeat:
             return Next(probe=probe or repeat)
+        # An attempt that waits keeps its lane from bringing a probe, perhaps for ever.
         # A buffer full of suspects lets no probe in either. Parking their records empties it.
         crowded = self._backlog.full and entry.output.place is not None
-        if not (stranded or crowded):
+        if not (entry.output.awaited or crowded):
             return Next(backs_off=True, needs_room=self._backlog.full)
-        self._may_blame_without_probe = False  # or its retry would be blamed with no new proof
+        if about_data:
+            self._may_blame_without_probe = False  # or its retry would be blamed with no new proof
         return Next(unproven=entry)
 
     def _find_probe(self, suspect: Entry) -> tuple[Entry | None, bool]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from itertools import product
 
 import pytest
 
@@ -99,8 +100,12 @@ async def test_a_bad_value_fails_only_its_own_record(bad, distinct):
     assert "a constraint is violated" in str(pipeline.failures[0].error)
 
 
-@pytest.mark.parametrize("bad", [0, 7, 19])
-@pytest.mark.parametrize("options", [{"take": 20}, {"keys": lambda value: ["one"]}])
+WAITING = [{"take": 1}, {"keys": lambda value: ["one"]}]
+
+
+@pytest.mark.parametrize(
+    ("options", "bad"), [({"take": 20}, 0), *product([{"take": 20}, *WAITING], [7, 19])]
+)
 @simulated
 async def test_a_bad_value_is_found_where_its_attempt_waits_and_no_other_comes(options, bad):
     store = Store(bad=[bad])
@@ -111,19 +116,55 @@ async def test_a_bad_value_is_found_where_its_attempt_waits_and_no_other_comes(o
     assert set(store.offsets) == set(range(20)) - {bad}
 
 
-@pytest.mark.parametrize("options", [{"take": 1}, {"keys": lambda value: ["one"]}])
+@pytest.mark.parametrize("options", WAITING)
 @simulated
-async def test_an_unlisted_outage_blames_no_value_where_its_attempt_waits(options):
+async def test_a_first_value_that_nothing_proves_bad_is_parked_until_another_is_stored(options):
+    store = Store(bad=[0])
+    pipeline = Pipeline(store.write, on_failure="skip", **options)
+    pipeline.produce(keys(1))
+    await asyncio.sleep(100)
+    assert (pipeline.given_up("parked"), pipeline.given_up("skipped")) == ([0], [])
+    await pipeline.sink.put(("other", -1))
+    pipeline.produce(keys(19, distinct=1))
+    await pipeline.committed(seconds=40)  # five attempts, at the longest back-off
+    assert pipeline.given_up("skipped") == [0]
+    assert set(store.offsets) == set(range(-1, 20)) - {0}
+
+
+@pytest.mark.parametrize(("stored", "latency"), [(0, 0.02), (3, 0.02), (3, 15)])
+@pytest.mark.parametrize("options", WAITING)
+@simulated
+async def test_an_unlisted_outage_blames_no_value_where_its_attempt_waits(options, stored, latency):
     store = Store()
     pipeline = Pipeline(store.write, on_failure="skip", **options)
+    pipeline.produce(keys(stored, distinct=1))
+    await pipeline.committed()
+    store.down, store.latency = RuntimeError(), latency
     pipeline.produce(keys(20, distinct=1))
-    await pipeline.until(lambda: store.rows)
-    store.down = RuntimeError()
     await asyncio.sleep(300)
-    store.down = None
+    store.down, store.latency = None, 0.02
     await pipeline.committed()
     assert not pipeline.given_up("skipped")
-    assert set(store.offsets) == set(range(20))
+    assert set(store.offsets) == set(range(stored + 20))
+    assert store.last_writes_are_in_order()
+
+
+@pytest.mark.parametrize(("seconds", "error"), [(4, RuntimeError), (300, ValueError)])
+@pytest.mark.parametrize("options", WAITING)
+@simulated
+async def test_a_bad_value_that_came_in_an_outage_is_found_after_it(options, seconds, error):
+    store = Store(bad=[3])
+    store.bad_error = error
+    pipeline = Pipeline(store.write, on_failure="skip", **options)
+    pipeline.produce(keys(3, distinct=1))
+    await pipeline.committed()
+    store.down = RuntimeError()
+    pipeline.produce(keys(20, distinct=1))
+    await asyncio.sleep(seconds)
+    store.down = None
+    await pipeline.committed(seconds=20)
+    assert pipeline.given_up("skipped") == [3]
+    assert set(store.offsets) == set(range(23)) - {3}
     assert store.last_writes_are_in_order()
 
 

@@ -138,9 +138,9 @@ async def test_a_value_for_no_record_is_rejected_to_whoever_flushes_it(put, flus
 async def test_a_flush_does_not_wait_for_ever_on_a_value_that_nothing_proves_bad():
     with Host(None):
         sink = BatchSink(raises(RuntimeError()), attempts=1)
-        for says in ("cannot take a value", "cannot tell whether"):
-            await sink.put(1)
-            with pytest.raises(RejectedValue, match=says):
+        for value in (1, 2):
+            await sink.put(value)
+            with pytest.raises(RejectedValue, match="cannot tell whether"):
                 await sink.flush()
 
 
