@@ -281,6 +281,7 @@ class Stage:
         return running | {job: each.since for each in self.lingering for job in each.jobs}
 
     def _lane_ends_in_hand(self, since: float) -> list[Job]:
+        """Leaves out attempts that wait for room in a sink, if that wait began after ``since``."""
         actors = (a for a in self.running() if not (a.output_waits and a.found_full_at > since))
         running = [job for actor in actors for job in actor.lane_ends()]
         return running + [job for attempt in self.lingering for job in attempt.lane_ends]
