@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 from benchmarks.rig import Unavailable
@@ -11,8 +12,8 @@ from tests.support import release
 from tests.support.paths import CHECKOUT
 
 CACHE = CHECKOUT / ".cache"
-PYRALLEL = "pyrallel-consumer==1.0.0"
 RELEASE = release.RELEASE
+_DRIVER = Path(__file__).with_name("parallel_consumer")
 _PIP = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check")
 
 
@@ -23,26 +24,26 @@ def _build(directory, *commands):
     for command in commands:
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
-            last_line = result.stderr.strip().rpartition("\n")[2]
+            last_line = (result.stderr or result.stdout).strip().rpartition("\n")[2]
             raise Unavailable(f"{directory.name} could not be installed: {last_line}")
     (directory / "ready").touch()
 
 
-def _python_312():
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for python in [shutil.which("python3.12"), *pyenv.glob("versions/3.12*/bin/python")]:
-        # pyenv puts a python3.12 on PATH that fails unless that version is selected.
-        if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0:
-            return python
-    raise Unavailable("it needs Python 3.12, and there is none on PATH or among pyenv's versions.")
-
-
-def pyrallel_python():
-    directory = CACHE / PYRALLEL.replace("==", "-")
-    python = directory / "bin" / "python"
-    if not (directory / "ready").exists():
-        _build(directory, [_python_312(), "-m", "venv", directory], [python, *_PIP, PYRALLEL])
-    return python
+def parallel_consumer_classpath():
+    """The driver, compiled, and the jars that it needs."""
+    for tool in ("java", "javac", "mvn"):
+        if not shutil.which(tool):
+            raise Unavailable(f"it needs a JDK and Maven, and there is no `{tool}` on PATH.")
+    pom, source = _DRIVER / "pom.xml", _DRIVER / "Driver.java"
+    directory = CACHE / f"parallel-consumer-{zlib.crc32(pom.read_bytes() + source.read_bytes()):x}"
+    classpath = f"{directory}{os.pathsep}{directory}/*"
+    copy_jars = ("dependency:copy-dependencies", f"-DoutputDirectory={directory}")
+    _build(
+        directory,
+        ["mvn", "-B", "-q", "-f", pom, *copy_jars],
+        ["javac", "-proc:none", "-cp", classpath, "-d", directory, source],
+    )
+    return classpath
 
 
 def released_path():

@@ -46,7 +46,10 @@ def paced(kafka, topic, records, per_second, *, linger_ms=0):
 
 @dataclass(frozen=True)
 class Uniform:
-    """JSON values of `size` bytes, numbered from 0, whose keys are drawn evenly."""
+    """JSON values of `size` bytes, whose keys are drawn evenly.
+
+    `n` numbers the records from 0, and `i` those of the key `k`.
+    """
 
     records: int
     keys: int = 5000
@@ -58,9 +61,11 @@ class Uniform:
         return (int(draw() * self.keys) for _ in range(self.records))
 
     def __iter__(self):
-        template = b'{"n":%-8d,"k":%-6d,"pad":"' + b"x" * (self.size - 34) + b'"}'
+        template = b'{"n":%-8d,"k":%-6d,"i":%-6d,"pad":"' + b"x" * (self.size - 45) + b'"}'
+        seen = Counter()
         for n, key in enumerate(self.key_numbers()):
-            yield b'"k%d"' % key, template % (n, key)
+            yield b'"k%d"' % key, template % (n, key, seen[key])
+            seen[key] += 1
 
     def topic(self, kafka):
         """The topic that holds this load; one left on the broker by an earlier run will do."""

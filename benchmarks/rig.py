@@ -15,7 +15,7 @@ from tests.support.wait import wait_until
 from tests.support.workers import Worker
 
 FAUST_KINDS = ("ext", "plain", "stock")
-_SPENT = ("pid", "began", "checksum", "timed", "cpu_seconds")
+_SPENT = ("pid", "began", "checksum", "timed", "cpu_seconds", "out_of_order")
 
 
 class Unavailable(Exception):
@@ -23,11 +23,12 @@ class Unavailable(Exception):
 
 
 class Process(Worker):
-    """A module of benchmarks.apps, under `faust worker` if the job's `kind` is one of Faust's."""
+    """A module of benchmarks.apps, under `faust worker` if the job's `kind` is one of Faust's.
 
-    def __init__(
-        self, module, job, *, python=sys.executable, prefix=(), loop="aio", path=(), env=None
-    ):
+    A `command` runs in place of the module.
+    """
+
+    def __init__(self, module, job, *, command=None, prefix=(), loop="aio", path=(), env=None):
         self.directory = Path(job["directory"])
         self.directory.mkdir()
         module = f"benchmarks.apps.{module}"
@@ -41,7 +42,7 @@ class Process(Worker):
             "BENCH_JOB": json.dumps(job),
             **(env or {}),
         }
-        command = [*prefix, str(python), "-m", *arguments]
+        command = [*prefix, *(command or [sys.executable, "-m", *arguments])]
         super().__init__(command, directory=self.directory, env=env, datadir=None, web_port=None)
 
     def reported(self, name):
@@ -98,10 +99,10 @@ class Rig:
     def run(self, module, load=None, launch=None, *, cap=6.0, **job):
         """Time one process over `load`, for at most `cap` seconds, and return its sample."""
         if load is not None:
-            job = {"topic": self.topic(load), "records": load.records, **job}
+            job = {"topic": self.topic(load), "records": load.records, "keys": load.keys, **job}
         with self.start(module, launch, cap=cap, **job) as process:
             report = process.wait_report("run", cap + 120)
-        return sample(report, job["records"], job.get("checksum"))
+        return sample(report, job["records"], job.get("checksum"), job.get("ordered", True))
 
     def wait_shared(self, group, topic, count):
         """Wait until `count` members of the group each hold a part of the topic."""
@@ -124,7 +125,7 @@ class Rig:
                     names.remove(name)
 
 
-def sample(report, expected, checksum=None):
+def sample(report, expected, checksum=None, ordered=True):
     """A stopwatch's report as rates, once the records that it counted prove the right ones."""
     records = report["records"]
     checksum = expected * (expected - 1) // 2 if checksum is None else checksum
@@ -133,10 +134,13 @@ def sample(report, expected, checksum=None):
             f"The sum of {expected:,} records is {report['checksum']:,} instead of {checksum:,}: "
             "some ran twice, or not at all."
         )
+    if ordered and (wrong := report.get("out_of_order")):
+        raise RuntimeError(f"{wrong:,} records were not the next of their key.")
     timed = report["timed"]
     return {
         **{name: value for name, value in report.items() if name not in _SPENT},
         "rate": timed / report["seconds"],
-        "cpu": report["cpu_seconds"] / timed * 1e6,
+        "cpu": report["cpu_seconds"] / timed * 1e6 if timed else None,
+        "core": report["cpu_seconds"] / report["seconds"] * 100,
         "capped": records < expected,
     }

@@ -5,6 +5,7 @@ import statistics
 HEADINGS = {
     "rate": "Records/s",
     "cpu": "CPU µs a record",
+    "core": "% of a core",
     "memory": "Peak MiB",
     "records": "Records",
     "threads": "Threads",

@@ -56,6 +56,14 @@ _ALL = [
         "one to end. `read_uncommitted` reads everything at once, as stock Faust does.",
     ),
     Setting(
+        "ext_fetch_linger",
+        0.004,
+        partial(_seconds, zero=True),
+        "Seconds for which a broker gathers records that arrive closer together than that, since "
+        "each fetch costs CPU. It is multiplied by the hundreds of partitions fetched from that "
+        "broker, up to 0.1 s. 0 has every record sent at once.",
+    ),
+    Setting(
         "ext_max_buffered_records",
         20_000,
         _count,
@@ -117,6 +125,13 @@ _ALL = [
         _flag,
         "Call `gc.freeze()` as `faust worker` starts, so that garbage collection no longer pauses "
         "to scan all that was imported. An embedded app never does.",
+    ),
+    Setting(
+        "ext_gc_pacing",
+        True,
+        _flag,
+        "In `faust worker`, collect garbage at most four times a second, unless 100,000 more "
+        "objects have piled up. It leaves alone a collector whose thresholds the app has set.",
     ),
     Setting(
         "ext_rebalance",
@@ -221,7 +236,9 @@ class Settings(Protocol):
 
     ext_control: bool
     ext_drain_timeout: float
+    ext_fetch_linger: float
     ext_gc_freeze: bool
+    ext_gc_pacing: bool
     ext_health_port: int | None
     ext_isolation_level: str
     ext_loop_block_timeout: float

@@ -1,15 +1,16 @@
-"""The ceiling: aiokafka's `getmany` and `json.loads`, with no framework."""
+"""aiokafka's `getmany` and `json.loads`, with no framework."""
 
 import asyncio
 import json
 
 import aiokafka
 
+from benchmarks.apps.delays import note_delay
 from benchmarks.apps.meter import JOB, Stopwatch
 
 
 async def main():
-    tick = Stopwatch().tick
+    body = note_delay if JOB.get("caught_up") else Stopwatch().tick_in_order
     async with aiokafka.AIOKafkaConsumer(
         JOB["topic"],
         bootstrap_servers=JOB["broker"],
@@ -19,7 +20,7 @@ async def main():
         while True:
             for records in (await consumer.getmany(timeout_ms=1000)).values():
                 for record in records:
-                    tick(json.loads(record.value)["n"])
+                    body(json.loads(record.value))
 
 
 if __name__ == "__main__":

@@ -30,11 +30,14 @@ def footprint():
 class Stopwatch:
     """Runs from `start` or the first tick to the last record's tick, or to the time cap.
 
+    With a `warm_up` in the job, it starts that many seconds after the first tick.
     `extra()` adds figures to the report, and `then()` is called once that is written.
     """
 
     def __init__(self, *, extra=dict, then=dict, stop_by_itself=True):
-        self.count = self._checksum = self._untimed = 0
+        self.count = self._checksum = self._untimed = self._out_of_order = 0
+        self._next_of_key = [0] * JOB.get("keys", 0)
+        self._warm_at = None
         self._look_at = 1 if stop_by_itself else None
         self._began = self._cpu_began = None
         self._extra, self._then = extra, then
@@ -51,10 +54,24 @@ class Stopwatch:
         if self.count == self._look_at:
             self._look()
 
+    def tick_in_order(self, value):
+        """`tick`, and a check that the record is the next of its key."""
+        key, place = value["k"], value["i"]
+        if self._next_of_key[key] != place:
+            self._out_of_order += 1
+        self._next_of_key[key] = place + 1
+        self.count += 1
+        self._checksum += value["n"]
+        if self.count == self._look_at:
+            self._look()
+
     def _look(self):
-        self.start()
-        if self.count < JOB["records"] and time.monotonic() - self._began < JOB["cap"]:
-            self._look_at = min(self.count + _RECORDS_BETWEEN_LOOKS, JOB["records"])
+        now, records = time.monotonic(), JOB["records"]
+        self._warm_at = self._warm_at or now + JOB.get("warm_up", 0)
+        if now >= self._warm_at or self.count >= records // 2:
+            self.start()
+        if self.count < records and now - (self._began or now) < JOB["cap"]:
+            self._look_at = min(self.count + _RECORDS_BETWEEN_LOOKS, records)
         else:
             self.stop()
 
@@ -67,6 +84,7 @@ class Stopwatch:
             records=self.count,
             timed=self.count - self._untimed,
             checksum=self._checksum,
+            out_of_order=self._out_of_order,
             **footprint(),
             **self._extra(),
         )

@@ -14,19 +14,19 @@ def in_use():
     return {"loop": loop, "json": "orjson" if "orjson" in sys.modules else "json"}
 
 
-tick = Stopwatch(extra=in_use).tick
+tick = Stopwatch(extra=in_use).tick_in_order
 
 
 async def empty(stream):
     async for value in stream:
-        tick(value["n"])
+        tick(value)
 
 
 async def sleeping(stream):
     seconds = JOB["sleep"]
     async for value in stream:
         await asyncio.sleep(seconds)
-        tick(value["n"])
+        tick(value)
 
 
 agent(topic, **JOB.get("options", {}))(sleeping if JOB.get("sleep") else empty)

@@ -4,6 +4,7 @@ import shutil
 import time
 from functools import partial
 
+from benchmarks.environments import RELEASE, released_path
 from benchmarks.loads import Uniform, paced
 from benchmarks.results import Section
 from benchmarks.rig import Unavailable
@@ -11,15 +12,17 @@ from benchmarks.suites.search import best
 from faust_ext.testing import FirehoseDouble
 
 EVENT_BYTES = 200
+RECORDS = 200_000
 COLUMNS = ("rate", "cpu", "memory", "threads", "billed", "records")
 BATCHES, SINGLES, PACKED = "stock, put_record_batch", "stock, put_record", "faust_ext, pack=True"
 INPUT_PER_SECOND = 10_000
 
 
-def _run(rig, double, prefix, records, **job):
+def _run(rig, double, prefix, records, path=(), **job):
     load = Uniform(rig.size(records), size=EVENT_BYTES)
     before = double.totals()
-    sample = rig.run("firehose", load, {"prefix": prefix, "env": double.env}, cap=60, **job)
+    launch = {"prefix": prefix, "env": double.env, "path": path}
+    sample = rig.run("firehose", load, launch, cap=60, **job)
     after = double.totals()
     if (lines := after.lines - before.lines) != load.records:
         raise RuntimeError(f"Firehose accepted {lines:,} events for {load.records:,} records.")
@@ -37,16 +40,20 @@ def _side_by_side(rig, title, *, prefix=(), packed=False):
         rig.compare(
             section,
             {
-                "faust_ext": lambda: run(80_000, kind="ext"),
+                "faust_ext": lambda: run(RECORDS, kind="ext"),
+                RELEASE: lambda: run(RECORDS, kind="ext", path=[released_path()]),
                 BATCHES: lambda: stock(15_000, batches=True, concurrency=8),
                 SINGLES: lambda: stock(1500, batches=False, concurrency=8),
             },
         )
         if packed:
-            rig.compare(section, {PACKED: lambda: run(80_000, kind="ext", pack=True)}, rounds=1)
+            rig.compare(section, {PACKED: lambda: run(RECORDS, kind="ext", pack=True)}, rounds=1)
     for baseline, least in ((BATCHES, 3), (SINGLES, 20)):
         ratio = section.ratio("rate", "faust_ext", baseline)
         section.target(f"Rate against {baseline}", ratio, least=least)
+    section.target(f"CPU against {RELEASE}", section.ratio("cpu", "faust_ext", RELEASE), most=0.5)
+    memory = section.ratio("memory", "faust_ext", RELEASE)
+    section.target(f"Memory against {RELEASE}", memory, most=1)
     return section
 
 

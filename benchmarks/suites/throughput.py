@@ -4,7 +4,16 @@ from collections import Counter
 from functools import partial
 
 from benchmarks import contestants
-from benchmarks.contestants import SLEEP_1000, ours, pyrallel, released, stock
+from benchmarks.contestants import (
+    PARALLEL_CONSUMER,
+    SLEEP_1000,
+    SLEEP_10000,
+    ours,
+    parallel_consumer,
+    released,
+    steady,
+    stock,
+)
 from benchmarks.environments import RELEASE, package_path
 from benchmarks.loads import Uniform, Zipf
 from benchmarks.results import Section
@@ -12,6 +21,7 @@ from benchmarks.suites.search import best
 
 #: Two medians of the same code differ by about this much.
 _NO_SLOWER = 0.95
+STEADY = ("rate", "cpu", "memory")
 
 
 def _against(section, baseline, least=None):
@@ -19,53 +29,70 @@ def _against(section, baseline, least=None):
     section.target(f"Rate against {baseline}", ratio, least=least)
 
 
-def empty(rig):
-    section = Section("Empty body")
+def _beside_the_jvm(rig, title, search, least, others, **job):
+    section = Section(title, STEADY)
     rig.compare(
         section,
         {
-            "faust_ext": lambda: ours(rig),
-            RELEASE: lambda: ours(rig, launch=released()),
-            "faust_ext, no freeze": lambda: ours(rig, settings={"ext_gc_freeze": False}),
-            "stock": lambda: stock(rig, settings=best(rig, "stock, empty body")),
-            "pyrallel": lambda: pyrallel(rig, settings=best(rig, "pyrallel, empty body")),
-            "aiokafka": lambda: rig.run("bare_aiokafka", Uniform(rig.size(250_000))),
+            "faust_ext": lambda: ours(rig, **job),
+            PARALLEL_CONSUMER: lambda: parallel_consumer(
+                rig, settings=best(rig, f"{PARALLEL_CONSUMER}, {search}"), **job
+            ),
+            RELEASE: lambda: ours(rig, launch=released(), **job),
+            **others,
         },
     )
+    _against(section, PARALLEL_CONSUMER, least)
     _against(section, RELEASE, _NO_SLOWER)
+    memory = section.ratio("memory", "faust_ext", RELEASE)
+    section.target(f"Memory against {RELEASE}", memory, most=1)
+    return section
+
+
+def _bare_tasks(rig, concurrency):
+    job = {"records": rig.size(3_000_000), "sleep": 0.01, "concurrency": concurrency}
+    return rig.run("bare_tasks", warm_up=1, cap=0.5 if rig.quick else 4, **job)
+
+
+def empty(rig):
+    others = {
+        "stock": lambda: stock(rig, settings=best(rig, "stock, empty body")),
+        "aiokafka": lambda: steady(rig, "bare_aiokafka"),
+        "confluent-kafka": lambda: steady(rig, "bare_confluent"),
+    }
+    section = _beside_the_jvm(rig, "Empty body", "empty body", 2.5, others)
     _against(section, "stock", 7)
-    _against(section, "pyrallel", 3)
-    _against(section, "aiokafka")
+    _against(section, "confluent-kafka")
     return [section]
 
 
 def sleep_1000(rig):
-    section = Section("10 ms body, concurrency 1,000")
-    rig.compare(
-        section,
-        {
-            "faust_ext": lambda: ours(rig, 120_000, **SLEEP_1000),
-            "stock": lambda: stock(rig, settings=best(rig, "stock, 10 ms body"), **SLEEP_1000),
-            "pyrallel": lambda: pyrallel(
-                rig, settings=best(rig, "pyrallel, 10 ms body"), sleep=0.01
-            ),
-        },
-    )
+    others = {
+        "stock": lambda: stock(rig, settings=best(rig, "stock, 10 ms body"), **SLEEP_1000),
+        "asyncio": lambda: _bare_tasks(rig, 1000),
+    }
+    title = "10 ms wait, 1,000 at once"
+    section = _beside_the_jvm(rig, title, "1,000 at once", 1.2, others, **SLEEP_1000)
     _against(section, "stock", 4)
-    _against(section, "pyrallel", 2.5)
+    _against(section, "asyncio")
+    return [section]
+
+
+def sleep_10000(rig):
+    others = {"asyncio": lambda: _bare_tasks(rig, 10_000)}
+    title = "10 ms wait, 10,000 at once, 50,000 keys"
+    section = _beside_the_jvm(rig, title, "10,000 at once", 1.0, others, **SLEEP_10000)
+    _against(section, "asyncio")
     return [section]
 
 
 def sleep_100(rig):
-    section = Section("10 ms body, concurrency 100")
-    records = 25_000
+    section = Section("10 ms wait, 100 at once", STEADY)
     rig.compare(
         section,
         {
-            "faust_ext": lambda: ours(rig, records, sleep=0.01, options={"concurrency": 100}),
-            "asyncio": lambda: rig.run(
-                "bare_tasks", records=rig.size(records), sleep=0.01, concurrency=100
-            ),
+            "faust_ext": lambda: ours(rig, sleep=0.01, options={"concurrency": 100}),
+            "asyncio": lambda: _bare_tasks(rig, 100),
         },
     )
     _against(section, "asyncio", 0.9)
@@ -94,7 +121,7 @@ def zipf(rig):
 
 
 def plain(rig):
-    section = Section("A plain `@app.agent`, empty body")
+    section = Section("A plain `@app.agent`, empty body", STEADY)
 
     def run(kind):
         return stock(rig, kind=kind, settings=best(rig, "stock, empty body"))
@@ -159,7 +186,7 @@ def scale(rig):
 
 def variant(package, rig):
     """The empty body with orjson or uvloop on both sides."""
-    section = Section(f"Empty body with {package}")
+    section = Section(f"Empty body with {package}", STEADY)
     launch = {"path": [package_path(package)], "loop": "uvloop" if package == "uvloop" else "aio"}
 
     def checked(sample):

@@ -1,7 +1,6 @@
 """The order in which a worker's parts start and stop."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import Callable
 
@@ -22,6 +21,7 @@ from faust_ext.adapters.faust.shutdown import drain_and_leave
 from faust_ext.adapters.faust.tables.repairs import TableRepairs
 from faust_ext.adapters.faust.tracing import find_tracer
 from faust_ext.adapters.faust.transport import before_stop, started_consumer
+from faust_ext.app.garbage import CollectorPacing, freeze_imports
 from faust_ext.app.lifespans import Lifespans
 from faust_ext.consumer.gates import StartGates
 from faust_ext.engine.engine import Engine
@@ -71,6 +71,7 @@ class Lifecycle(Service):
         self._health = health
         self._supervisor = supervisor
         self._lifespans = lifespans
+        self._collector = CollectorPacing()
         self._probe_server: ProbeServer | None = None
         self._unfollow_executors: Callable[[], None] | None = None
 
@@ -110,8 +111,9 @@ class Lifecycle(Service):
             # The producer is the last of Faust's services to stop, so a lifespan can still send.
             before_stop(app.producer, self._leave_lifespans)
         if self._supervisor.owns_process and settings_of(app).ext_gc_freeze:
-            gc.collect()  # garbage that is frozen would never be freed
-            gc.freeze()
+            freeze_imports()
+        if self._supervisor.owns_process and settings_of(app).ext_gc_pacing:
+            self._collector.start()
 
     def _serve_probes(self) -> None:
         app = self._app
@@ -150,6 +152,7 @@ class Lifecycle(Service):
         self._services.open()
         await self._leave_lifespans()
         close_idle_pools()
+        self._collector.stop()
         if self._unfollow_executors is not None:
             self._unfollow_executors()
             self._unfollow_executors = None

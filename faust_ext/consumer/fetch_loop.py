@@ -6,13 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Set
 
 from faust_ext.consumer.assignment import AssignmentManager
+from faust_ext.consumer.fetch_pacing import USUAL_WAIT, idle_wait
 from faust_ext.consumer.fetch_planner import FetchPlanner
 from faust_ext.consumer.partition import Partition
-from faust_ext.consumer.ports import ConsumerEvents, FetchedBatch, Fetcher, RelayedRecords
+from faust_ext.consumer.ports import (
+    ConsumerEvents,
+    FetchedBatch,
+    Fetcher,
+    FetchPlan,
+    RelayedRecords,
+)
 from faust_ext.settings import Settings
 from faust_ext.worker.kafka import TP
 
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.002, 0.1
+_SHORTEST_WAIT = 0.002
 
 
 class FetchLoop:
@@ -28,6 +35,7 @@ class FetchLoop:
         relayed: RelayedRecords,
         events: ConsumerEvents,
     ) -> None:
+        self._settings = settings
         self._assignments = assignments
         self._planner = planner
         self._fetcher = fetcher
@@ -36,6 +44,7 @@ class FetchLoop:
         self._large_bytes = settings.ext_max_buffered_bytes // 16
         self._starts_at_end = settings.consumer_auto_offset_reset == "latest"
         self._wait = _SHORTEST_WAIT
+        self._busy_at = time.monotonic()
         self._epoch = assignments.epoch
         #: Freeing a fetch's records together, after they have run, is quicker than one by one.
         #: So they are kept until the next fetch has returned, unless they are large.
@@ -74,11 +83,11 @@ class FetchLoop:
         plan = self._planner.plan(unpaused)
         self.wanted = set(plan.requests)
         # Nothing signals when buffer space frees up, so poll for it while records are flowing.
-        timeout = self._wait if self.full else _LONGEST_WAIT
+        timeout = self._wait if self.full else self._wait_with_room(plan)
         membership = assignments.membership
         batches = await self._fetcher.fetch(membership, plan, timeout)
         self._last_batches = []
-        self._wait = _SHORTEST_WAIT if batches else min(self._wait * 1.5, _LONGEST_WAIT)
+        self._wait = _SHORTEST_WAIT if batches else min(self._wait * 1.5, USUAL_WAIT)
         # After a halt, another owner may have moved past these records.
         if self._epoch == assignments.epoch:
             self._deliver_all(batches)
@@ -89,8 +98,22 @@ class FetchLoop:
         if sum(batch.size for batch in batches) <= self._large_bytes:
             self._last_batches = batches
 
+    def _wait_with_room(self, plan: FetchPlan) -> float:
+        """Records end the wait at once. It only bounds how late other changes are noticed."""
+        now = time.monotonic()
+        if plan.seeks or not self._planner.at_rest:
+            self._busy_at = now
+        return idle_wait(self._settings, now - self._busy_at)
+
+    def plan_again(self) -> None:
+        """Something has changed that a worker which has been idle would be slow to notice."""
+        self._busy_at = time.monotonic()
+        self._fetcher.stop_waiting()
+
     def _deliver_all(self, batches: list[FetchedBatch]) -> None:
         now = time.monotonic()
+        if batches:
+            self._busy_at = now
         for batch in batches:
             partition = self._assignments.partitions.get(batch.tp)
             self._events.fetched(batch.tp, batch.highwater)

@@ -54,11 +54,14 @@ class FetchPlanner:
         self._fetch_records = min(_FETCH_RECORDS, most or _FETCH_RECORDS)
         #: Partitions for which fetching is paused by the buffer limits.
         self.full: set[TP] = set()
+        #: Whether the worker was running at the last plan, with no record in memory.
+        self.at_rest = False
 
     def plan(self, unpaused: Set[TP] | None) -> FetchPlan:
         """``unpaused`` is what Faust and the app allow to be read, or None if nothing may be."""
         assignments = self._assignments
         was_full, self.full = self.full, set()
+        self.at_rest = False
         recovering = assignments.recovery_is_current
         if unpaused is None or not (recovering or assignments.flowing):
             return FetchPlan({})
@@ -83,8 +86,17 @@ class FetchPlanner:
                 self._engine.spill.clear_trouble()  # a full disk holds nothing up now
             else:
                 self._spill()
+        self.at_rest = self._worker.running and free == self._max_bytes and not self._relayed.size
         decompressed = max(0, free - self._relayed.size) + self._max_bytes // 16
-        return FetchPlan(requests, pool, Room(self._fetch_records, size), decompressed)
+        total = Room(self._fetch_records, size)
+        return FetchPlan(requests, pool, total, decompressed, self._take_seeks(requests))
+
+    def _take_seeks(self, requests: _Requests) -> dict[TP, int]:
+        partitions = self._assignments.partitions.items()
+        asked = (
+            (tp, each.take_seek()) for tp, each in partitions if each.must_seek and tp in requests
+        )
+        return {tp: offset for tp, offset in asked if offset is not None}
 
     def _request_relayed(self, tps: Set[TP]) -> _Requests:
         changelogs = self._recovery.changelog_topics
@@ -125,7 +137,7 @@ class FetchPlanner:
             if partition.state is not running:
                 continue
             records, size = loads[tp]
-            if free > 0 and not (records or size or partition.must_seek or also_relayed):
+            if free > 0 and not (records or size or also_relayed):
                 requests[tp] = whole_share  # a short cut, since there may be thousands of idle ones
                 continue
             room = Room(
@@ -134,7 +146,7 @@ class FetchPlanner:
             )
             fits = (room.records or pool.records) and (room.size or pool.size) and free > 0
             if fits and (tp.topic not in also_relayed or relayed.room(tp)):
-                requests[tp] = FetchRequest(room, seek=partition.take_seek())
+                requests[tp] = FetchRequest(room)
             else:
                 self.full.add(tp)
         return pool, free
@@ -160,7 +172,7 @@ class FetchPlanner:
             for tp in stopped:
                 if tp.topic not in self._relayed.topics or self._relayed.room(tp):
                     room = Room(max(1, missing // len(stopped)), step)
-                    requests[tp] = FetchRequest(room, seek=partitions[tp].take_seek())
+                    requests[tp] = FetchRequest(room)
                     self.full.remove(tp)
                     size = step
         return size

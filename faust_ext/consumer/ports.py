@@ -125,7 +125,6 @@ class FetchRequest(NamedTuple):
     room: Room
     #: Whether it may have a part of the pool too. If not, ``room.size`` is its whole topic's.
     pooled: bool = True
-    seek: int | None = None
 
 
 class FetchPlan(NamedTuple):
@@ -138,6 +137,8 @@ class FetchPlan(NamedTuple):
     total: Room = Room()
     #: Bytes of part-read batches that may stay decompressed, beside the one being read.
     decompressed: int = 0
+    #: Where partitions of ``requests`` must start, if not where their last fetch ended.
+    seeks: Mapping[TP, int] = {}
 
 
 class FetchedBatch(NamedTuple):
@@ -162,6 +163,9 @@ class Fetcher(Protocol):
         self, membership: Membership | None, plan: FetchPlan, wait: float
     ) -> list[FetchedBatch]:
         """Seek, then take what the plan allows, waiting at most ``wait`` seconds for any."""
+
+    def stop_waiting(self) -> None:
+        """Have the ``fetch`` under way, if any, return soon."""
 
 
 class Recovery(Protocol):

@@ -34,3 +34,11 @@ def record_size(record: Record) -> int:
     if record.headers:
         size += sum(len(name) + len(value or b"") for name, value in record.headers)
     return size
+
+
+def record_sizes(records: Sequence[Record]) -> list[int]:
+    """Hot path: ``record_size`` is written out, for records without headers."""
+    return [
+        record_size(each) if each.headers else len(each.key or b"") + len(each.value or b"")
+        for each in records
+    ]

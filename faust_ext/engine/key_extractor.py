@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import count, repeat
 from typing import TypeVar
 
-from faust_ext.core.record import Record, record_size
+from faust_ext.core.record import Record, record_sizes
 from faust_ext.core.scheduling.causal import Position
 from faust_ext.core.scheduling.graph import GraphJob
 from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
@@ -31,27 +32,29 @@ class KeyExtractor:
         self.needs_graph = bool(options.keys or options.causal)
         #: Whether the records of one Kafka key may be in different lanes, and yet keep an order.
         self.keys_from_values = bool(options.key or options.keys)
+        self.lanes_follow_keys = not (self.keys_from_values or self.needs_graph)
 
     def jobs(
         self, origin: Origin, records: Sequence[Record], decode: Decode, *, sized: bool
     ) -> list[Job]:
-        options = self._options
-        numbered = enumerate(records, self._arrived + 1)
+        numbers = count(self._arrived + 1)
         self._arrived += len(records)
-        size = record_size if sized else lambda record: 0
-        if self.needs_graph or options.key:
-            jobs: list[Job] = (
-                [GraphJob(origin, record, (), n, size(record)) for n, record in numbered]
-                if self.needs_graph
-                else [Job(origin, record, None, n, size(record)) for n, record in numbered]
-            )
+        sizes = record_sizes(records) if sized else repeat(0)
+        if self.needs_graph:
+            jobs: list[Job] = [*map(GraphJob, repeat(origin), records, repeat(()), numbers, sizes)]
+        else:
+            jobs = [*map(Job, repeat(origin), records, self.lanes_by_key(records), numbers, sizes)]
+        if not self.lanes_follow_keys:
             for job in jobs:
                 self._place(job, decode)
-            return jobs
-        if options.ordering == "key":
-            return [Job(origin, record, record.key, n, size(record)) for n, record in numbered]
-        lane = _WHOLE_PARTITION if options.ordering == "partition" else None
-        return [Job(origin, record, lane, n, size(record)) for n, record in numbered]
+        return jobs
+
+    def lanes_by_key(self, records: Sequence[Record]) -> Sequence[Hashable]:
+        """Each record's lane, as far as it can be told without the value."""
+        ordering = None if self._options.key else self._options.ordering
+        if ordering == "key":
+            return [record.key for record in records]
+        return [_WHOLE_PARTITION if ordering == "partition" else None] * len(records)
 
     def lanes_of(self, job: Job) -> Iterable[Hashable]:
         if isinstance(job, GraphJob):

@@ -64,7 +64,7 @@ class PartitionReader:
         self.tracker: OffsetTracker[Job] = OffsetTracker(
             start,
             self.failure_mark,
-            lanes_follow_keys=not (key_extractor.keys_from_values or key_extractor.needs_graph),
+            lanes_follow_keys=key_extractor.lanes_follow_keys,
             exactly_once=exactly_once,
         )
         self.tombstones: TombstoneOrder | None = None
@@ -88,7 +88,10 @@ class PartitionReader:
         tracker = self.tracker
         if self._observers is not None:
             self._observers.records_arrived(self.tp, len(records), records[-1].offset)
-        jobs = self._key_extractor.jobs(self, records, self.decode, sized=self._sized)
+        extractor = self._key_extractor
+        if tracker.inherited is not None and extractor.lanes_follow_keys:
+            records = tracker.sift(records, extractor.lanes_by_key(records))
+        jobs = extractor.jobs(self, records, self.decode, sized=self._sized)
         if tracker.inherited is not None:
             jobs = [job for job in jobs if not self._stays_done(job)]
         # Hot path: ``pending`` is changed here and in ``finish`` to save two calls.

@@ -200,7 +200,7 @@ class _Kafka:
         batches = []
         for tp, request in requests.items():
             log = self._cluster.logs[tp]
-            start = self._positions.get(tp, 0) if request.seek is None else request.seek
+            start = plan.seeks.get(tp, self._positions.get(tp, 0))
             count = max(1, request.room.records, plan.pool.records // len(requests))
             records = log[start : start + count]
             self._positions[tp] = end = start + len(records)
@@ -208,6 +208,9 @@ class _Kafka:
                 batches.append(FetchedBatch(tp, start, end, records, 0, len(log), None))
         await (self._cluster.wait(self._member, "fetch") if batches else asyncio.sleep(wait))
         return batches
+
+    def stop_waiting(self):
+        pass
 
 
 class _CheckpointTopic:

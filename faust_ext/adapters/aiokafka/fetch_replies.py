@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from aiokafka import errors
 from aiokafka.consumer.fetcher import PartitionRecords
@@ -19,6 +19,11 @@ _IDENTIFY_SECONDS = 5.0
 _SMALLEST_FETCH_BYTES = 16 * 1024
 #: A reply is in memory up to this many times while asyncio and aiokafka read and parse it.
 _REPLY_COPIES = 4
+
+#: A fetch has failed if it got no answer, or for any partition an error or another replica.
+Outcome = Literal["news", "nothing new", "failed"]
+#: One partition's part of a reply. Its length depends on the version.
+_Fields = tuple[Any, ...]
 
 
 @dataclass(slots=True)
@@ -62,6 +67,8 @@ class FetchReplies:
         self.logs: dict[tuple[str, int], LogState] = {}
         #: Partitions whose state has changed since the fetch loop was last told of it.
         self._changed: set[TP] = set()
+        self._backlogs_changed = False
+        self._outcome: Outcome = "failed"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
@@ -71,26 +78,21 @@ class FetchReplies:
         self._max_partition_bytes = fetcher._max_partition_fetch_bytes
         most = max(self._max_unread_bytes // _REPLY_COPIES, self._max_partition_bytes)
         fetcher._fetch_max_bytes = min(fetcher._fetch_max_bytes, most)
-        stock = fetcher._proc_fetch_request
-
-        async def fetch(assignment: object, node: int, request: object) -> object:
-            self.follow(assignment)
-            try:
-                return await stock(assignment, node, request)
-            finally:
-                self._use_our_reader()
-
-        fetcher._proc_fetch_request = fetch
 
     def follow(self, assignment: object) -> None:
         """Forget what was learnt under another assignment."""
         if assignment is not self._assignment:
             self._assignment, self.logs, self._changed = assignment, {}, set()
+            self._backlogs_changed = True
 
     def report_again(self, tp: TP) -> None:
         """Have ``take_changed`` give this partition, if Kafka has answered for it at all."""
         if tp in self.logs:
             self._changed.add(tp)
+
+    @property
+    def has_changed(self) -> bool:
+        return bool(self._changed)
 
     def mark_reported(self, tp: TP) -> None:
         self._changed.discard(tp)
@@ -104,71 +106,104 @@ class FetchReplies:
     def has_leader(self, tp: TP) -> bool:
         return self._client.cluster.leader_for_partition(tp) not in (None, -1)
 
+    def take_outcome(self) -> Outcome:
+        """That of the fetch that aiokafka has just worked through."""
+        outcome, self._outcome = self._outcome, "failed"
+        return outcome
+
     async def send(self, node: int, request: Request, **options: int) -> Response:
         assignment = self._assignment
         reply = await self._client.send(node, request, **options)
         if isinstance(request, FetchRequest) and assignment is self._assignment:
-            await self._check_identities(node, reply)
+            if self._needs_identities(reply):
+                await self._check_identities(node, reply)
             self._note(request, reply)
-            self._limit_prefetching()
+            if self._backlogs_changed:
+                self._limit_prefetching()
         return reply
+
+    def _needs_identities(self, reply: Response) -> bool:
+        logs, lately = self.logs, time.monotonic() - _IDENTIFY_SECONDS
+        due = False
+        for topic, partitions in reply.topics:
+            for fields in partitions:
+                if (log := logs.get((topic, fields[0]))) is None:
+                    log = logs[topic, fields[0]] = LogState()
+                if not fields[1] and (log.error or log.identified_at <= lately):
+                    due = True
+        return due
 
     async def _check_identities(self, node: int, reply: Response) -> None:
         """Refresh topic ids. A topic that was made again serves old offsets without an error."""
         now = time.monotonic()
-        answered: list[tuple[str, LogState]] = []
-        for topic, partitions in reply.topics:
-            for number, code, *_ in partitions:
-                log = self.logs.get((topic, number))
-                if log is None:
-                    log = self.logs[topic, number] = LogState()
-                if not code:
-                    answered.append((topic, log))
-        if any(log.error or now - log.identified_at >= _IDENTIFY_SECONDS for _, log in answered):
-            found = await identify(self._client, node, {topic for topic, _ in answered})
-            for topic, log in answered:
-                log.identified_at = now
-                if topic in found and found[topic].id not in (None, log.topic_id):
-                    log.topic_id, log.offset = found[topic].id, -1
+        answered = [
+            (topic, self.logs[topic, fields[0]])
+            for topic, partitions in reply.topics
+            for fields in partitions
+            if not fields[1]
+        ]
+        found = await identify(self._client, node, {topic for topic, _ in answered})
+        for topic, log in answered:
+            log.identified_at = now
+            if topic in found and found[topic].id not in (None, log.topic_id):
+                log.topic_id, log.offset = found[topic].id, -1
 
     def _note(self, request: FetchRequest, reply: Response) -> None:
-        now, version = time.monotonic(), reply.API_VERSION
+        """It also takes the partitions with nothing new out of the reply, to save aiokafka work."""
+        now = time.monotonic()
+        has_starts, has_replicas = reply.API_VERSION >= 5, reply.API_VERSION >= 11
         committed_only = bool(self._fetcher._isolation_level)
-        asked = {(topic, each[0]): each for topic, wanted in request.topics for each in wanted}
+        asked = dict(request.topics)
+        failed = bool(getattr(reply, "error_code", 0))
         for topic, partitions in reply.topics:
-            for index, fields in enumerate(partitions):
-                tp = topic, fields[0]
-                if (log := self.logs.get(tp)) is None:
+            wanted, news = {each[0]: each for each in asked[topic]}, []
+            for fields in partitions:
+                if (log := self.logs.get((topic, fields[0]))) is None or fields[1]:
+                    if log is not None:
+                        log.error = errors.for_code(fields[1]).__name__
+                    news.append(fields)
+                    failed = True
                     continue
-                if fields[1]:
-                    log.error = errors.for_code(fields[1]).__name__
-                    continue
-                _, offset, max_bytes = asked[tp]
-                highwater, data = fields[2], fields[-1] or b""
+                _, offset, max_bytes = wanted[fields[0]]
+                highwater = fields[2]
                 end = fields[3] if committed_only and fields[3] >= 0 else highwater
-                if offset != log.offset or highwater != log.highwater or log.error:
-                    self._changed.add(TP(*tp))
+                changed = offset != log.offset or highwater != log.highwater or log.error
                 log.offset, log.readable_end, log.highwater = offset, end, highwater
-                log.start = fields[4] if version >= 5 else 0
+                log.start = fields[4] if has_starts else 0
                 log.answered_at, log.error = now, ""
-                if data and (first := batch_length(data)):
-                    self._data[tp] = data
-                    log.backlog_batch = first if 2 * len(data) >= max_bytes else 0
-                    continue
-                log.backlog_batch = max(1, log.backlog_batch) if offset < end else 0
-                # Kafka sends an oversize batch whole once its partition is first in a request.
-                # Given only its beginning, aiokafka would skip a record.
-                if fields[-1] != b"":
-                    partitions[index] = (*fields[:-1], b"")
+                if changed:
+                    self._changed.add(TP(topic, fields[0]))
+                elsewhere = has_replicas and fields[6] >= 0
+                failed |= elsewhere
+                if changed or fields[-1] or offset < end or log.backlog_batch or elsewhere:
+                    news.append(self._note_batches(topic, fields, log, max_bytes))
+            partitions[:] = news
+        has_news = any(partitions for _, partitions in reply.topics)
+        self._outcome = "failed" if failed else "news" if has_news else "nothing new"
+
+    def _note_batches(self, topic: str, fields: _Fields, log: LogState, most: int) -> _Fields:
+        """Gives the partition's part of the reply as aiokafka should see it."""
+        data, before = fields[-1] or b"", log.backlog_batch
+        if first := batch_length(data):
+            self._data[topic, fields[0]] = data
+            log.backlog_batch = first if 2 * len(data) >= most else 0
+        else:
+            log.backlog_batch = max(1, before) if log.offset < log.readable_end else 0
+            # Kafka sends an oversize batch whole once its partition is first in a request.
+            # Given only its beginning, aiokafka would skip a record.
+            fields = (*fields[:-1], b"")
+        self._backlogs_changed |= log.backlog_batch != before
+        return fields
 
     def _limit_prefetching(self) -> None:
         """aiokafka keeps one reply for each partition, so many backlogs must share the memory."""
+        self._backlogs_changed = False
         batches = [log.backlog_batch for log in self.logs.values() if log.backlog_batch]
         share = self._max_unread_bytes // max(1, len(batches))
         size = max(share, _SMALLEST_FETCH_BYTES, *batches)
         self._fetcher._max_partition_fetch_bytes = min(size, self._max_partition_bytes)
 
-    def _use_our_reader(self) -> None:
+    def use_our_reader(self) -> None:
         """Swap in our reader for the records that aiokafka has just stored.
 
         aiokafka does not yield between ``send``'s return and this, so nobody has read any yet.

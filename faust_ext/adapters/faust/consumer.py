@@ -113,7 +113,7 @@ class Consumer(driver.Consumer):
 
         self.group = GroupClient(self._thread, worker, lease)
         self.replies = FetchReplies(settings.ext_max_buffered_bytes // 4)
-        self._poller = Poller(self.group, self.replies)
+        self._poller = Poller(self.group, self.replies, settings)
         self.relay = Relay(app, faults)
         # A relayed record is held both raw and decoded, in a queue and then in recovery's buffer.
         self.relayed = RelayedTopics(app, self.relay, settings.ext_max_buffered_bytes // 8)
@@ -218,7 +218,7 @@ class Consumer(driver.Consumer):
 
     async def subscribe(self, topics: Iterable[str]) -> None:
         raise_failed_lookups(self.group.client)
-        self._poller.prepare(self.app.conf.ext_isolation_level, self._is_read_whole)
+        self._poller.prepare(self._is_read_whole)
         if self._session is None and not self.app.client_only:
             if self._exactly_once is not None and not await self._exactly_once.start():
                 return
@@ -350,6 +350,7 @@ class Consumer(driver.Consumer):
     def halt(self) -> None:
         """Start no more records of any partition, until the next assignment."""
         self.assignments.halt(self.assignments.assigned)
+        self.fetching.plan_again()
 
     def halt_and_rejoin(self) -> None:
         self.halt()
@@ -376,6 +377,7 @@ class Consumer(driver.Consumer):
     force_commit = commit
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        self.fetching.plan_again()
         if self.worker.running:
             self._paused_by_app = self.assignments.assigned.difference(self._unpaused() or ())
         await self._rebalancer.prepare_to_join()
@@ -415,11 +417,17 @@ class Consumer(driver.Consumer):
     def resume_flow(self) -> None:
         super().resume_flow()
         self.assignments.resume()
+        self.fetching.plan_again()
+
+    def resume_partitions(self, tps: Iterable[TP]) -> None:
+        super().resume_partitions(tps)
+        self.fetching.plan_again()
 
     async def seek(self, partition: TP, offset: int) -> None:
         tp = TP(*partition)
         if tp in self.assignments.partitions:
             self.assignments.partitions[tp].start(offset, {})
+            self.fetching.plan_again()
         else:
             await super().seek(partition, offset)
 

@@ -1,13 +1,14 @@
 """From a record's bytes to the value and event that Faust would have made."""
 
-import json
 import re
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 import faust
+import msgspec
 from faust.agents.models import ReqRepRequest
+from faust.exceptions import ValueDecodeError
 from faust.serializers import codecs, registry
 from faust.types import TP, EventT
 from faust.types.tuples import ConsumerMessage
@@ -19,6 +20,15 @@ from faust_ext.core.record import Record
 #: Stands for the topic of an in-memory channel's items, in logs and reports.
 CHANNEL = "<channel>"
 _TOPIC_NAME = re.compile(rb"(?!\.\.?$)[\w.-]{1,249}")
+#: Faust's codec then decides. It takes NaN, 1e999 and lone surrogates, which msgspec does not.
+_REFUSED = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
+
+
+def _json_loader() -> Callable[[bytes], Any]:
+    """Faust uses orjson whenever it can, which reads some numbers differently."""
+    orjson = vars(faust_json)["orjson"]
+    loads: Callable[[bytes], Any] = orjson.loads if orjson else msgspec.json.Decoder().decode
+    return loads
 
 
 class RecordMessage(ConsumerMessage):
@@ -40,34 +50,25 @@ class TopicDecoder:
         key_codec = schema.key_serializer or app.serializers.key_serializer
         value_codec = schema.value_serializer or app.serializers.value_serializer
         self._raw_keys = stock and schema.key_type is None and key_codec in ("raw", None)
-        bare_json = (
-            stock
-            and schema.value_type is None
-            and value_codec == "json"
-            and type(codecs.get_codec("json")) is codecs.json
-        )
+        model = schema.value_type
+        is_model = isinstance(model, type) and issubclass(model, faust.Record)
+        is_json = value_codec == "json" and type(codecs.get_codec("json")) is codecs.json
         self.value: Callable[[Record], Any] = self._any_value
-        if self._raw_keys and bare_json:
+        if self._raw_keys and is_json and model is None:
             self.value = self._json_decoder()
+        elif self._raw_keys and is_json and is_model:
+            self.value = self._model_decoder(model)
         #: Some value came wrapped in a request for a reply.
         self.saw_request = False
 
     def _json_decoder(self) -> Callable[[Record], Any]:
         """The common case without Faust's layers. Anything unusual falls back to them."""
-        fall_back = self._any_value
-        orjson = vars(faust_json)["orjson"]
-        scan = json.JSONDecoder().raw_decode
+        fall_back, loads = self._any_value, _json_loader()
 
         def decode(record: Record) -> Any:
             try:
-                if orjson is not None:
-                    value = orjson.loads(record.value)
-                else:
-                    text = record.value.decode()
-                    value, end = scan(text)
-                    if end != len(text):
-                        return fall_back(record)
-            except (ValueError, AttributeError):
+                value = loads(record.value)
+            except _REFUSED:
                 pass
             else:
                 if type(value) is not dict or "__faust" not in value:
@@ -76,10 +77,31 @@ class TopicDecoder:
 
         return decode
 
+    def _model_decoder(self, model: type[faust.Record]) -> Callable[[Record], Any]:
+        fall_back, loads = self._any_value, _json_loader()
+
+        def decode(record: Record) -> Any:
+            try:
+                fields = loads(record.value)
+            except _REFUSED:
+                pass
+            else:
+                try:
+                    return self._unwrapped(model.from_data(fields, preferred_type=model))
+                except MemoryError:
+                    raise
+                except Exception as error:
+                    raise ValueDecodeError(str(error)) from error
+            return fall_back(record)
+
+        return decode
+
     def _any_value(self, record: Record) -> Any:
         if not self._raw_keys:
             self._key(record)  # an undecodable key fails the record as well
-        value = self._wrapped_value(record)
+        return self._unwrapped(self._wrapped_value(record))
+
+    def _unwrapped(self, value: Any) -> Any:
         if isinstance(value, ReqRepRequest):
             self.saw_request = True
             return value.value

@@ -6,14 +6,16 @@ checkpoint lists what it has run as ``redone``, and the next owner works their l
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import compress
 
 from faust_ext.core.offsets import pages
 from faust_ext.core.offsets.failure_mark import MARK_BASE
 from faust_ext.core.offsets.lane_set import LaneSet
 from faust_ext.core.offsets.progress import Progress, Redone
+from faust_ext.core.record import Record
 
 
 class CatchUp:
@@ -52,6 +54,29 @@ class CatchUp:
         pages.add(self._rerun, (offset,))
         self._reruns += 1
         return False
+
+    def sift(self, records: Sequence[Record], lanes: Sequence[Hashable]) -> list[Record]:
+        """Leaves out, in bulk, records of which ``was_done`` would say yes and note nothing.
+
+        ``lanes`` has the one lane of each record. Behind a stuck key there may be millions.
+        """
+        inherited, first, last = self.inherited, records[0].offset, records[-1].offset
+        redone = [each.offsets for each, _ in self._redone]
+        redone = [offsets for offsets in redone if pages.may_have(offsets, first, last)]
+        unsure: Iterable[object]
+        if inherited.only_frontiers_decide(first, last) and not redone:
+            keys = [record.key for record in records]
+            unsure = map(inherited.with_frontiers(keys).__contains__, keys)
+        else:
+            unsure = (
+                not inherited.is_done(record.offset, record.key)
+                or any(pages.has(offsets, record.offset) for offsets in redone)
+                for record in records
+            )
+        open_lanes = set(compress(lanes, unsure))
+        for known in (self._rerun_lanes, *(theirs for _, theirs in self._redone)):
+            open_lanes.update(known.candidates(lanes))
+        return list(compress(records, map(open_lanes.__contains__, lanes)))
 
     def _is_disturbed(self, offset: int, lanes: Collection[Hashable]) -> bool:
         if self._rerun_lanes.has_any(lanes):

@@ -19,6 +19,12 @@ def has(pages: Pages, offset: int) -> bool:
     return bool(pages.get(offset >> _SHIFT, 0) >> (offset & _MASK) & 1)
 
 
+def may_have(pages: Pages, first: int, last: int) -> bool:
+    """False only if none of its offsets is from ``first`` to ``last``."""
+    numbers = range(first >> _SHIFT, (last >> _SHIFT) + 1)
+    return len(numbers) > len(pages) > 0 or (bool(pages) and any(map(pages.get, numbers)))
+
+
 def add(pages: dict[int, int], offsets: Iterable[int]) -> None:
     for offset in offsets:
         number = offset >> _SHIFT

@@ -9,7 +9,7 @@ Invariants:
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
@@ -18,6 +18,7 @@ from faust_ext.core.offsets.catch_up import CatchUp
 from faust_ext.core.offsets.crash_notes import CrashNotes
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.progress import Progress, key_hash
+from faust_ext.core.record import Record
 
 #: How many of the newest offsets are always described one by one.
 WINDOW = 10_000
@@ -118,6 +119,10 @@ class OffsetTracker(Generic[Entry]):
         if self._exactly_once:
             return self._catch_up.was_done(offset, key, (), ())
         return self._catch_up.was_done(offset, key, (*lanes, *follows), (*lanes, *leads))
+
+    def sift(self, records: Sequence[Record], lanes: Sequence[Hashable]) -> Sequence[Record]:
+        """Those that ``was_done`` must be asked about, given each one's lane. The rest are done."""
+        return records if self._catch_up is None else self._catch_up.sift(records, lanes)
 
     @property
     def tried_to(self) -> int:
