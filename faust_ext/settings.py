@@ -130,8 +130,8 @@ _ALL = [
         "ext_gc_pacing",
         True,
         _flag,
-        "In `faust worker`, collect garbage at most four times a second, unless 100,000 more "
-        "objects have piled up. It leaves alone a collector whose thresholds the app has set.",
+        "In `faust worker`, rest the garbage collector for 0.25 to 2 s after each collection, "
+        "unless 100,000 more objects pile up. Thresholds that the app has set are left alone.",
     ),
     Setting(
         "ext_rebalance",

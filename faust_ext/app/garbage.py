@@ -6,8 +6,12 @@ all are freed without one within milliseconds, so the worker collects by the clo
 
 import asyncio
 import gc
+import time
 
-_REST_SECONDS = 0.25
+#: After a collection it rests this many times as long as that took, up to these seconds. Large
+#: records make for few objects and quick collections, so their garbage does not stay long.
+_PACING, _LONGEST_REST = 100, 2.0
+_CHECK_SECONDS = 0.25
 #: More new objects than a full buffer has. It bounds the garbage while the event loop is blocked.
 _MOST_OBJECTS = 100_000
 #: The first threshold as Python sets it, before and since version 3.13.
@@ -28,6 +32,7 @@ class CollectorPacing:
     def __init__(self) -> None:
         self._usual = gc.get_threshold()[0]
         self._timer: asyncio.TimerHandle | None = None
+        self._began = self._rests_until = 0.0
 
     def start(self) -> None:
         if self._usual in _DEFAULT_THRESHOLDS:
@@ -42,11 +47,17 @@ class CollectorPacing:
             self._replace(_MOST_OBJECTS, self._usual)
 
     def _allow(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(_REST_SECONDS, self._allow)
-        self._replace(_MOST_OBJECTS, self._usual)
+        self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._allow)
+        if time.monotonic() >= self._rests_until:
+            self._replace(_MOST_OBJECTS, self._usual)
 
     def _collected(self, phase: str, details: dict[str, int]) -> None:
-        self._replace(self._usual, _MOST_OBJECTS)
+        now = time.monotonic()
+        if phase == "start":
+            self._began = now
+        else:
+            self._rests_until = now + min(_PACING * (now - self._began), _LONGEST_REST)
+            self._replace(self._usual, _MOST_OBJECTS)
 
     @staticmethod
     def _replace(old: int, new: int) -> None:

@@ -1,9 +1,9 @@
 """Runs an agent's body in each actor's task, and starts it afresh whenever it raises."""
 
 import asyncio
-import inspect
 import logging
 from collections.abc import Awaitable, Callable
+from inspect import isasyncgen
 from types import AsyncGeneratorType
 
 from faust_ext.common.backoff import backoff_delay
@@ -39,7 +39,13 @@ class BodyRunner:
         current_scope.set(actor)
         while not dispatcher.stopping:
             try:
-                await self._run_body(actor)
+                actor.begin_run()
+                try:
+                    # Hot path: each wait of the body passes through every coroutine above it.
+                    running = self._body(actor)
+                    await (self._emit_all(actor, running) if isasyncgen(running) else running)
+                finally:
+                    await _end_run(actor)
             except GeneratorExit:
                 raise
             except BaseException as error:
@@ -55,22 +61,7 @@ class BodyRunner:
                     actor.give_up("an agent returned", None)
                 return
 
-    async def _run_body(self, actor: Actor) -> None:
-        actor.begin_run()
-        try:
-            await self._run_and_emit(actor)
-        finally:
-            # A task that reads the stream can outlive the body, as when a sibling in ``gather``
-            # raises.
-            reader = actor.end_run()
-            if reader is not None and reader.cancel() and actor.completion is not None:
-                await asyncio.wait([reader])  # or the next attempt would overlap this one
-
-    async def _run_and_emit(self, actor: Actor) -> None:
-        running = self._body(actor)
-        if not inspect.isasyncgen(running):
-            await running
-            return
+    async def _emit_all(self, actor: Actor, running: AsyncGeneratorType[object, None]) -> None:
         emit = self._emit
         try:
             async for value in running:
@@ -101,6 +92,13 @@ class BodyRunner:
             log.error("%s raised outside its loop, and starts again:\n%s", actor.agent, trace)
         await asyncio.sleep(backoff_delay(false_starts, first=_FIRST_RESTART_SECONDS))
         return True
+
+
+async def _end_run(actor: Actor) -> None:
+    """A task that reads the stream can outlive the body, as when a sibling in ``gather`` raises."""
+    reader = actor.end_run()
+    if reader is not None and reader.cancel() and actor.completion is not None:
+        await asyncio.wait([reader])  # or the next attempt would overlap this one
 
 
 async def _let_new_tasks_start(actor: Actor) -> None:

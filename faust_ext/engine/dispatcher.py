@@ -6,7 +6,6 @@ actor, a lingering attempt, ``admission``, its reader's ``tombstones``, the caus
 """
 
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from faust_ext.core.scheduling.causal import CausalIndex
@@ -18,7 +17,7 @@ from faust_ext.engine.actor_scheduler import ActorScheduler
 from faust_ext.engine.admission import Admission
 from faust_ext.engine.batch import Batch
 from faust_ext.engine.causality import Causality
-from faust_ext.engine.counters import RUNTIME_BOUNDS, StageCounters
+from faust_ext.engine.counters import StageCounters
 from faust_ext.engine.crash_guard import CrashGuard
 from faust_ext.engine.crash_watch import CrashWatch
 from faust_ext.engine.error_hooks import ErrorHooks
@@ -306,12 +305,7 @@ class Dispatcher:
 
         ``output`` is what a sink may still reject.
         """
-        # Hot path: the counters' fields are changed here to save a call.
-        counters = self.counters
-        counters.successes += 1
-        counters.runtimes[bisect_left(RUNTIME_BOUNDS, runtime)] += 1
-        counters.runtime_total += runtime
-        counters.last_runtime = runtime
+        self.counters.recent.append(runtime)
         if job.failure is not None:
             self.failures.forget(job)
             job.failure = None

@@ -5,8 +5,9 @@ An agent is one stage, and one more for each ``group_by`` and ``through``. A rec
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from faust_ext.core.offsets.progress import Progress
@@ -165,7 +166,7 @@ class Stage:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=_STOP_SECONDS)
-        self._update_observers()
+        self._update_observers(self.running())
 
     def open_reader(self, tp: TP, first_reader: bool, start: Progress) -> PartitionReader:
         if start.surrendered and self._settings.ext_max_checkpoint_chars:
@@ -272,8 +273,12 @@ class Stage:
     def count_retrying(self) -> int:
         return len(self.failures.failing) - len(self.failures.parked) + self.shelf.count("retrying")
 
-    def running(self) -> Iterator[Actor]:
-        return (actor for actor in self.actors if actor.completion is not None)
+    def running(self) -> list[Actor]:
+        return [actor for actor in self.actors if actor.completion is not None]
+
+    def count_running(self) -> int:
+        """Records, of which an actor may have a batch."""
+        return _count_jobs(self.running())
 
     def _jobs_in_hand(self) -> dict[Job, float]:
         """And when each attempt began."""
@@ -355,8 +360,11 @@ class Stage:
         tick = self.faults.guarded(f"the timer of {self.name}", self._tick)
         self._ticker = self._loop.call_later(interval, tick)
         now = time.monotonic()
-        for actor in self.running():
-            actor.tick(now, timeout)
+        running, due = self.running(), now - (timeout or math.inf)
+        for actor in running:
+            # There may be thousands, and most need nothing.
+            if actor.started <= due or actor.calls or actor.output_waits or actor.batch:
+                actor.tick(now, timeout)
         if self.lingering.conclude_ended():
             self._hasten_skips()
         if self.causality is not None and self.setbacks.waits_for_dependency:
@@ -372,8 +380,13 @@ class Stage:
         self.failures.notice_successes()
         self.dispatcher.wake()  # the actor that was last woken may have been cancelled
         self.failures.log.flush(now)
-        self._update_observers()
+        self._update_observers(running)
 
-    def _update_observers(self) -> None:
-        running = sum(len(actor.jobs) for actor in self.running())
-        self._observers.update(self.counters.started, running, self.counters.last_runtime)
+    def _update_observers(self, running: Sequence[Actor]) -> None:
+        counters = self.counters
+        counters.tally()
+        self._observers.update(counters.started, _count_jobs(running), counters.last_runtime)
+
+
+def _count_jobs(running: Sequence[Actor]) -> int:
+    return len(running) + sum([len(actor.batch.jobs) - 1 for actor in running if actor.batch])

@@ -56,8 +56,7 @@ def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
     deleted = consumer.fetching.deleted if consumer else Counter()
     running: Counter[object] = Counter()
     for stage in engine.stages:
-        for actor in stage.running():
-            running.update(job.origin for job in actor.jobs)
+        running.update([job.origin for actor in stage.running() for job in actor.jobs])
     blocked = _blocked_by_reader(app, engine, sinks, partitions.values())
     agents = {reader_id(stage.name): stage.agent for stage in engine.stages}
     return {
@@ -163,10 +162,11 @@ def _sink(sink: BufferedSink) -> SinkStatus:
 
 def _stage(stage: Stage) -> StageStatus:
     failures = stage.failures
+    stage.counters.tally()
     return {
         "name": stage.name,
         "concurrency": stage.options.concurrency,
-        "running": sum(len(actor.jobs) for actor in stage.running()),
+        "running": stage.count_running(),
         "unfinished": sum(reader.tracker.unfinished for reader in stage.readers.values()),
         "parked": stage.count_parked(),
         "retrying": stage.count_retrying(),
