@@ -36,8 +36,38 @@ class Actor:
     """
 
     has_failure_policy = True
-    #: What the record in hand has staged. Only a ``StagingActor`` has one.
-    attempt: Attempt | None = None
+
+    # There may be thousands, and most of these are read for every record.
+    __slots__ = (
+        "__weakref__",
+        "_current_event",
+        "_extended",
+        "_false_starts",
+        "_faults",
+        "_filtered",
+        "_lingering",
+        "_observers",
+        "_outputs",
+        "_tell_observers",
+        "_this_run",
+        "_turn",
+        "agent",
+        "attempt",
+        "batch",
+        "calls",
+        "completion",
+        "dispatcher",
+        "error",
+        "found_full_at",
+        "index",
+        "interrupted",
+        "loop_task",
+        "output_waits",
+        "stage_name",
+        "started",
+        "stream",
+        "task",
+    )
 
     def __init__(
         self,
@@ -62,6 +92,8 @@ class Actor:
         #: The job in hand, or the batch.
         self.completion: Job | Batch | None = None
         self.batch: Batch | None = None
+        #: What the record in hand has staged. Only a ``StagingActor`` has one.
+        self.attempt: Attempt | None = None
         #: How many of the jobs in hand gave the body no value, because of a filter.
         self._filtered = 0
         #: When the attempt began, or was last seen to be waiting for output or for its batch.
