@@ -130,7 +130,7 @@ _ALL = [
         "ext_gc_pacing",
         True,
         _flag,
-        "In `faust worker`, rest the garbage collector for 0.25 to 2 s after each collection, "
+        "In `faust worker`, rest the garbage collector for up to 2 s after each collection, "
         "unless 100,000 more objects pile up. Thresholds that the app has set are left alone.",
     ),
     Setting(

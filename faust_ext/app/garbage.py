@@ -5,13 +5,15 @@ all are freed without one within milliseconds, so the worker collects by the clo
 """
 
 import asyncio
+import contextlib
+import contextvars
 import gc
 import time
+from functools import partial
 
-#: After a collection it rests this many times as long as that took, up to these seconds. Large
+#: After a collection it rests this many times as long as that took, within these bounds. Large
 #: records make for few objects and quick collections, so their garbage does not stay long.
-_PACING, _LONGEST_REST = 100, 2.0
-_CHECK_SECONDS = 0.25
+_PACING, _SHORTEST_REST, _LONGEST_REST = 100, 0.05, 2.0
 #: More new objects than a full buffer has. It bounds the garbage while the event loop is blocked.
 _MOST_OBJECTS = 100_000
 #: The first threshold as Python sets it, before and since version 3.13.
@@ -30,37 +32,30 @@ class CollectorPacing:
     """
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._usual = gc.get_threshold()[0]
-        self._timer: asyncio.TimerHandle | None = None
-        self._began = self._rests_until = 0.0
-
-    def start(self) -> None:
+        self._began = 0.0
+        # Or the timer would keep alive whichever record set the collection off.
+        self._context = contextvars.Context()
         if self._usual in _DEFAULT_THRESHOLDS:
-            gc.callbacks.append(self._collected)
-            self._allow()
+            gc.callbacks.append(self._note)
 
     def stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-            gc.callbacks.remove(self._collected)
-            self._replace(_MOST_OBJECTS, self._usual)
+        if self._note in gc.callbacks:
+            gc.callbacks.remove(self._note)
+            self._end_rest()
 
-    def _allow(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._allow)
-        if time.monotonic() >= self._rests_until:
-            self._replace(_MOST_OBJECTS, self._usual)
-
-    def _collected(self, phase: str, details: dict[str, int]) -> None:
-        now = time.monotonic()
+    def _note(self, phase: str, details: dict[str, int]) -> None:
+        """The collector calls it on any thread."""
         if phase == "start":
-            self._began = now
-        else:
-            self._rests_until = now + min(_PACING * (now - self._began), _LONGEST_REST)
-            self._replace(self._usual, _MOST_OBJECTS)
+            self._began = time.monotonic()
+        elif gc.get_threshold()[0] == self._usual:  # any other is the app's own, or ours already
+            rest = max(_SHORTEST_REST, _PACING * (time.monotonic() - self._began))
+            set_timer = partial(self._loop.call_later, min(rest, _LONGEST_REST), self._end_rest)
+            gc.set_threshold(_MOST_OBJECTS)
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(set_timer, context=self._context)
 
-    @staticmethod
-    def _replace(old: int, new: int) -> None:
-        """Any other threshold is one that the app has set since."""
-        if gc.get_threshold()[0] == old:
-            gc.set_threshold(new)
+    def _end_rest(self) -> None:
+        if gc.get_threshold()[0] == _MOST_OBJECTS:
+            gc.set_threshold(self._usual)

@@ -71,7 +71,7 @@ class Lifecycle(Service):
         self._health = health
         self._supervisor = supervisor
         self._lifespans = lifespans
-        self._collector = CollectorPacing()
+        self._collector: CollectorPacing | None = None
         self._probe_server: ProbeServer | None = None
         self._unfollow_executors: Callable[[], None] | None = None
 
@@ -113,7 +113,7 @@ class Lifecycle(Service):
         if self._supervisor.owns_process and settings_of(app).ext_gc_freeze:
             freeze_imports()
         if self._supervisor.owns_process and settings_of(app).ext_gc_pacing:
-            self._collector.start()
+            self._collector = CollectorPacing()
 
     def _serve_probes(self) -> None:
         app = self._app
@@ -152,7 +152,8 @@ class Lifecycle(Service):
         self._services.open()
         await self._leave_lifespans()
         close_idle_pools()
-        self._collector.stop()
+        if self._collector is not None:
+            self._collector.stop()
         if self._unfollow_executors is not None:
             self._unfollow_executors()
             self._unfollow_executors = None

@@ -6,20 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Set
 
 from faust_ext.consumer.assignment import AssignmentManager
-from faust_ext.consumer.fetch_pacing import USUAL_WAIT, idle_wait
 from faust_ext.consumer.fetch_planner import FetchPlanner
 from faust_ext.consumer.partition import Partition
-from faust_ext.consumer.ports import (
-    ConsumerEvents,
-    FetchedBatch,
-    Fetcher,
-    FetchPlan,
-    RelayedRecords,
-)
+from faust_ext.consumer.ports import ConsumerEvents, FetchedBatch, Fetcher, RelayedRecords
 from faust_ext.settings import Settings
 from faust_ext.worker.kafka import TP
+from faust_ext.worker.rest import rest_seconds
 
-_SHORTEST_WAIT = 0.002
+_SHORTEST_WAIT, _USUAL_WAIT = 0.002, 0.1
 
 
 class FetchLoop:
@@ -44,7 +38,9 @@ class FetchLoop:
         self._large_bytes = settings.ext_max_buffered_bytes // 16
         self._starts_at_end = settings.consumer_auto_offset_reset == "latest"
         self._wait = _SHORTEST_WAIT
-        self._busy_at = time.monotonic()
+        #: Whether the worker is running with no record unfinished, and when that was last not so.
+        self.at_rest = False
+        self.busy_at = time.monotonic()
         self._epoch = assignments.epoch
         #: Freeing a fetch's records together, after they have run, is quicker than one by one.
         #: So they are kept until the next fetch has returned, unless they are large.
@@ -82,12 +78,18 @@ class FetchLoop:
         self._relayed.update()
         plan = self._planner.plan(unpaused)
         self.wanted = set(plan.requests)
+        now = time.monotonic()
+        self.at_rest = self._planner.at_rest and not plan.seeks
+        if not self.at_rest:
+            self.busy_at = now
         # Nothing signals when buffer space frees up, so poll for it while records are flowing.
-        timeout = self._wait if self.full else self._wait_with_room(plan)
+        timeout = self._wait
+        if not self.full:  # records end the wait, so it only delays noticing other changes
+            timeout = rest_seconds(self._settings, now - self.busy_at, _USUAL_WAIT)
         membership = assignments.membership
         batches = await self._fetcher.fetch(membership, plan, timeout)
         self._last_batches = []
-        self._wait = _SHORTEST_WAIT if batches else min(self._wait * 1.5, USUAL_WAIT)
+        self._wait = _SHORTEST_WAIT if batches else min(self._wait * 1.5, _USUAL_WAIT)
         # After a halt, another owner may have moved past these records.
         if self._epoch == assignments.epoch:
             self._deliver_all(batches)
@@ -98,22 +100,15 @@ class FetchLoop:
         if sum(batch.size for batch in batches) <= self._large_bytes:
             self._last_batches = batches
 
-    def _wait_with_room(self, plan: FetchPlan) -> float:
-        """Records end the wait at once. It only bounds how late other changes are noticed."""
-        now = time.monotonic()
-        if plan.seeks or not self._planner.at_rest:
-            self._busy_at = now
-        return idle_wait(self._settings, now - self._busy_at)
-
     def plan_again(self) -> None:
         """Something has changed that a worker which has been idle would be slow to notice."""
-        self._busy_at = time.monotonic()
+        self.at_rest, self.busy_at = False, time.monotonic()
         self._fetcher.stop_waiting()
 
     def _deliver_all(self, batches: list[FetchedBatch]) -> None:
         now = time.monotonic()
         if batches:
-            self._busy_at = now
+            self.at_rest, self.busy_at = False, now
         for batch in batches:
             partition = self._assignments.partitions.get(batch.tp)
             self._events.fetched(batch.tp, batch.highwater)

@@ -6,11 +6,13 @@ While records trickle, it gathers them for a moment. When none come, it keeps th
 from typing import NamedTuple
 
 from faust_ext.settings import Settings
+from faust_ext.worker.rest import rest_seconds
 
 # There is one request in flight for each broker, so a long wait on idle partitions would hold up
 # a busy one that has just got room, or one that has just been assigned.
-USUAL_WAIT = 0.1
-_LONGEST_WAIT = 0.5
+_USUAL_WAIT = 0.1
+#: A connection that is silent for a whole second is taken for a sign of a failing broker.
+_LONGEST_WAIT = 0.75
 #: So many bytes are worth a fetch of their own.
 _ENOUGH_BYTES = 16 * 1024
 #: A fetch costs about twice as much with so many partitions as with one.
@@ -22,12 +24,6 @@ class Terms(NamedTuple):
 
     wait: float
     least_bytes: int = 1
-
-
-def idle_wait(settings: Settings, quiet_for: float) -> float:
-    """It grows with the time since anything happened, and stays far below what health allows."""
-    slow = min(settings.ext_slow_record_timeout, settings.ext_stall_timeout)
-    return max(USUAL_WAIT, min(quiet_for / 4, slow / 8, _LONGEST_WAIT))
 
 
 class FetchPacing:
@@ -43,10 +39,11 @@ class FetchPacing:
         """For a fetch that is sent now. ``all_read`` says that no partition waits for room."""
         self._asked_at = now
         self._linger = self._settings.ext_fetch_linger * max(1, partitions / _PARTITIONS_A_LINGER)
-        self._linger = min(self._linger, USUAL_WAIT)
+        self._linger = min(self._linger, _USUAL_WAIT)
         if self._lingers:
             return Terms(self._linger, _ENOUGH_BYTES)
-        return Terms(idle_wait(self._settings, now - self._news_at) if all_read else USUAL_WAIT)
+        quiet_for = now - self._news_at if all_read else 0
+        return Terms(rest_seconds(self._settings, quiet_for, _USUAL_WAIT, _LONGEST_WAIT))
 
     def answered(self, now: float, *, news: bool, records: bool) -> None:
         """Lingering begins when records come faster than it would take, and ends when none do."""

@@ -54,20 +54,22 @@ class FetchPlanner:
         self._fetch_records = min(_FETCH_RECORDS, most or _FETCH_RECORDS)
         #: Partitions for which fetching is paused by the buffer limits.
         self.full: set[TP] = set()
-        #: Whether the worker was running at the last plan, with no record in memory.
+        #: Whether the worker was running at the last plan, with no record unfinished.
         self.at_rest = False
+        self._all_empty = True
 
     def plan(self, unpaused: Set[TP] | None) -> FetchPlan:
         """``unpaused`` is what Faust and the app allow to be read, or None if nothing may be."""
         assignments = self._assignments
         was_full, self.full = self.full, set()
-        self.at_rest = False
+        self.at_rest, self._all_empty = False, True
         recovering = assignments.recovery_is_current
         if unpaused is None or not (recovering or assignments.flowing):
             return FetchPlan({})
         active = assignments.assigned & unpaused
-        unopened = active - assignments.partitions.keys() - assignments.sources(assignments.leaving)
-        requests = self._request_relayed(unopened) if recovering else {}
+        requests: _Requests = {}
+        if recovering and (unopened := active.difference(assignments.partitions)):
+            requests = self._request_relayed(unopened - assignments.sources(assignments.leaving))
         if not self._worker.running:
             # Faust's own streams have been stopped for the rebalance.
             active = frozenset(tp for tp in active if not self._relayed.has_stream(tp))
@@ -86,7 +88,8 @@ class FetchPlanner:
                 self._engine.spill.clear_trouble()  # a full disk holds nothing up now
             else:
                 self._spill()
-        self.at_rest = self._worker.running and free == self._max_bytes and not self._relayed.size
+        unfinished = not self._all_empty or self._relayed.topics or self._engine.spill.rows
+        self.at_rest = self._worker.running and not unfinished
         decompressed = max(0, free - self._relayed.size) + self._max_bytes // 16
         total = Room(self._fetch_records, size)
         return FetchPlan(requests, pool, total, decompressed, self._take_seeks(requests))
@@ -117,29 +120,33 @@ class FetchPlanner:
         For records that share may take the total past the limit. For bytes it is set aside.
         """
         partitions, relayed = self._assignments.partitions, self._relayed
-        loads = {tp: _load(partition) for tp, partition in partitions.items()}
-        share = max(1, self._max_records // len(loads))
-        reserved = max(1, self._max_bytes // 4 // len(loads))
-        sizes = [size for _, size in loads.values()]
-        free_records = self._max_records - sum(records for records, _ in loads.values())
-        unreserved = self._max_bytes - relayed.size - sum(max(s, reserved) for s in sizes)
+        # There may be thousands of idle ones, which are left out here.
+        loads = {tp: load for tp, each in partitions.items() if (load := _load(each)) != (0, 0)}
+        self._all_empty = not loads
+        count = len(partitions)
+        share = max(1, self._max_records // count)
+        reserved = max(1, self._max_bytes // 4 // count)
+        free_records, free = self._max_records, self._max_bytes
+        unreserved = self._max_bytes - relayed.size - reserved * count
+        # One partition's oversize record must not use up what is set aside for the others.
+        most = self._max_bytes - reserved * (count - 1)
+        for records, size in loads.values():
+            free_records -= records
+            free -= min(size, most)
+            unreserved -= max(0, size - reserved)
         pool = Room(
             _worthwhile(free_records, self._max_records // 8),
             _worthwhile(unreserved, self._max_bytes // 16),
         )
-        # One partition's oversize record must not use up what is set aside for the others.
-        most = self._max_bytes - reserved * (len(sizes) - 1)
-        free = self._max_bytes - sum(min(size, most) for size in sizes)
         also_relayed, running = relayed.topics, PartitionState.RUNNING
         whole_share = FetchRequest(Room(share, reserved))
-        for tp in active & loads.keys():
-            partition = partitions[tp]
-            if partition.state is not running:
+        for tp, partition in partitions.items():
+            if partition.state is not running or tp not in active:
                 continue
-            records, size = loads[tp]
-            if free > 0 and not (records or size or also_relayed):
-                requests[tp] = whole_share  # a short cut, since there may be thousands of idle ones
+            if free > 0 and not (tp in loads or also_relayed):
+                requests[tp] = whole_share
                 continue
+            records, size = loads.get(tp, (0, 0))
             room = Room(
                 _worthwhile(share - records, share // 2),
                 _worthwhile(reserved - size, reserved // 2),

@@ -33,6 +33,7 @@ from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
+from faust_ext.worker.rest import rest_seconds
 from faust_ext.worker.state import Worker, WorkerState
 
 _TICK_SECONDS = 0.1
@@ -65,6 +66,7 @@ class Stage:
         self._referee = referee
         self._channel_failures = channel_failures
         self._host = host
+        self._spill = spill
         self._settings = settings
         self.worker = worker
         self.faults = faults
@@ -115,6 +117,9 @@ class Stage:
             dispatcher, self.readers.values(), self._lane_ends_in_hand, settings
         )
         self._ticker: asyncio.TimerHandle | None = None
+        #: When it last had records. Without any, its ticks come further and further apart.
+        self._busy_at = time.monotonic()
+        self._resting = False
         self._loop = asyncio.get_running_loop()
         self._unwatch_executors: Callable[[], None] | None = None
 
@@ -195,6 +200,7 @@ class Stage:
         return self.failures.has_surrendered() or any(others)
 
     def jobs_arrived(self, reader: PartitionReader, jobs: Sequence[Job]) -> None:
+        self._end_rest()
         if reader.tombstones is not None and reader.tombstones.in_force:
             self.dispatcher.tombstone_arrived()
         self.dispatcher.guard.jobs_arrived(reader)
@@ -354,12 +360,31 @@ class Stage:
                 if job in actor.jobs:
                     actor.interrupt(None)
 
-    def _tick(self) -> None:
+    def _set_ticker(self, now: float) -> None:
         timeout = self.options.timeout
-        interval = min(_TICK_SECONDS, timeout / 4) if timeout else _TICK_SECONDS
+        usual = min(_TICK_SECONDS, timeout / 4) if timeout else _TICK_SECONDS
+        interval = rest_seconds(self._settings, now - self._busy_at, usual)
+        self._resting = interval > usual
         tick = self.faults.guarded(f"the timer of {self.name}", self._tick)
         self._ticker = self._loop.call_later(interval, tick)
-        now = time.monotonic()
+
+    def _end_rest(self) -> None:
+        self._busy_at = time.monotonic()
+        if self._resting and self._ticker is not None and not self.dispatcher.stopping:
+            self._ticker.cancel()
+            self._set_ticker(self._busy_at)
+            self._update_observers(())  # the app may have added a sensor since the last tick
+
+    def _has_records(self) -> bool:
+        # A job that is in none of the lanes' counts is on disk, or its values are in a sink.
+        elsewhere = self._spill.rows or self.shelf or self.dispatcher.trails.by_lane
+        return bool(self.lanes.size or elsewhere)
+
+    def _tick(self) -> None:
+        now, timeout = time.monotonic(), self.options.timeout
+        if self._has_records() or self.dispatcher.guard.in_force:
+            self._busy_at = now
+        self._set_ticker(now)
         running, due = self.running(), now - (timeout or math.inf)
         for actor in running:
             # There may be thousands, and most need nothing.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from faust.types import AppT
 
+from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.engine.engine import Engine
 from faust_ext.monitoring.snapshot import take_snapshot
 from faust_ext.monitoring.status import Snapshot, Status
@@ -36,6 +37,7 @@ class StatusPublisher:
         self._rates: deque[tuple[int, float]] = deque(maxlen=_HISTORY)
         #: When the last snapshot was taken, and how many records had succeeded by then.
         self._last_count: tuple[float, int] | None = None
+        self._rest: object = None
         self._warned = False
 
     def current(self) -> Status | None:
@@ -71,7 +73,10 @@ class StatusPublisher:
             await asyncio.sleep(_SNAPSHOT_SECONDS)
 
     def _publish(self) -> None:
-        snapshot = take_snapshot(self._app, self._engine, self._sinks)
+        # An idle worker may have thousands of partitions, whose rows stay as they are.
+        rest = self._describe_rest()
+        same = self._latest[0] if self._latest and rest and rest == self._rest else None
+        snapshot = take_snapshot(self._app, self._engine, self._sinks, same)
         # Only an agent's last stage runs its body. The others would count a record twice.
         stages = [agent["stages"][-1] for agent in snapshot["agents"] if agent["stages"]]
         now, count = time.monotonic(), sum(stage["outcomes"]["succeeded"] for stage in stages)
@@ -81,3 +86,12 @@ class StatusPublisher:
             self._rates.append((int(snapshot["time"]), round(rate, 1)))
         self._last_count = now, count
         self._latest = snapshot, list(self._rates)
+        self._rest = rest
+
+    def _describe_rest(self) -> object:
+        """None while there is work. Otherwise a value that changes if any partition's row does."""
+        consumer = started_consumer(self._app)
+        if consumer is None or not consumer.fetching.at_rest:
+            return None
+        commits = [each.committed for each in consumer.assignments.partitions.values()]
+        return consumer.fetching.busy_at, commits

@@ -16,6 +16,7 @@ from faust.types import AgentT, AppT, ChannelT, TopicT
 from faust_ext.adapters.faust.agents.ports import channel_of
 from faust_ext.adapters.faust.app_parts import sinks_of
 from faust_ext.adapters.faust.conf import settings_of
+from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.roster import own_member_id
 from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.consumer.partition import Partition, Reader
@@ -29,6 +30,7 @@ from faust_ext.monitoring.sink_waits import held_up_agents, waiting_for_sink
 from faust_ext.monitoring.status import (
     VERSION,
     AgentStatus,
+    DeletedRecords,
     FlowStatus,
     Node,
     PartitionStatus,
@@ -46,19 +48,18 @@ from faust_ext.options import DeadLetter
 from faust_ext.sinks.base import BufferedSink, SinkHost
 
 
-def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
-    """Call it on the event loop's thread."""
+def take_snapshot(
+    app: AppT, engine: Engine, sinks: SinkHost, same_partitions: Snapshot | None = None
+) -> Snapshot:
+    """Call it on the event loop's thread. ``same_partitions`` is one whose rows still hold."""
     controls = engine.controls
     consumer = started_consumer(app)
-    partitions = consumer.assignments.partitions if consumer else {}
-    full = consumer.fetching.full if consumer else ()
-    flowing = bool(consumer and consumer.assignments.flowing)
-    deleted = consumer.fetching.deleted if consumer else Counter()
-    running: Counter[object] = Counter()
-    for stage in engine.stages:
-        running.update([job.origin for actor in stage.running() for job in actor.jobs])
-    blocked = _blocked_by_reader(app, engine, sinks, partitions.values())
-    agents = {reader_id(stage.name): stage.agent for stage in engine.stages}
+    if same_partitions is not None:
+        partitions, deleted = same_partitions["partitions"], same_partitions["deleted"]
+    elif consumer is not None:
+        partitions, deleted = _partitions(app, engine, sinks, consumer), _deleted(consumer)
+    else:
+        partitions, deleted = [], []
     return {
         "version": VERSION,
         "app": app.conf.id,
@@ -66,20 +67,11 @@ def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
         "member": own_member_id(app),
         "time": time.time(),
         "details": True,
-        "flowing": flowing,
+        "flowing": bool(consumer and consumer.assignments.flowing),
         "exactly_once": engine.referee is not None,
         "agents": [_agent(engine.stages, name, agent) for name, agent in app.agents.items()],
-        "partitions": [
-            _partition(
-                partitions[tp], agents, running, blocked, fetching=tp not in full, flowing=flowing
-            )
-            for tp in sorted(partitions)
-        ],
-        # These outlast the partition's ownership, since a metric counts them.
-        "deleted": [
-            {"topic": tp.topic, "partition": tp.partition, "records": deleted[tp]}
-            for tp in sorted({*partitions, *deleted})
-        ],
+        "partitions": partitions,
+        "deleted": deleted,
         "keys": [row for stage in engine.stages for row in stuck_keys(stage)],
         "controls": {
             "paused_count": len(controls.paused),
@@ -89,6 +81,33 @@ def take_snapshot(app: AppT, engine: Engine, sinks: SinkHost) -> Snapshot:
         "sinks": [_sink(sink) for sink in sinks.sinks],
         "spill": {"bytes": engine.spill.size, "limit": settings_of(app).ext_max_spill_bytes},
     }
+
+
+def _partitions(
+    app: AppT, engine: Engine, sinks: SinkHost, consumer: Consumer
+) -> list[PartitionStatus]:
+    partitions, flowing = consumer.assignments.partitions, consumer.assignments.flowing
+    running: Counter[object] = Counter()
+    for stage in engine.stages:
+        running.update([job.origin for actor in stage.running() for job in actor.jobs])
+    blocked = _blocked_by_reader(app, engine, sinks, partitions.values())
+    agents = {reader_id(stage.name): stage.agent for stage in engine.stages}
+    full = consumer.fetching.full
+    return [
+        _partition(
+            partitions[tp], agents, running, blocked, fetching=tp not in full, flowing=flowing
+        )
+        for tp in sorted(partitions)
+    ]
+
+
+def _deleted(consumer: Consumer) -> list[DeletedRecords]:
+    """These outlast the partition's ownership, since a metric counts them."""
+    deleted = consumer.fetching.deleted
+    return [
+        {"topic": tp.topic, "partition": tp.partition, "records": deleted[tp]}
+        for tp in sorted({*consumer.assignments.partitions, *deleted})
+    ]
 
 
 def _blocked_by_reader(

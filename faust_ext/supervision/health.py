@@ -13,7 +13,7 @@ from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.supervision.crash import CrashSensor
 from faust_ext.worker.state import Worker, WorkerState
 
-#: How often the event loop checks the worker.
+#: How often the event loop checks a worker that is not idle.
 CHECK_SECONDS = 0.2
 #: A loop that has missed its checks for this long is reported as blocked.
 _STALE_SECONDS = 5.0

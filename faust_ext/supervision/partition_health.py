@@ -25,8 +25,8 @@ from faust_ext.sinks.base import SinkHost
 from faust_ext.supervision.stuck_readers import ReaderClocks, ReaderViews, Standstill
 from faust_ext.worker.state import Worker
 
-#: After a look at every partition, wait this many times as long as it took, up to these seconds.
-_PACING, _LOOK_SECONDS = 200, 1.0
+#: After a look at every partition, wait this many times as long as it took, within limits.
+_PACING, _LOOK_SECONDS = 1000, 1.0
 #: Records that Kafka deleted are reported for this many times ``ext_slow_record_timeout``.
 _LOSS_TIMEOUTS = 10
 _MAX_STANDSTILLS = 8
@@ -60,7 +60,8 @@ class PartitionCheck:
             self._readers, self._flowing_since = ReaderClocks(), now
         if now >= self._next_look:
             self._reasons = self._look(consumer, now, slow)
-            self._next_look = now + min(_LOOK_SECONDS, _PACING * (time.monotonic() - now))
+            longest = max(_LOOK_SECONDS, slow / 10)
+            self._next_look = now + min(longest, _PACING * (time.monotonic() - now))
         return self._reasons
 
     def _look(self, consumer: Consumer, now: float, slow: float) -> list[str]:

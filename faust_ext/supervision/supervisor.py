@@ -5,6 +5,7 @@ What the loop cannot notice, such as being blocked, is left to the watchdog's th
 
 import asyncio
 import sys
+import time
 from collections.abc import Awaitable, Callable
 
 from faust_ext.adapters.faust.conf import settings_of
@@ -24,6 +25,7 @@ from faust_ext.supervision.stall import StallCheck
 from faust_ext.supervision.surrender import ShutdownMode, SurrenderTarget
 from faust_ext.supervision.watchdog import Watchdog
 from faust_ext.worker.fault_handler import FaultHandler
+from faust_ext.worker.rest import rest_seconds
 from faust_ext.worker.scope import current_scope
 from faust_ext.worker.waits import Notices, Waits
 
@@ -98,9 +100,11 @@ class Supervisor:
         """A timer and not a task, so that no stray cancellation can end it."""
         watchdog = self._watchdog
         again = self._faults.guarded("the health check", lambda: self._check(stall, health))
-        self._timer = asyncio.get_running_loop().call_later(CHECK_SECONDS, again)
-        self._health.note_loop_alive()
         consumer = started_consumer(self._app)
+        quiet_for = 0 if consumer is None else time.monotonic() - consumer.fetching.busy_at
+        interval = rest_seconds(settings_of(self._app), quiet_for, CHECK_SECONDS)
+        self._timer = asyncio.get_running_loop().call_later(interval, again)
+        self._health.note_loop_alive()
         if watchdog is not None and not self._worker.ending:
             watchdog.keep_listening()
             if consumer is not None:

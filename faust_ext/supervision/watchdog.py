@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -22,10 +23,11 @@ from faust_ext.supervision.surrender import (
     end_process,
     log_within,
 )
+from faust_ext.worker.rest import rest_seconds
 
-_TICK_SECONDS = 0.1
-#: A longer gap between ticks means that this thread did not run either: a suspended process.
-_LONGEST_TICK_SECONDS = 0.5
+_TICK_SECONDS, _LONGEST_TICK_SECONDS = 0.1, 0.5
+#: A tick that is later than this means that this thread did not run either: a suspended process.
+_LATE_SECONDS = 0.4
 #: Faust's worker runs its loop again after an exception has ended it, so allow for a short gap.
 _STOPPED_LOOP_SECONDS = 2.0
 
@@ -102,25 +104,32 @@ class Watchdog:
         if self._stop_began is None and not (self._sensor.fault and self._sensor.exit_process):
             self._cancelled.set()
             if self._tap is not None:
-                self._thread.join(_LONGEST_TICK_SECONDS)
+                self._thread.join(_LONGEST_TICK_SECONDS + _LATE_SECONDS)
                 self._tap.detach()
 
     def _run(self) -> None:
         before = time.monotonic()
         while not self._cancelled.is_set():
             try:
+                tick = self._next_tick()
                 if self._tap is None:
-                    self._cancelled.wait(_TICK_SECONDS)
-                elif self._tap.wait(_TICK_SECONDS):
+                    self._cancelled.wait(tick)
+                elif self._tap.wait(tick):
                     note_stop_signal()
                     self.expect_exit()
                 now = time.monotonic()
-                self.awake += min(now - before, _LONGEST_TICK_SECONDS)
+                self.awake += min(now - before, tick + _LATE_SECONDS)
                 before = now
                 self._check(now)
             except Exception as error:
                 if not self._cancelled.wait(_TICK_SECONDS):
                     self._sensor.surrender(self._target, Fault("the watchdog failed", error))
+
+    def _next_tick(self) -> float:
+        """Each tick wakes three threads, so there are few while the time limits are far off."""
+        if self._stop_began is not None or self._sensor.fault:
+            return _TICK_SECONDS
+        return rest_seconds(self._settings, math.inf, _TICK_SECONDS, _LONGEST_TICK_SECONDS)
 
     def _check(self, now: float) -> None:
         if (surrender := self._sensor.under_way) is not None:

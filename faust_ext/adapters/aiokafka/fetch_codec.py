@@ -6,6 +6,7 @@ This covers version 11, which every broker since Kafka 2.3 has. Older ones get a
 
 import io
 import struct
+from typing import NamedTuple
 
 from aiokafka.protocol.api import RequestStruct
 from aiokafka.protocol.fetch import FetchRequest, FetchRequest_v11, FetchResponse_v11
@@ -14,6 +15,8 @@ from aiokafka.protocol.fetch import FetchRequest, FetchRequest_v11, FetchRespons
 Wanted = list[tuple[str, list[tuple[int, int, int]]]]
 
 _COUNT, _LENGTH = struct.Struct(">i"), struct.Struct(">h")
+#: Which request it is, its version, and the number that its reply will carry.
+_HEADER = struct.Struct(">hhi")
 #: Replica, wait, least and most bytes, isolation, session, its epoch, and the count of topics.
 _REQUEST = struct.Struct(">iiiibiii")
 #: Number, leader's epoch, offset, log start and most bytes.
@@ -51,19 +54,40 @@ class _Reply(FetchResponse_v11):  # type: ignore[misc]
         return cls(throttle, error, session, topics)
 
 
+class _RequestHeader(bytes):
+    def encode(self) -> bytes:
+        return self
+
+
+class _ReplyHeader(NamedTuple):
+    correlation_id: int
+
+
 class _Encoded(FetchRequest_v11):  # type: ignore[misc]
     RESPONSE_TYPE = _Reply
 
     def __init__(self, body: bytes) -> None:
-        super().__init__()
         self._body = body
+
+    def __repr__(self) -> str:
+        return f"FetchRequest_v11({len(self._body)} bytes)"
 
     def encode(self) -> bytes:
         return self._body
 
+    def build_request_header(self, correlation_id: int, client_id: str) -> _RequestHeader:
+        numbers = _HEADER.pack(self.API_KEY, self.API_VERSION, correlation_id)
+        return _RequestHeader(numbers + _text(client_id))
+
+    def parse_response_header(self, data: io.BytesIO) -> _ReplyHeader:
+        return _ReplyHeader(*_COUNT.unpack(data.read(_COUNT.size)))
+
 
 class QuickFetchRequest(FetchRequest):  # type: ignore[misc]
     """aiokafka's request, with the same bytes on the wire."""
+
+    #: ``connections.Connection`` gives it no timer of its own.
+    times_out_by_silence = True
 
     def build(self, version: type[RequestStruct]) -> RequestStruct:
         if version is not FetchRequest_v11:

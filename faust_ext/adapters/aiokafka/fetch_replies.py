@@ -149,11 +149,11 @@ class FetchReplies:
                 log.topic_id, log.offset = found[topic].id, -1
 
     def _note(self, request: FetchRequest, reply: Response) -> None:
-        """It also takes the partitions with nothing new out of the reply, to save aiokafka work."""
+        """It also takes the partitions with nothing new out of both, to save aiokafka work."""
         now = time.monotonic()
         has_starts, has_replicas = reply.API_VERSION >= 5, reply.API_VERSION >= 11
         committed_only = bool(self._fetcher._isolation_level)
-        asked = dict(request.topics)
+        asked, trimmed = dict(request.topics), []
         failed = bool(getattr(reply, "error_code", 0))
         for topic, partitions in reply.topics:
             wanted, news = {each[0]: each for each in asked[topic]}, []
@@ -178,6 +178,9 @@ class FetchReplies:
                 if changed or fields[-1] or offset < end or log.backlog_batch or elsewhere:
                     news.append(self._note_batches(topic, fields, log, max_bytes))
             partitions[:] = news
+            trimmed.append((topic, [wanted[fields[0]] for fields in news]))
+        if not failed:
+            request._topics = trimmed
         has_news = any(partitions for _, partitions in reply.topics)
         self._outcome = "failed" if failed else "news" if has_news else "nothing new"
 
@@ -203,14 +206,17 @@ class FetchReplies:
         size = max(share, _SMALLEST_FETCH_BYTES, *batches)
         self._fetcher._max_partition_fetch_bytes = min(size, self._max_partition_bytes)
 
-    def use_our_reader(self) -> None:
-        """Swap in our reader for the records that aiokafka has just stored.
+    def use_our_reader(self) -> int:
+        """Swap in our reader for each partition that aiokafka has just stored, and count those.
 
         aiokafka does not yield between ``send``'s return and this, so nobody has read any yet.
         """
+        count = 0
         while self._data:
             tp, data = self._data.popitem()
             result = self._fetcher._records.get(tp)
             stock = getattr(result, "_partition_records", None)
             if isinstance(stock, PartitionRecords):
                 result._partition_records = FetchedRecords(stock, data)
+                count += 1
+        return count

@@ -5,7 +5,7 @@ futures. That is needed after an error, a rebalance or a backlog, but not for a 
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from aiokafka.protocol.fetch import FetchRequest
@@ -15,8 +15,8 @@ from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies
 from faust_ext.consumer.fetch_pacing import FetchPacing
 from faust_ext.settings import Settings
 
-#: aiokafka looks at the partitions this often at least, and so finds those with a new leader.
-_REPEAT_SECONDS = 2.0
+#: aiokafka gets to look at the partitions this often, even if nothing seems to have changed.
+_REPEAT_SECONDS = 5.0
 
 
 class FetchRounds:
@@ -33,24 +33,31 @@ class FetchRounds:
         self._pacing: dict[int, FetchPacing] = {}
         self._metadata_updates = 0
         self._stock = fetcher._proc_fetch_request
-        fetcher._proc_fetch_request = self._fetch
-        fetcher._fetcher_timeout = _REPEAT_SECONDS
+        fetcher._proc_fetch_request = self._begin
+        fetcher._fetcher_timeout = 2 * _REPEAT_SECONDS
         fetcher._client.cluster.add_listener(self._metadata_updated)
 
     def _metadata_updated(self, cluster: object) -> None:
         self._metadata_updates += 1
 
-    async def _fetch(self, assignment: Any, node: int, request: FetchRequest) -> bool:
+    def _begin(
+        self, assignment: Any, node: int, request: FetchRequest
+    ) -> Coroutine[Any, Any, bool]:
+        """aiokafka has just made the request, and left out any partition with unread records."""
+        all_read = not self._fetcher._records
+        return self._fetch(assignment, node, request, all_read, self._metadata_updates)
+
+    async def _fetch(
+        self, assignment: Any, node: int, request: FetchRequest, all_read: bool, updates: int
+    ) -> bool:
         """Says whether there are records or errors to read, as aiokafka's own method does."""
         fetcher, replies, began = self._fetcher, self._replies, time.monotonic()
         replies.follow(assignment)
         if assignment is not self._assignment:
             self._assignment, self._pacing = assignment, {}
         pacing = self._pacing.setdefault(node, FetchPacing(self._settings, began))
-        wanted, updates = request.topics, self._metadata_updates
+        wanted = request.topics
         count = sum(len(partitions) for _, partitions in wanted)
-        # aiokafka leaves a partition with unread records out of the request.
-        all_read = not fetcher._records
         while True:
             wait, least = pacing.terms(time.monotonic(), count, all_read=all_read)
             limits = round(wait * 1000), least, fetcher._fetch_max_bytes, fetcher._isolation_level
@@ -59,11 +66,11 @@ class FetchRounds:
                     assignment, node, QuickFetchRequest(*limits, wanted, request._rack_id)
                 )
             finally:
-                replies.use_our_reader()
+                stored = replies.use_our_reader()
             outcome, now = replies.take_outcome(), time.monotonic()
             pacing.answered(now, news=outcome != "nothing new", records=arrived)
             if arrived or outcome == "news":
-                self._on_news()
+                self._read(unknown_to_aiokafka=stored == len(fetcher._records))
             as_before = assignment.active and updates == self._metadata_updates
             as_before &= not fetcher._closed
             sound = all_read and as_before and outcome != "failed" and not fetcher._records
@@ -71,6 +78,20 @@ class FetchRounds:
                 return bool(arrived)
             if (wanted := self._from_positions(assignment, wanted)) is None:
                 return bool(arrived)
+
+    def _read(self, *, unknown_to_aiokafka: bool) -> None:
+        """Reading wakes aiokafka, to fetch more. It need not hear of records that it never saw.
+
+        Nor of a seek, since with nothing unread every partition is being fetched.
+        """
+        fetcher = self._fetcher
+        waiter = fetcher._wait_consume_future
+        if unknown_to_aiokafka:
+            fetcher._wait_consume_future = None
+        try:
+            self._on_news()
+        finally:
+            fetcher._wait_consume_future = waiter
 
     def _from_positions(self, assignment: Any, before: Wanted) -> Wanted | None:
         """The same partitions, from where each now stands. None if one cannot be fetched."""

@@ -5,6 +5,7 @@ finds it when a reply arrives, and that thread is woken only if it has something
 """
 
 import asyncio
+import contextlib
 import copy
 import time
 from collections import deque
@@ -119,7 +120,8 @@ class Poller:
             outcome = partial(order.answer.set_exception, error)
         if outcome is not None:
             orders.popleft()
-            order.answer.get_loop().call_soon_threadsafe(_unless_done, order.answer, outcome)
+            # Last, once the next fetch is out, or both threads would want the interpreter at once.
+            asyncio.get_running_loop().call_soon(_pass_back, order.answer, outcome)
 
     def _take(self, order: _Order) -> list[FetchedBatch]:
         fetcher, replies = self._group.fetcher, self._replies
@@ -163,9 +165,13 @@ class Poller:
         return subscriptions.subscription.assignment
 
 
-def _unless_done(answer: "asyncio.Future[list[FetchedBatch]]", settle: Callable[[], None]) -> None:
-    if not answer.done():
-        settle()
+def _pass_back(answer: "asyncio.Future[list[FetchedBatch]]", settle: Callable[[], None]) -> None:
+    def unless_cancelled() -> None:
+        if not answer.done():
+            settle()
+
+    with contextlib.suppress(RuntimeError):  # the app's loop has closed
+        answer.get_loop().call_soon_threadsafe(unless_cancelled)
 
 
 def read_committed(fetcher: Any) -> None:
