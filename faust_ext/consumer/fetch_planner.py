@@ -15,6 +15,7 @@ from faust_ext.consumer.ports import (
     RelayedRecords,
     Room,
 )
+from faust_ext.core.offsets.sieve import Sieve
 from faust_ext.engine.engine import Engine
 from faust_ext.settings import Settings
 from faust_ext.worker.kafka import TP
@@ -91,8 +92,16 @@ class FetchPlanner:
         unfinished = not self._all_empty or self._relayed.topics or self._engine.spill.rows
         self.at_rest = self._worker.running and not unfinished
         decompressed = max(0, free - self._relayed.size) + self._max_bytes // 16
-        total = Room(self._fetch_records, size)
-        return FetchPlan(requests, pool, total, decompressed, self._take_seeks(requests))
+        total, seeks = Room(self._fetch_records, size), self._take_seeks(requests)
+        return FetchPlan(requests, pool, total, decompressed, seeks, self._sieves(requests))
+
+    def _sieves(self, requests: _Requests) -> dict[TP, Sieve]:
+        """None for a partition whose records also go to a stream that never acknowledges."""
+        partitions = self._assignments.partitions.items()
+        behind = (
+            (tp, each.sieve()) for tp, each in partitions if each.catching_up and tp in requests
+        )
+        return {tp: sieve for tp, sieve in behind if sieve and not self._relayed.is_shared(tp)}
 
     def _take_seeks(self, requests: _Requests) -> dict[TP, int]:
         partitions = self._assignments.partitions.items()

@@ -13,6 +13,7 @@ from faust_ext.core.offsets.draft import Draft, Saved, Source, draft_commit
 from faust_ext.core.offsets.extension import Detail, Pointer, assemble, read_extension
 from faust_ext.core.offsets.progress import Progress
 from faust_ext.core.offsets.recount import Recount
+from faust_ext.core.offsets.sieve import Sieve
 from faust_ext.core.offsets.tracker import OffsetTracker
 from faust_ext.core.record import Record
 from faust_ext.worker.kafka import TP
@@ -64,6 +65,8 @@ class Partition:
         self.must_seek = False
         #: How far the inherited checkpoint reaches, until a fetch shows that the log does too.
         self._checkpoint_end = 0
+        #: Cleared once there can be no ``sieve``, until a reader is opened.
+        self.catching_up = False
         self.highwater: int | None = None
         self.committed: Commit | None = None
         self.chain = Chain(*tp)
@@ -149,7 +152,7 @@ class Partition:
             if name not in self.readers:
                 self.readers[name] = opener(saved.get(name, Progress(offset, offset)))
         self.position = min(reader.tracker.end for reader in self.readers.values())
-        self.must_seek = True
+        self.must_seek = self.catching_up = True
         self._recounts = []
 
     def seek_again(self) -> None:
@@ -168,6 +171,20 @@ class Partition:
         if not must_seek:
             return None
         return self._dropped_from if self.position is None else self.position
+
+    def sieve(self) -> Sieve | None:
+        """For the fetch that is about to be made, while every reader is catching up or ahead."""
+        if (start := self.position) is None or self._recounts:
+            return None
+        joined = None
+        for reader in self.readers.values():
+            if (sieve := reader.tracker.sieve(start)) is None:
+                self.catching_up = False
+                return None
+            if joined is not None:
+                sieve.widen(joined)
+            joined = sieve
+        return joined
 
     def take_deleted(self) -> int:
         deleted, self.deleted = self.deleted, 0
@@ -190,7 +207,7 @@ class Partition:
         self.start(offset, {})
 
     def accept(self, start: int, end: int, records: Sequence[Record], highwater: int) -> None:
-        """Take all the records that the log has from ``start`` to before ``end``."""
+        """Take the log's records from ``start`` to before ``end``, less any that were sifted."""
         self.highwater = highwater
         if self.committed is not None and self._checkpoint_end > highwater:
             self._ignore_checkpoint(self.committed.offset, "it reaches past the end of the log")

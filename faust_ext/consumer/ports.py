@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from faust_ext.consumer.partition import Opener
 from faust_ext.core.offsets.checkpoint import Commit
+from faust_ext.core.offsets.sieve import Sieve
 from faust_ext.core.record import Record
 from faust_ext.engine.ports import TransactionalWriter
 from faust_ext.worker.kafka import TP
@@ -139,13 +140,15 @@ class FetchPlan(NamedTuple):
     decompressed: int = 0
     #: Where partitions of ``requests`` must start, if not where their last fetch ended.
     seeks: Mapping[TP, int] = {}
+    #: What these drop may be left out of a batch that begins at the sieve's ``start``.
+    sieves: Mapping[TP, Sieve] = {}
 
 
 class FetchedBatch(NamedTuple):
     """A stretch of one partition's log."""
 
     tp: TP
-    #: Every record from ``start`` to before ``end`` is in ``records``.
+    #: Every record from ``start`` to before ``end`` is in ``records``, unless it was sifted.
     start: int
     end: int
     records: Sequence[Record]
@@ -245,6 +248,9 @@ class RelayedRecords(Protocol):
 
     def send(self, batch: FetchedBatch) -> None:
         """Pass on records of a partition that has no reader of ours."""
+
+    def is_shared(self, tp: TP) -> bool:
+        """Whether ``share`` passes the partition's records on."""
 
     def share(self, batch: FetchedBatch) -> None:
         """Pass on records that our readers have too, if only streams without acks read them."""

@@ -324,6 +324,8 @@ class Dispatcher:
             self.requeue(origin.tombstones.finish(job))
         job.holds -= 1
         if job.holds:
+            if job.value is not None:  # which marks a tombstone
+                job.value = UNDECODED  # to save memory while it waits for its output
             return
         if self.causality is None:
             origin.finish(job)

@@ -33,6 +33,7 @@ class KeyExtractor:
         #: Whether the records of one Kafka key may be in different lanes, and yet keep an order.
         self.keys_from_values = bool(options.key or options.keys)
         self.lanes_follow_keys = not (self.keys_from_values or self.needs_graph)
+        self.keys_share_no_lane = self.lanes_follow_keys and options.ordering != "partition"
 
     def jobs(
         self, origin: Origin, records: Sequence[Record], decode: Decode, *, sized: bool
@@ -43,18 +44,18 @@ class KeyExtractor:
         if self.needs_graph:
             jobs: list[Job] = [*map(GraphJob, repeat(origin), records, repeat(()), numbers, sizes)]
         else:
-            jobs = [*map(Job, repeat(origin), records, self.lanes_by_key(records), numbers, sizes)]
+            jobs = [*map(Job, repeat(origin), records, self._lanes_by_key(records), numbers, sizes)]
         if not self.lanes_follow_keys:
             for job in jobs:
                 self._place(job, decode)
         return jobs
 
-    def lanes_by_key(self, records: Sequence[Record]) -> Sequence[Hashable]:
+    def _lanes_by_key(self, records: Sequence[Record]) -> Iterable[Hashable]:
         """Each record's lane, as far as it can be told without the value."""
         ordering = None if self._options.key else self._options.ordering
         if ordering == "key":
             return [record.key for record in records]
-        return [_WHOLE_PARTITION if ordering == "partition" else None] * len(records)
+        return repeat(_WHOLE_PARTITION if ordering == "partition" else None)
 
     def lanes_of(self, job: Job) -> Iterable[Hashable]:
         if isinstance(job, GraphJob):

@@ -65,6 +65,7 @@ class PartitionReader:
             start,
             self.failure_mark,
             lanes_follow_keys=key_extractor.lanes_follow_keys,
+            keys_share_no_lane=key_extractor.keys_share_no_lane,
             exactly_once=exactly_once,
         )
         self.tombstones: TombstoneOrder | None = None
@@ -88,10 +89,7 @@ class PartitionReader:
         tracker = self.tracker
         if self._observers is not None:
             self._observers.records_arrived(self.tp, len(records), records[-1].offset)
-        extractor = self._key_extractor
-        if tracker.inherited is not None and extractor.lanes_follow_keys:
-            records = tracker.sift(records, extractor.lanes_by_key(records))
-        jobs = extractor.jobs(self, records, self.decode, sized=self._sized)
+        jobs = self._key_extractor.jobs(self, records, self.decode, sized=self._sized)
         if tracker.inherited is not None:
             jobs = [job for job in jobs if not self._stays_done(job)]
         # Hot path: ``pending`` is changed here and in ``finish`` to save two calls.

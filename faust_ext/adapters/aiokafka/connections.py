@@ -76,17 +76,14 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         return any(request and request.API_KEY in _JOIN_APIS for _, request, _ in self._requests)
 
     def send(self, request: Request, expect_response: bool = True) -> Awaitable[Response]:
-        """A request may have a ``client_id_suffix``, and may say it ``times_out_by_silence``."""
+        """A request may have a ``client_id_suffix`` for its own header."""
         own: str = self._client_id
-        timeout: float | None = self._request_timeout
-        untimed = getattr(request, "times_out_by_silence", False)
-        self._request_timeout: float | None = None if untimed else timeout
         self._client_id: str = own + getattr(request, "client_id_suffix", "")
         try:
             reply: Awaitable[Response] = super().send(request, expect_response)
             return reply
         finally:
-            self._client_id, self._request_timeout = own, timeout
+            self._client_id = own
 
     def close(self, reason: object = None, exc: BaseException | None = None) -> object:
         # After a plain close, asyncio and the kernel would go on sending what they hold, and an
@@ -313,7 +310,6 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             limit = _JOIN_SILENCE_SECONDS
         # The limit doubles, so that a broker that is only very slow gets to answer in the end.
         limit = backoff_delay(self._drops[key] + 1, first=limit)
-        limit = min(limit, self._request_timeout_ms / 1000)
         if connection.silence >= limit or self.cluster.broker_metadata(node) is None:
             self._drops[key] += 1
             self.last_error = f"broker {node} gave no answer for {connection.silence:.0f} s"

@@ -86,9 +86,6 @@ class _Encoded(FetchRequest_v11):  # type: ignore[misc]
 class QuickFetchRequest(FetchRequest):  # type: ignore[misc]
     """aiokafka's request, with the same bytes on the wire."""
 
-    #: ``connections.Connection`` gives it no timer of its own.
-    times_out_by_silence = True
-
     def build(self, version: type[RequestStruct]) -> RequestStruct:
         if version is not FetchRequest_v11:
             return super().build(version)

@@ -17,6 +17,7 @@ from aiokafka import codec, errors
 from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy
 from aiokafka.record.legacy_records import LegacyRecordBatch
 
+from faust_ext.core.offsets.sieve import Sieve
 from faust_ext.core.record import Record, record_size
 
 #: A batch begins with its first offset and the length of the rest.
@@ -26,6 +27,8 @@ _MAGIC_AT, _CODEC_AT, _RECORDS_AT = 16, 22, 61
 _CODEC_MASK, _GZIP = 0x07, 1
 #: Gzip cannot compress further than this.
 _GZIP_RATIO = 1032
+#: So that looking for a few records among many never keeps the consumer thread for long.
+_SIFTED_BYTES = 2 * 1024 * 1024
 _DECODERS = {2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 
 
@@ -64,19 +67,23 @@ class FetchedRecords:
         self.decompressed = 0
         self.was_released = False
 
-    def take(self, count: int, size: int) -> tuple[list[Record], int]:
+    def take(self, count: int, size: int, sieve: Sieve | None = None) -> tuple[list[Record], int]:
         """Up to ``count`` records, ending with the one that reaches ``size`` bytes.
 
         Also gives their size, which may be overstated.
         """
         records: list[Record] = []
         used = 0
+        # After a reset the log is not the one that the sieve was made for.
+        if sieve is not None and sieve.start != self.next_fetch_offset:
+            sieve = None
+        size = size if sieve is None else min(size, _SIFTED_BYTES)
         while len(records) < count and used < size:
             if self._records is None and not self._open_batch():
                 self.exhausted = True
                 break
             try:
-                added, ended = self._read(records, count, size - used)
+                added, ended = self._read(records, count, size - used, sieve)
             except UnicodeDecodeError:
                 self._has_odd_headers = True
                 self.release()
@@ -93,14 +100,22 @@ class FetchedRecords:
         """Free the decompressed batch. The next ``take`` decompresses it again."""
         self._records, self.decompressed, self.was_released = None, 0, True
 
-    def _read(self, records: list[Record], count: int, room: int) -> tuple[int, bool]:
+    def _read(
+        self, records: list[Record], count: int, room: int, sieve: Sieve | None
+    ) -> tuple[int, bool]:
         """Add records of the present batch. Gives their size, and whether the batch has ended."""
-        assert self._records is not None
+        unread = self._records
+        assert unread is not None
+        # The batches of Kafka before 0.11 do not say where they end.
+        if sieve is not None and self._batch_size < sys.maxsize:
+            unread = sieve.sift(unread, self.next_fetch_offset, self._offset_after)
+        elif sieve is not None:
+            sieve.end = 0
         if self._batch_size <= room:
-            records += islice(self._records, count - len(records))
+            records += islice(unread, count - len(records))
             return self._batch_size, len(records) < count
         size = 0
-        for record in self._records:
+        for record in unread:
             records.append(record)
             size += record_size(record)
             if size >= room or len(records) == count:

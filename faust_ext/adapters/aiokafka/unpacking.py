@@ -30,7 +30,7 @@ def take_fetched(
             share = _share(plan, tp, 1 if source.was_released else len(fetched))
             start, log = source.next_fetch_offset, replies.logs[tp]
             records, size = source.take(
-                min(share.records, records_left), min(share.size, size_left)
+                min(share.records, records_left), min(share.size, size_left), plan.sieves.get(tp)
             )
             decompressed.add(source)
             result._update_position()

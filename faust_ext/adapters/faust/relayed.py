@@ -79,10 +79,13 @@ class RelayedTopics:
         if batch.tp.topic in self._app.tables.changelog_topics:
             self._tails.note(batch)
 
-    def share(self, batch: FetchedBatch) -> None:
-        channels = self._relay.channels(batch.tp)
+    def is_shared(self, tp: TP) -> bool:
+        channels = self._relay.channels(tp)
         # Otherwise the plain agents' reader gives the records to all of them.
-        if channels and not any(channel.acks for channel in channels):
+        return bool(channels) and not any(channel.acks for channel in channels)
+
+    def share(self, batch: FetchedBatch) -> None:
+        if self.is_shared(batch.tp):
             self._pass_on(batch)
 
     def forget_positions(self) -> None:

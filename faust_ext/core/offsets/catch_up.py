@@ -6,16 +6,18 @@ checkpoint lists what it has run as ``redone``, and the next owner works their l
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 from functools import reduce
-from itertools import compress
 
 from faust_ext.core.offsets import pages
 from faust_ext.core.offsets.failure_mark import MARK_BASE
 from faust_ext.core.offsets.lane_set import LaneSet
-from faust_ext.core.offsets.progress import Progress, Redone
-from faust_ext.core.record import Record
+from faust_ext.core.offsets.progress import Progress, Redone, key_hash
+from faust_ext.core.offsets.sieve import Sieve
+
+#: With more keys to run than this there is no sieve, which bounds the memory that it takes.
+_MOST_SIEVED_KEYS = 20_000
 
 
 class CatchUp:
@@ -26,6 +28,8 @@ class CatchUp:
         #: Lanes in which a record runs here, and in which each earlier owner redid one.
         self._rerun_lanes = LaneSet()
         self._redone = [(each, LaneSet()) for each in inherited.redone]
+        #: The hashes of the keys that are in any of those lanes, or have a frontier.
+        self._open_keys = set(inherited.frontiers)
         self._rerun: dict[int, int] = {}
         #: Records that run here, and how many of those the checkpoint had as unfinished.
         self._reruns = self._unfinished_seen = 0
@@ -49,34 +53,23 @@ class CatchUp:
             for redone, lanes in self._redone:
                 if pages.has(redone.offsets, offset):
                     lanes.update(holds_up)
+                    self._note_open(key)
             return True
         self._rerun_lanes.update(holds_up)
+        self._note_open(key)
         pages.add(self._rerun, (offset,))
         self._reruns += 1
         return False
 
-    def sift(self, records: Sequence[Record], lanes: Sequence[Hashable]) -> list[Record]:
-        """Leaves out, in bulk, records of which ``was_done`` would say yes and note nothing.
+    def _note_open(self, key: bytes | None) -> None:
+        if len(self._open_keys) <= _MOST_SIEVED_KEYS:
+            self._open_keys.add(key_hash(key))
 
-        ``lanes`` has the one lane of each record. Behind a stuck key there may be millions.
-        """
-        inherited, first, last = self.inherited, records[0].offset, records[-1].offset
-        redone = [each.offsets for each, _ in self._redone]
-        redone = [offsets for offsets in redone if pages.may_have(offsets, first, last)]
-        unsure: Iterable[object]
-        if inherited.only_frontiers_decide(first, last) and not redone:
-            keys = [record.key for record in records]
-            unsure = map(inherited.with_frontiers(keys).__contains__, keys)
-        else:
-            unsure = (
-                not inherited.is_done(record.offset, record.key)
-                or any(pages.has(offsets, record.offset) for offsets in redone)
-                for record in records
-            )
-        open_lanes = set(compress(lanes, unsure))
-        for known in (self._rerun_lanes, *(theirs for _, theirs in self._redone)):
-            open_lanes.update(known.candidates(lanes))
-        return list(compress(records, map(open_lanes.__contains__, lanes)))
+    def sieve(self, start: int) -> Sieve | None:
+        """What it drops, ``was_done`` would have said yes to and noted nothing of."""
+        if len(self._open_keys) > _MOST_SIEVED_KEYS:
+            return None
+        return Sieve(start, self.inherited.end, [self.inherited], set(self._open_keys))
 
     def _is_disturbed(self, offset: int, lanes: Collection[Hashable]) -> bool:
         if self._rerun_lanes.has_any(lanes):

@@ -21,11 +21,6 @@ class LaneSet:
                 return True
         return False
 
-    def candidates(self, lanes: Iterable[Hashable]) -> list[Hashable]:
-        """Quicker than ``has_any`` for each, and less exact: it may give lanes that it lacks."""
-        buckets = self._buckets
-        return [lane for lane in lanes if hash(lane) % _BUCKETS in buckets] if buckets else []
-
     def update(self, lanes: Iterable[Hashable]) -> None:
         for number in map(hash, lanes):
             bucket = self._buckets.setdefault(number % _BUCKETS, bytearray())

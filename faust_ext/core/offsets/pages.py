@@ -19,12 +19,6 @@ def has(pages: Pages, offset: int) -> bool:
     return bool(pages.get(offset >> _SHIFT, 0) >> (offset & _MASK) & 1)
 
 
-def may_have(pages: Pages, first: int, last: int) -> bool:
-    """False only if none of its offsets is from ``first`` to ``last``."""
-    numbers = range(first >> _SHIFT, (last >> _SHIFT) + 1)
-    return len(numbers) > len(pages) > 0 or (bool(pages) and any(map(pages.get, numbers)))
-
-
 def add(pages: dict[int, int], offsets: Iterable[int]) -> None:
     for offset in offsets:
         number = offset >> _SHIFT
@@ -52,6 +46,12 @@ def from_offset(pages: Pages, start: int) -> dict[int, int]:
 
 def count(pages: Pages, start: int = 0) -> int:
     return sum(bits.bit_count() for bits in from_offset(pages, start).values())
+
+
+def between(pages: Pages, start: int, stop: int) -> dict[int, int]:
+    """The pages that hold any of its offsets from ``start`` to before ``stop``."""
+    numbers = range(start >> _SHIFT, ((stop - 1) >> _SHIFT) + 1)
+    return {number: pages[number] for number in numbers if number in pages}
 
 
 def lowest(pages: Pages, default: int) -> int:

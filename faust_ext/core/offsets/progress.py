@@ -5,7 +5,7 @@ cause is repeated work.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import merge
 from typing import NamedTuple
@@ -67,16 +67,15 @@ class Progress:
             return False
         return offset < self.frontiers.get(key_hash(key), self.end)
 
-    def only_frontiers_decide(self, first: int, last: int) -> bool:
-        """If so, a record from ``first`` to ``last`` is done unless its key has a frontier."""
-        index = bisect_right(self.holes, first)
-        in_no_hole = index % 2 == 0 and index == bisect_right(self.holes, last)
-        return in_no_hole and last < self.end and not pages.may_have(self.missing, first, last)
-
-    def with_frontiers(self, keys: Iterable[bytes | None]) -> set[bytes | None]:
-        frontiers = self.frontiers
-        # Hot path: ``key_hash`` is written out.
-        return {key for key in keys if crc32(key or b"") in frontiers} if frontiers else set()
+    def listed(self, start: int, stop: int) -> Iterator[int]:
+        """The offsets in ``[start, stop)`` that it names singly, as not done or as redone."""
+        before = bisect_right(self.holes, start) // 2 * 2
+        holes = self.holes[before : bisect_right(self.holes, stop) + 1]
+        runs = list(zip(holes[::2], holes[1::2], strict=False))
+        for bitmap in (self.missing, *(each.offsets for each in self.redone)):
+            runs += pages.runs(pages.between(bitmap, start, stop))
+        for first, last in runs:
+            yield from range(max(first, start), min(last, stop))
 
     def count_not_done(self, start: int, stop: int) -> int:
         """At least so many offsets in ``[start, stop)`` are not done. A frontier hides some."""

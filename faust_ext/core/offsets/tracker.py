@@ -9,7 +9,7 @@ Invariants:
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
@@ -18,7 +18,7 @@ from faust_ext.core.offsets.catch_up import CatchUp
 from faust_ext.core.offsets.crash_notes import CrashNotes
 from faust_ext.core.offsets.failure_mark import FailureMark
 from faust_ext.core.offsets.progress import Progress, key_hash
-from faust_ext.core.record import Record
+from faust_ext.core.offsets.sieve import Sieve
 
 #: How many of the newest offsets are always described one by one.
 WINDOW = 10_000
@@ -71,8 +71,9 @@ class Spilled:
 class OffsetTracker(Generic[Entry]):
     """Knows at any instant which of a reader's records are done, and gives that as ``Progress``.
 
-    ``lanes_follow_keys`` says that a Kafka key's records are all in one lane. With
-    ``exactly_once``, a record that is done never runs again, whatever becomes of its lane.
+    ``lanes_follow_keys`` says that a Kafka key's records are all in one lane, and
+    ``keys_share_no_lane`` that no other key's are.
+    With ``exactly_once``, a record that is done never runs again, whatever becomes of its lane.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class OffsetTracker(Generic[Entry]):
         failure_mark: FailureMark | None = None,
         *,
         lanes_follow_keys: bool = True,
+        keys_share_no_lane: bool = False,
         exactly_once: bool = False,
     ) -> None:
         self.pending: dict[int, Entry] = {}
@@ -88,6 +90,7 @@ class OffsetTracker(Generic[Entry]):
         self.end = start.low
         self.failure_mark = failure_mark
         self._lanes_follow_keys = lanes_follow_keys
+        self._keys_share_no_lane = keys_share_no_lane
         self._exactly_once = exactly_once
         self._catch_up = CatchUp(start) if start.end > start.low else None
         self._on_disk: dict[int, int] = {}
@@ -120,9 +123,11 @@ class OffsetTracker(Generic[Entry]):
             return self._catch_up.was_done(offset, key, (), ())
         return self._catch_up.was_done(offset, key, (*lanes, *follows), (*lanes, *leads))
 
-    def sift(self, records: Sequence[Record], lanes: Sequence[Hashable]) -> Sequence[Record]:
-        """Those that ``was_done`` must be asked about, given each one's lane. The rest are done."""
-        return records if self._catch_up is None else self._catch_up.sift(records, lanes)
+    def sieve(self, start: int) -> Sieve | None:
+        """For a fetch from ``start``, if some of its records will be of no use here."""
+        if self._catch_up is not None and self._keys_share_no_lane:
+            return self._catch_up.sieve(start)
+        return Sieve(start, self.end, (), set()) if start < self.end else None
 
     @property
     def tried_to(self) -> int:

@@ -6,7 +6,7 @@ taken may still grow.
 """
 
 import heapq
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
 
 from faust_ext.sinks.firehose.limits import (
@@ -57,7 +57,7 @@ class Backlog:
         self._pack = pack
         self._max_events = max_events
         self._max_bytes = max_bytes
-        self._undelivered: OrderedDict[int, Entry] = OrderedDict()
+        self._undelivered: dict[int, Entry] = {}
         self._deferred: list[tuple[float, int, list[Entry]]] = []
         #: With ``pack``, the entry that the next event may join, and its billed size so far.
         self._open: Entry | None = None

@@ -1,11 +1,12 @@
 """The blocking side of the sink: boto3. ``connect`` and ``put`` run in the executor."""
 
 import contextlib
-import json
 import threading
 from binascii import b2a_base64
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from faust_ext.sinks.firehose.call_errors import MalformedReply, printable_code
 from faust_ext.sinks.firehose.options import Options
@@ -111,8 +112,8 @@ def _read_reply(
         return
     body, response_dict["body"] = response_dict["body"], b"{}"
     try:
-        customized_response_dict["RequestResponses"] = json.loads(body)["RequestResponses"]
-    except (ValueError, TypeError, KeyError):
+        customized_response_dict["RequestResponses"] = msgspec.json.decode(body)["RequestResponses"]
+    except (msgspec.DecodeError, ValueError, TypeError, KeyError):
         raise MalformedReply("the reply has no RequestResponses") from None
 
 
