@@ -1,6 +1,7 @@
 """Measure faust_ext beside its baselines on Apache Kafka."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import shlex
@@ -72,6 +73,8 @@ def main():
         docs.rewrite(Results(arguments.results or RESULTS), CHECKOUT / "docs" / "performance.md")
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # As pip does, and did for the baselines. Compiling at each start would cost time and memory.
+    compileall.compile_dir(CHECKOUT / "faust_ext", quiet=1)
     failed = []
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faust-ext-bench-")))

@@ -12,11 +12,13 @@ from aiokafka.protocol.api import Request, Response
 from aiokafka.protocol.fetch import FetchRequest
 from faust.types import TP
 
-from faust_ext.adapters.aiokafka.record_batches import FetchedRecords, batch_length
+from faust_ext.adapters.aiokafka.record_batches import FetchedRecords, batch_length, bytes_a_record
 from faust_ext.adapters.aiokafka.topic_ids import TopicId, identify
 
 _IDENTIFY_SECONDS = 5.0
 _SMALLEST_FETCH_BYTES = 16 * 1024
+#: A round of fetches that brings so many is no limit on speed, even from a distant broker.
+_ENOUGH_RECORDS = 16_000
 #: A reply is in memory up to this many times while asyncio and aiokafka read and parse it.
 _REPLY_COPIES = 4
 
@@ -46,6 +48,8 @@ class LogState:
     identified_at: float = -math.inf
     #: The size of its batches, if it has more records than one fetch brings. Otherwise 0.
     backlog_batch: int = 0
+    #: Bytes that each of its latest records took in a reply.
+    record_size: int = 0
 
 
 class FetchReplies:
@@ -190,6 +194,7 @@ class FetchReplies:
         if first := batch_length(data):
             self._data[topic, fields[0]] = data
             log.backlog_batch = first if 2 * len(data) >= most else 0
+            log.record_size = bytes_a_record(data)
         else:
             log.backlog_batch = max(1, before) if log.offset < log.readable_end else 0
             # Kafka sends an oversize batch whole once its partition is first in a request.
@@ -201,9 +206,10 @@ class FetchReplies:
     def _limit_prefetching(self) -> None:
         """aiokafka keeps one reply for each partition, so many backlogs must share the memory."""
         self._backlogs_changed = False
-        batches = [log.backlog_batch for log in self.logs.values() if log.backlog_batch]
-        share = self._max_unread_bytes // max(1, len(batches))
-        size = max(share, _SMALLEST_FETCH_BYTES, *batches)
+        backlogs = [log for log in self.logs.values() if log.backlog_batch]
+        enough = _ENOUGH_RECORDS * max((log.record_size for log in backlogs), default=0)
+        share = min(self._max_unread_bytes, enough or math.inf) // max(1, len(backlogs))
+        size = max(share, _SMALLEST_FETCH_BYTES, *(log.backlog_batch for log in backlogs))
         self._fetcher._max_partition_fetch_bytes = min(size, self._max_partition_bytes)
 
     def use_our_reader(self) -> int:

@@ -23,7 +23,7 @@ from faust_ext.core.record import Record, record_size
 #: A batch begins with its first offset and the length of the rest.
 _PREFIX = struct.Struct(">qi")
 #: Positions in a batch's header.
-_MAGIC_AT, _CODEC_AT, _RECORDS_AT = 16, 22, 61
+_MAGIC_AT, _CODEC_AT, _COUNT_AT, _RECORDS_AT = 16, 22, 57, 61
 _CODEC_MASK, _GZIP = 0x07, 1
 #: Gzip cannot compress further than this.
 _GZIP_RATIO = 1032
@@ -39,6 +39,14 @@ def batch_length(data: bytes, position: int = 0) -> int:
         return 0
     length: int = _PREFIX.size + _PREFIX.unpack_from(data, position)[1]
     return length if length <= left else 0
+
+
+def bytes_a_record(data: bytes) -> int:
+    """As stored, by the first batch, which must be whole."""
+    length = batch_length(data)
+    if data[_MAGIC_AT] < 2:
+        return length
+    return length // max(1, int.from_bytes(data[_COUNT_AT:_RECORDS_AT], "big"))
 
 
 class FetchedRecords:
