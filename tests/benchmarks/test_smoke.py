@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from benchmarks import docs
+from benchmarks import docs, environments
 from benchmarks.results import Results
-from benchmarks.rig import sample
+from benchmarks.rig import Unavailable, sample
 from benchmarks.suites import OPTIONAL, SUITES
 from benchmarks.suites.deploy import Entry, count_faults
 from tests.support.kafka import BROKER_VARIABLE
@@ -38,9 +38,9 @@ def test_suites_run_merge_into_one_file_and_fill_the_page(kafka, tmp_path):
     assert list(stored) == ["sleep-100", "plain", "firehose", "processes", "dependency"]
     results = Results(path)
     targets = [t for suite in stored for each in results.sections(suite) for t in each.targets]
-    assert len(targets) == 10
+    assert len(targets) == 12
     assert all(target["value"] > 0 for target in targets)
-    assert sum(target["met"] is not None for target in targets) == 9
+    assert sum(target["met"] is not None for target in targets) == 11
 
     page = tmp_path / PAGE.name
     shutil.copy(PAGE, page)
@@ -103,3 +103,16 @@ def test_a_run_that_repeats_one_record_and_misses_another_is_refused():
     assert sample({**report, "checksum": 0 + 1 + 2 + 3}, 4)["rate"] == 2
     with pytest.raises(RuntimeError, match="twice"):
         sample({**report, "checksum": 0 + 1 + 2 + 2}, 4)
+
+
+def test_a_run_with_a_key_out_of_order_is_refused_unless_it_promises_none():
+    report = {"records": 2, "timed": 2, "seconds": 1, "cpu_seconds": 1, "checksum": 1}
+    assert sample({**report, "out_of_order": 1}, 2, ordered=False)["rate"] == 2
+    with pytest.raises(RuntimeError, match="next of their key"):
+        sample({**report, "out_of_order": 1}, 2)
+
+
+def test_without_java_parallel_consumer_is_skipped_with_the_reason(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(Unavailable, match="no `java` on PATH"):
+        environments.parallel_consumer_classpath()

@@ -96,12 +96,51 @@ PATCHES = (
         "A go-between reads the log's bounds and errors from each reply, which aiokafka discards.",
     ),
     Patch(
-        "adapters.aiokafka.fetch_replies",
+        "adapters.aiokafka.fetch_rounds",
         Kind.REPLACED,
         "aiokafka.consumer.fetcher:Fetcher",
         "_proc_fetch_request",
-        "Tells that go-between which assignment a fetch is for, and puts our reader in place "
-        "after it.",
+        "Paces each fetch, puts our reader in place after it, and repeats it while caught up.",
+        relies_on=(
+            "aiokafka.consumer.fetcher:Fetcher._fetch_requests_routine",
+            "aiokafka.consumer.fetcher:Fetcher._get_actions_per_node",
+        ),
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_rounds",
+        Kind.WRITTEN,
+        "aiokafka.consumer.fetcher:Fetcher",
+        "_fetcher_timeout _wait_consume_future",
+        "Each time that aiokafka's routine wakes, it looks at every partition.",
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_replies",
+        Kind.WRITTEN,
+        "aiokafka.protocol.fetch:FetchRequest",
+        "_topics",
+        "Spares aiokafka the partitions of which a reply says nothing new.",
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_codec",
+        Kind.OVERRIDDEN,
+        "aiokafka.protocol.fetch:FetchRequest",
+        "build",
+        "aiokafka's encoding makes a call for each field of each partition.",
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_codec",
+        Kind.OVERRIDDEN,
+        "aiokafka.protocol.fetch:FetchRequest_v11",
+        "RESPONSE_TYPE __repr__ encode build_request_header parse_response_header",
+        "Carries the bytes that we have encoded, and names our reader for the reply.",
+        relies_on=("aiokafka.conn:AIOKafkaConnection._handle_frame",),
+    ),
+    Patch(
+        "adapters.aiokafka.fetch_codec",
+        Kind.OVERRIDDEN,
+        "aiokafka.protocol.fetch:FetchResponse_v11",
+        "decode",
+        "So does its decoding.",
     ),
     Patch(
         "adapters.aiokafka.fetch_replies",
@@ -146,13 +185,6 @@ PATCHES = (
         "aiokafka.consumer.fetcher:Fetcher",
         "_records",
         "Takes an even share from each partition, where aiokafka empties one after the other.",
-    ),
-    Patch(
-        "adapters.aiokafka.polling",
-        Kind.WRITTEN,
-        "aiokafka.consumer.fetcher:Fetcher",
-        "_fetch_max_wait_ms",
-        "A long wait on idle partitions would hold up a busy one on the same broker.",
     ),
     Patch(
         "adapters.aiokafka.polling",

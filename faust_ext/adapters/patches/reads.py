@@ -31,7 +31,7 @@ CALLED = {
     "mode:Service": "_crash",
     "aiokafka:AIOKafkaClient": "_md_synchronizer _on_connection_closed",
     "aiokafka.cluster:ClusterMetadata": "_generate_bootstrap_brokers",
-    f"{_FETCHER}:Fetcher": "_create_fetch_waiter _notify _set_error",
+    f"{_FETCHER}:Fetcher": "_notify _set_error",
     f"{_FETCHER}:FetchResult": "_update_position",
     f"{_FETCHER}:PartitionRecords": "_consumer_record",
     "aiokafka.record.default_records": "_DefaultRecordBatchPy",
@@ -67,7 +67,10 @@ FIELDS = {
     "aiokafka.admin:AIOKafkaAdminClient": "_client",
     "aiokafka.cluster:ClusterMetadata": "_brokers",
     "aiokafka.conn:AIOKafkaConnection": "_reader _requests _writer",
-    f"{_FETCHER}:Fetcher": "_subscriptions _wait_consume_future",
+    f"{_FETCHER}:Fetcher": "_closed _subscriptions",
+    "aiokafka.protocol.fetch:FetchRequest": (
+        "_isolation_level _max_bytes _max_wait_ms _min_bytes _rack_id"
+    ),
     f"{_FETCHER}:PartitionRecords": "_aborted_transactions _check_crcs _tp",
     _COORDINATOR: (
         "_client _coordination_task _group_instance_id _group_subscription "

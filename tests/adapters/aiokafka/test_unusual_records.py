@@ -3,7 +3,11 @@
 import time
 from types import SimpleNamespace
 
+import pytest
+
 from faust_ext.adapters.aiokafka.record_batches import FetchedRecords
+from faust_ext.core.offsets.progress import Progress, key_hash
+from faust_ext.core.offsets.sieve import Sieve
 from tests.consumer.kafka_rig import (
     CONTROL,
     TRANSACTIONAL,
@@ -100,3 +104,19 @@ def test_every_committed_record_is_taken_once_however_the_batches_are_cut():
             values += [record.value for record in records]
             source.release()
         assert (b"".join(values), source.next_fetch_offset) == (b"abcdef", base + 20)
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 999), (2, 999), (99, 1), (99, 999)])
+@pytest.mark.parametrize(
+    ("made_for", "expected"), [(0, [0, 3, 4, 6, 7, 9, 10, 11]), (1, list(range(12)))]
+)
+def test_a_sieve_applies_only_from_the_offset_it_was_made_for(count, size, made_for, expected):
+    """Key a is stuck, offset 4 of key b is not done, and the checkpoint ends in the last batch."""
+    records = [(key, b"value", [(b"\xff", b"")] * (key == b"c")) for key in (b"a", b"b", b"c")]
+    log = [raw_batch(records, offset=n, zipped=n == 3) for n in range(0, 12, 3)]
+    stock = SimpleNamespace(_aborted_transactions=[], _check_crcs=True, next_fetch_offset=0)
+    source, taken, hashes = FetchedRecords(stock, b"".join(log)), [], {key_hash(b"a")}
+    while not source.exhausted:
+        start = source.next_fetch_offset + made_for
+        taken += source.take(count, size, Sieve(start, 10, [Progress(0, 10, [4, 5])], hashes))[0]
+    assert ([record.offset for record in taken], source.next_fetch_offset) == (expected, 12)

@@ -17,6 +17,10 @@ CONTRACTS = Path(__file__).resolve().parent
 CHOSEN = {
     # Record batches and their codecs, read and written.
     "adapters/aiokafka/test_codecs.py": ["test_records_of_every_codec_run"],
+    "adapters/aiokafka/test_fetch_codec.py": [
+        "test_a_request_has_the_same_bytes",
+        "test_a_reply_is_read_the_same",
+    ],
     "adapters/aiokafka/test_unusual_records.py": [
         "test_every_committed_record_is_taken_once_however_the_batches_are_cut"
     ],

@@ -164,8 +164,8 @@ class KeyedStream(StreamBase, Generic[V]):
         if actor.interrupted or actor.error is not None:
             left.clear()
         while not left:
-            left.extend(await apply_steps(actor, self._steps, await actor.__anext__()))
-        return left.popleft()  # type: ignore[return-value]  # a cast would cost a call
+            left += reversed(await apply_steps(actor, self._steps, await actor.__anext__()))
+        return left.pop()  # type: ignore[return-value]  # a cast would cost a call
 
     def _each(self, present: Callable[[Any], T]) -> Loop[T]:
         source = self if self._steps else self._actor

@@ -1,7 +1,6 @@
 """What one run of a body has read, shared by its stream and the streams derived from it."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
@@ -25,8 +24,8 @@ class StreamState:
     def __init__(self, stage: Stage, actor: Actor) -> None:
         self.stage = stage
         self.actor = actor
-        #: Values made from the record in hand that the body has yet to see.
-        self.left: deque[object] = deque()
+        #: Values made from the record in hand that the body has yet to see, the next one last.
+        self.left: list[object] = []
         self.task: asyncio.Task[object] | None = None
         #: Whether this run of the body is over.
         self.ended = False
