@@ -130,8 +130,9 @@ _ALL = [
         "ext_gc_pacing",
         True,
         _flag,
-        "In `faust worker`, rest the garbage collector for up to 2 s after each collection, "
-        "unless 100,000 more objects pile up. Thresholds that the app has set are left alone.",
+        "In `faust worker`, rest the garbage collector for up to 2 s after each collection. A rest "
+        "ends when peak memory grows, and an app that makes much cyclic garbage gets ever fewer. "
+        "Thresholds that the app has set are left alone.",
     ),
     Setting(
         "ext_rebalance",

@@ -74,9 +74,9 @@ def idle(rig):
     for partitions, most in ((4, 1), (100 if rig.quick else 1000, 3)):
         section = Section(f"Idle, {partitions:,} partitions", ("core",))
         topic = _new_topic(rig, partitions)
-        rig.compare(
-            section, _contestants(rig, partial(_idle, rig, topic)), rounds=min(3, rig.rounds)
-        )
+        everyone = _contestants(rig, partial(_idle, rig, topic))
+        rows = {name: everyone[name] for name in ("faust_ext", RELEASE, "aiokafka")}
+        rig.compare(section, rows, rounds=min(3, rig.rounds))
         rig.kafka.admin.delete_topics([topic])[topic].result()  # or it slows the later suites
         section.target("CPU", section.median("faust_ext", "core"), most=most, unit="% of a core")
         sections.append(section)

@@ -1,19 +1,19 @@
 """Makes Python's garbage collector cheaper for a worker that owns its process.
 
 Each fetch adds thousands of objects, which sets off a collection for every 700 of them. Nearly
-all are freed without one within milliseconds, so the worker collects by the clock instead.
+all are freed without one, so the collector is given rests for as long as they cost no memory.
 """
 
 import asyncio
 import contextlib
 import contextvars
 import gc
+import resource
 import time
-from functools import partial
 
-#: After a collection it rests this many times as long as that took, within these bounds. Large
-#: records make for few objects and quick collections, so their garbage does not stay long.
-_PACING, _SHORTEST_REST, _LONGEST_REST = 100, 0.05, 2.0
+#: After a collection it rests this many times as long as that took, up to these seconds.
+_PACING, _LONGEST_REST = 100, 2.0
+_LOOK_SECONDS = 0.02
 #: More new objects than a full buffer has. It bounds the garbage while the event loop is blocked.
 _MOST_OBJECTS = 100_000
 #: The first threshold as Python sets it, before and since version 3.13.
@@ -25,16 +25,23 @@ def freeze_imports() -> None:
     gc.freeze()
 
 
-class CollectorPacing:
-    """Raises the first threshold after each collection, and a timer lowers it again.
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
-    The collector itself still chooses which generations to scan.
+
+class CollectorPacing:
+    """Raises the first threshold after a collection, until the rest is over or memory grows.
+
+    If more garbage piled up in a rest than Python would have allowed, the app makes cycles, which
+    may be large. There are then no rests for a while, and for twice as long each time.
     """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._usual = gc.get_threshold()[0]
-        self._began = 0.0
+        self._began = self._next_rest = 0.0
+        self._abstention = 0.5
+        self._has_rested = False
         # Or the timer would keep alive whichever record set the collection off.
         self._context = contextvars.Context()
         if self._usual in _DEFAULT_THRESHOLDS:
@@ -47,15 +54,29 @@ class CollectorPacing:
 
     def _note(self, phase: str, details: dict[str, int]) -> None:
         """The collector calls it on any thread."""
+        now = time.monotonic()
         if phase == "start":
-            self._began = time.monotonic()
-        elif gc.get_threshold()[0] == self._usual:  # any other is the app's own, or ours already
-            rest = max(_SHORTEST_REST, _PACING * (time.monotonic() - self._began))
-            set_timer = partial(self._loop.call_later, min(rest, _LONGEST_REST), self._end_rest)
+            self._began = now
+            return
+        has_rested, self._has_rested = self._has_rested, False
+        if has_rested and details["collected"] > self._usual:
+            self._next_rest, self._abstention = now + self._abstention, 2 * self._abstention
+            self._end_rest()
+        elif now >= self._next_rest and gc.get_threshold()[0] == self._usual:
+            ends = now + min(_PACING * (now - self._began), _LONGEST_REST)
             gc.set_threshold(_MOST_OBJECTS)
+            self._has_rested = True
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(set_timer, context=self._context)
+                self._loop.call_soon_threadsafe(
+                    self._rest, ends, _peak_memory(), context=self._context
+                )
+
+    def _rest(self, ends: float, peak: int) -> None:
+        if time.monotonic() < ends and _peak_memory() == peak:
+            self._loop.call_later(_LOOK_SECONDS, self._rest, ends, peak)
+        else:
+            self._end_rest()
 
     def _end_rest(self) -> None:
-        if gc.get_threshold()[0] == _MOST_OBJECTS:
+        if gc.get_threshold()[0] == _MOST_OBJECTS:  # any other is one that the app has set
             gc.set_threshold(self._usual)

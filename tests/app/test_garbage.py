@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import itertools
 import weakref
 
 import pytest
 
+from faust_ext.app import garbage
 from faust_ext.app.garbage import CollectorPacing
 
 
@@ -42,6 +44,28 @@ async def test_garbage_waits_for_the_end_of_the_rest(usual):
     pacing.stop()
     gc.collect(0)
     assert gc.get_threshold() == usual
+
+
+@pytest.mark.asyncio
+async def test_an_app_that_makes_garbage_gets_no_further_rest_for_now(usual):
+    pacing = CollectorPacing()
+    gc.collect(0)
+    litter(10_000)
+    gc.collect(0)
+    assert litter(10_000)[0]() is None
+    pacing.stop()
+
+
+@pytest.mark.asyncio
+async def test_a_rest_ends_as_soon_as_memory_has_grown(usual, monkeypatch):
+    monkeypatch.setattr(garbage, "_PACING", 10**9)
+    monkeypatch.setattr(garbage, "_peak_memory", itertools.count().__next__)
+    pacing = CollectorPacing()
+    gc.collect(0)
+    assert gc.get_threshold() != usual
+    await asyncio.sleep(0)
+    assert gc.get_threshold() == usual
+    pacing.stop()
 
 
 @pytest.mark.asyncio

@@ -33,19 +33,43 @@ class FetchRounds:
         self._pacing: dict[int, FetchPacing] = {}
         self._metadata_updates = 0
         self._stock = fetcher._proc_fetch_request
+        self._stock_actions = fetcher._get_actions_per_node
+        #: The brokers that ``_fetch`` is running for.
+        self._fetching: set[int] = set()
         fetcher._proc_fetch_request = self._begin
-        fetcher._fetcher_timeout = 2 * _REPEAT_SECONDS
+        fetcher._get_actions_per_node = self._choose_actions
         fetcher._client.cluster.add_listener(self._metadata_updated)
 
     def _metadata_updated(self, cluster: object) -> None:
         self._metadata_updates += 1
+
+    def _choose_actions(self, assignment: object) -> tuple[object, ...]:
+        """aiokafka chooses again after 0.2 s, which only a fetch that is sure to end can spare it.
+
+        It may take a broker for busy whose task has just ended, and nothing else would wake it.
+        """
+        fetches, resets, timeout, no_leader, resumptions = self._stock_actions(assignment)
+        fetcher = self._fetcher
+        all_running = (fetches or self._fetching) and fetcher._in_flight <= self._fetching
+        if all_running and not (resets or no_leader or fetcher._records):
+            timeout = 2 * _REPEAT_SECONDS
+        return fetches, resets, timeout, no_leader, resumptions
 
     def _begin(
         self, assignment: Any, node: int, request: FetchRequest
     ) -> Coroutine[Any, Any, bool]:
         """aiokafka has just made the request, and left out any partition with unread records."""
         all_read = not self._fetcher._records
-        return self._fetch(assignment, node, request, all_read, self._metadata_updates)
+        updates = self._metadata_updates
+
+        async def fetch() -> bool:
+            self._fetching.add(node)
+            try:
+                return await self._fetch(assignment, node, request, all_read, updates)
+            finally:
+                self._fetching.discard(node)
+
+        return fetch()
 
     async def _fetch(
         self, assignment: Any, node: int, request: FetchRequest, all_read: bool, updates: int

@@ -414,9 +414,17 @@ class Consumer(driver.Consumer):
     async def perform_seek(self) -> None:
         await self.assignments.open()
 
+    def stop_flow(self) -> None:
+        super().stop_flow()
+        self.fetching.plan_again()
+
     def resume_flow(self) -> None:
         super().resume_flow()
         self.assignments.resume()
+        self.fetching.plan_again()
+
+    def pause_partitions(self, tps: Iterable[TP]) -> None:
+        super().pause_partitions(tps)
         self.fetching.plan_again()
 
     def resume_partitions(self, tps: Iterable[TP]) -> None:

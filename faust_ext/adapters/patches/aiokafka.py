@@ -99,18 +99,15 @@ PATCHES = (
         "adapters.aiokafka.fetch_rounds",
         Kind.REPLACED,
         "aiokafka.consumer.fetcher:Fetcher",
-        "_proc_fetch_request",
+        "_proc_fetch_request _get_actions_per_node",
         "Paces each fetch, puts our reader in place after it, and repeats it while caught up.",
-        relies_on=(
-            "aiokafka.consumer.fetcher:Fetcher._fetch_requests_routine",
-            "aiokafka.consumer.fetcher:Fetcher._get_actions_per_node",
-        ),
+        relies_on=("aiokafka.consumer.fetcher:Fetcher._fetch_requests_routine",),
     ),
     Patch(
         "adapters.aiokafka.fetch_rounds",
         Kind.WRITTEN,
         "aiokafka.consumer.fetcher:Fetcher",
-        "_fetcher_timeout _wait_consume_future",
+        "_wait_consume_future",
         "Each time that aiokafka's routine wakes, it looks at every partition.",
     ),
     Patch(

@@ -67,7 +67,7 @@ FIELDS = {
     "aiokafka.admin:AIOKafkaAdminClient": "_client",
     "aiokafka.cluster:ClusterMetadata": "_brokers",
     "aiokafka.conn:AIOKafkaConnection": "_reader _requests _writer",
-    f"{_FETCHER}:Fetcher": "_closed _subscriptions",
+    f"{_FETCHER}:Fetcher": "_closed _in_flight _subscriptions",
     "aiokafka.protocol.fetch:FetchRequest": (
         "_isolation_level _max_bytes _max_wait_ms _min_bytes _rack_id"
     ),

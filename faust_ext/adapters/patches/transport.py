@@ -46,7 +46,7 @@ PATCHES = (
         Kind.OVERRIDDEN,
         "faust.transport.drivers.aiokafka:Consumer",
         "on_partitions_revoked on_partitions_assigned wait_empty perform_seek resume_flow "
-        "resume_partitions seek",
+        "stop_flow pause_partitions resume_partitions seek",
         "Faust waits for running records without a limit and resumes from a bare offset. We drain "
         "within a limit, and resume from a checkpoint.",
     ),
