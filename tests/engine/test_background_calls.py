@@ -29,7 +29,13 @@ async def shielded(call):
 
 
 async def nested(call):
-    await asyncio.wait([asyncio.create_task(gathered(call))], timeout=0.02)
+    async def patience():
+        # By passes of the loop, since on a busy machine a timer can fire before the call is made.
+        for _ in range(3):
+            await asyncio.sleep(0)
+
+    tasks = [asyncio.create_task(each) for each in (gathered(call), patience())]
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
 
 
 async def as_completed(call):
