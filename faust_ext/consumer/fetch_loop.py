@@ -8,7 +8,13 @@ from collections.abc import Callable, Set
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.fetch_planner import FetchPlanner
 from faust_ext.consumer.partition import Partition
-from faust_ext.consumer.ports import ConsumerEvents, FetchedBatch, Fetcher, RelayedRecords
+from faust_ext.consumer.ports import (
+    ConsumerEvents,
+    FetchedBatch,
+    Fetcher,
+    FetchPlan,
+    RelayedRecords,
+)
 from faust_ext.settings import Settings
 from faust_ext.worker.kafka import TP
 from faust_ext.worker.rest import rest_seconds
@@ -93,6 +99,7 @@ class FetchLoop:
         # After a halt, another owner may have moved past these records.
         if self._epoch == assignments.epoch:
             self._deliver_all(batches)
+            self._count_sifted(batches, plan)
         elif membership is not None:
             for batch in batches:
                 if assignments.has_owned_since(batch.tp, membership.generation):
@@ -120,6 +127,12 @@ class FetchLoop:
                 partition.note_dropped(batch.start)
             else:
                 self._deliver(batch, partition, now)
+
+    def _count_sifted(self, batches: list[FetchedBatch], plan: FetchPlan) -> None:
+        for tp, sieve in plan.sieves.items():
+            if sieve.dropped:
+                end = max(batch.end for batch in batches if batch.tp == tp)
+                self._events.sifted(tp, sieve.dropped, end - 1)
 
     def _deliver(self, batch: FetchedBatch, partition: Partition, now: float) -> None:
         # A new group need not commit the start of an empty log. It must with "latest", or each

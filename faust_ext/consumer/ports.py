@@ -269,6 +269,9 @@ class ConsumerEvents(Protocol):
 
     def fetched(self, tp: TP, highwater: int) -> None: ...
 
+    def sifted(self, tp: TP, count: int, last_offset: int) -> None:
+        """So many records were received, and dropped before any reader saw them."""
+
     def commit_started(self) -> object:
         """What it returns is passed to ``commit_completed``."""
 

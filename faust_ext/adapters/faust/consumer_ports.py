@@ -5,6 +5,7 @@ from typing import Any
 
 from faust.types import TP
 
+from faust_ext.adapters.faust.observers import count_received
 from faust_ext.adapters.faust.tables.in_use import ChangelogsInUse
 
 
@@ -72,6 +73,9 @@ class FaustEvents:
 
     def fetched(self, tp: TP, highwater: int) -> None:
         self._app.monitor.track_tp_end_offset(tp, highwater)
+
+    def sifted(self, tp: TP, count: int, last_offset: int) -> None:
+        count_received(self._app, tp, count, last_offset)
 
     def commit_started(self) -> object:
         return self._app.sensors.on_commit_initiated(self._app.consumer)

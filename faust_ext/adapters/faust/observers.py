@@ -47,6 +47,14 @@ def has_record_sensors(app: Any) -> bool:
     return bool(watching(app, *_RECORD_HOOKS))
 
 
+def count_received(app: Any, tp: TP, count: int, last_offset: int) -> None:
+    if (monitor := stock_monitor(app)) is not None:
+        monitor.messages_received_total += count
+        monitor.messages_received_by_topic[tp.topic] += count
+        monitor.tp_read_offsets[tp] = last_offset
+        monitor.stream_inbound_time[tp] = time.monotonic()
+
+
 class StageSensors:
     """The app's sensors and monitor, as one stage's ``Observers``."""
 
@@ -122,11 +130,7 @@ class StageSensors:
             log.error("%s raised; its later errors are not logged:\n%s", type(sensor), trace)
 
     def records_arrived(self, tp: TP, count: int, last_offset: int) -> None:
-        if (monitor := stock_monitor(self._app)) is not None:
-            monitor.messages_received_total += count
-            monitor.messages_received_by_topic[tp.topic] += count
-            monitor.tp_read_offsets[tp] = last_offset
-            monitor.stream_inbound_time[tp] = time.monotonic()
+        count_received(self._app, tp, count, last_offset)
 
     def update(self, started: int, running: int, last_runtime: float) -> None:
         """Bring the stock monitor up to these totals, and notice sensors added since."""

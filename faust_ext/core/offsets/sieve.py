@@ -28,6 +28,8 @@ class Sieve:
     checkpoints: Sequence[Progress]
     #: Keys with these hashes pass.
     hashes: set[int]
+    #: Read it only once the fetch has returned.
+    dropped: int = 0
 
     def widen(self, other: "Sieve") -> None:
         """Let through what another reader of the partition needs, too."""
@@ -50,3 +52,5 @@ class Sieve:
             if crc32(record.key or b"") in hashes or (listed and record.offset in listed):
                 hashes.add(crc32(record.key or b""))
                 yield record
+            else:
+                self.dropped += 1
