@@ -57,13 +57,12 @@ class FetchPlanner:
         self.full: set[TP] = set()
         #: Whether the worker was running at the last plan, with no record unfinished.
         self.at_rest = False
-        self._all_empty = True
 
     def plan(self, unpaused: Set[TP] | None) -> FetchPlan:
         """``unpaused`` is what Faust and the app allow to be read, or None if nothing may be."""
         assignments = self._assignments
         was_full, self.full = self.full, set()
-        self.at_rest, self._all_empty = False, True
+        self.at_rest = False
         recovering = assignments.recovery_is_current
         if unpaused is None or not (recovering or assignments.flowing):
             return FetchPlan({})
@@ -75,6 +74,8 @@ class FetchPlanner:
             # Faust's own streams have been stopped for the rebalance.
             active = frozenset(tp for tp in active if not self._relayed.has_stream(tp))
         size = max((request.room.size for request in requests.values()), default=0)
+        elsewhere = self._relayed.topics or self._engine.spill.rows
+        self.at_rest = self._worker.running and not elsewhere
         pool, free = Room(), self._max_bytes
         if assignments.flowing and assignments.partitions:
             pool, free = self._request_owned(requests, active)
@@ -89,8 +90,6 @@ class FetchPlanner:
                 self._engine.spill.clear_trouble()  # a full disk holds nothing up now
             else:
                 self._spill()
-        unfinished = not self._all_empty or self._relayed.topics or self._engine.spill.rows
-        self.at_rest = self._worker.running and not unfinished
         decompressed = max(0, free - self._relayed.size) + self._max_bytes // 16
         total, seeks = Room(self._fetch_records, size), self._take_seeks(requests)
         return FetchPlan(requests, pool, total, decompressed, seeks, self._sieves(requests))
@@ -131,7 +130,7 @@ class FetchPlanner:
         partitions, relayed = self._assignments.partitions, self._relayed
         # There may be thousands of idle ones, which are left out here.
         loads = {tp: load for tp, each in partitions.items() if (load := _load(each)) != (0, 0)}
-        self._all_empty = not loads
+        self.at_rest &= not loads
         count = len(partitions)
         share = max(1, self._max_records // count)
         reserved = max(1, self._max_bytes // 4 // count)

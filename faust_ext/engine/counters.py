@@ -51,7 +51,7 @@ class StageCounters:
         self.recent, self.last_runtime = [], recent[-1]
         self._tallied += len(recent)
         self.runtime_total += sum(recent)
-        if max(recent) > RUNTIME_BOUNDS[0]:
+        if max(recent) > RUNTIME_BOUNDS[0]:  # otherwise all are in one bucket, in any order
             recent.sort()
         below = 0
         for bucket, bound in enumerate(RUNTIME_BOUNDS):
