@@ -10,6 +10,7 @@ from mode import Service
 from faust_ext.adapters.compat import check_configuration
 from faust_ext.adapters.faust.agent_base import AgentBase
 from faust_ext.adapters.faust.conf import settings_of
+from faust_ext.adapters.faust.debug_logs import skip_unseen_debug_logs
 from faust_ext.adapters.faust.events import follow_executors
 from faust_ext.adapters.faust.ignored_settings import warn_of_ignored_settings
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker, OutsideAgents
@@ -110,9 +111,15 @@ class Lifecycle(Service):
         if self._lifespans.entered:
             # The producer is the last of Faust's services to stop, so a lifespan can still send.
             before_stop(app.producer, self._leave_lifespans)
-        if self._supervisor.owns_process and settings_of(app).ext_gc_freeze:
+        if self._supervisor.owns_process:
+            self._tune_process()
+
+    def _tune_process(self) -> None:
+        settings = settings_of(self._app)
+        skip_unseen_debug_logs()
+        if settings.ext_gc_freeze:
             freeze_imports()
-        if self._supervisor.owns_process and settings_of(app).ext_gc_pacing:
+        if settings.ext_gc_pacing:
             self._collector = CollectorPacing()
 
     def _serve_probes(self) -> None:
