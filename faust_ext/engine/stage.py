@@ -28,15 +28,14 @@ from faust_ext.engine.partition_reader import PartitionReader
 from faust_ext.engine.ports import DeadLetterWriter, Host, Source
 from faust_ext.engine.spill_file import SpillFile
 from faust_ext.engine.spill_policy import SpillPolicy
+from faust_ext.engine.ticker import Ticker
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import TP
 from faust_ext.worker.lease import Lease
-from faust_ext.worker.rest import rest_seconds
 from faust_ext.worker.state import Worker, WorkerState
 
-_TICK_SECONDS = 0.1
 _STOP_SECONDS = 1.0
 
 
@@ -116,11 +115,8 @@ class Stage:
         self.spill_policy = SpillPolicy(
             dispatcher, self.readers.values(), self._lane_ends_in_hand, settings
         )
-        self._ticker: asyncio.TimerHandle | None = None
-        #: When it last had records. Without any, its ticks come further and further apart.
-        self._busy_at = time.monotonic()
-        self._resting = False
-        self._loop = asyncio.get_running_loop()
+        tick = faults.guarded(f"the timer of {name}", self._tick)
+        self._ticker = Ticker(tick, settings, options.timeout)
         self._unwatch_executors: Callable[[], None] | None = None
 
     @property
@@ -160,8 +156,7 @@ class Stage:
 
     async def stop(self) -> None:
         self.dispatcher.stop()
-        if self._ticker is not None:
-            self._ticker.cancel()
+        self._ticker.cancel()
         if self._unwatch_executors is not None:
             self._unwatch_executors()
             self._unwatch_executors = None
@@ -360,19 +355,10 @@ class Stage:
                 if job in actor.jobs:
                     actor.interrupt(None)
 
-    def _set_ticker(self, now: float) -> None:
-        timeout = self.options.timeout
-        usual = min(_TICK_SECONDS, timeout / 4) if timeout else _TICK_SECONDS
-        interval = rest_seconds(self._settings, now - self._busy_at, usual)
-        self._resting = interval > usual
-        tick = self.faults.guarded(f"the timer of {self.name}", self._tick)
-        self._ticker = self._loop.call_later(interval, tick)
-
     def _end_rest(self) -> None:
-        self._busy_at = time.monotonic()
-        if self._resting and self._ticker is not None and not self.dispatcher.stopping:
-            self._ticker.cancel()
-            self._set_ticker(self._busy_at)
+        now = self._ticker.busy_at = time.monotonic()
+        if self._ticker.resting and not self.dispatcher.stopping:
+            self._ticker.schedule(now)
             self._update_observers(())  # the app may have added a sensor since the last tick
 
     def _has_records(self) -> bool:
@@ -383,8 +369,8 @@ class Stage:
     def _tick(self) -> None:
         now, timeout = time.monotonic(), self.options.timeout
         if self._has_records() or self.dispatcher.guard.in_force:
-            self._busy_at = now
-        self._set_ticker(now)
+            self._ticker.busy_at = now
+        self._ticker.schedule(now)
         running, due = self.running(), now - (timeout or math.inf)
         for actor in running:
             # There may be thousands, and most need nothing.

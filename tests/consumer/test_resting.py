@@ -7,10 +7,11 @@ APP = (
     + """
 import time
 from faust_ext.consumer import fetch_loop
-from faust_ext.engine import stage
+from faust_ext.engine import ticker
 
 # Any rest lasts for ever, so only an event can end it.
-fetch_loop.rest_seconds = stage.rest_seconds = lambda _, quiet, usual: 3600 if quiet > 1 else usual
+ticker.rest_seconds = lambda _, quiet, usual: 3600 if quiet > 1 else usual
+fetch_loop.rest_seconds = ticker.rest_seconds
 
 @ext.agent(topic, timeout=0.2, retry=Retry(attempts=1), on_failure="skip")
 async def work(stream):
@@ -24,7 +25,7 @@ async def until(condition):
 
 async def rest():
     (ours,), fetching = ext._parts.engine.stages, app.consumer.fetching
-    await until(lambda: ours._resting and time.monotonic() > fetching.busy_at + 1.5)
+    await until(lambda: ours._ticker.resting and time.monotonic() > fetching.busy_at + 1.5)
 
 @app.task
 async def operate():
