@@ -140,8 +140,11 @@ def test_deploys_from_stock_faust_and_between_the_guarantees_keep_the_counts(kaf
         racing = {"broker_commit_interval": 0.001}
         settings = {"store": store, "processing_guarantee": guarantee, **racing}
         options = {"settings": settings, "env": {"STOCK": stock}, "datadir": datadir}
-        kafka.produce(topic, [(word, word) for word in "aab"])
         worker = workers.start(COUNT, topic=topic, **options)
+        if stock:
+            # After a recovery it fetches before it seeks, and so may count a backlog twice.
+            worker.wait_log("Recovery]: Worker ready")
+        kafka.produce(topic, [(word, word) for word in "aab"])
         workers.wait_committed(topic)
         wait_equal(lambda: stored(workers, "counts"), {"a": 2 * number, "b": number})
         worker.stop()
