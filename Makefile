@@ -21,7 +21,8 @@ demo: .venv-demo/ready
 test: .venv-tox/ready
 	rm -rf build
 	.venv-tox/bin/tox run-parallel --notest --parallel-no-spinner
-	.venv-tox/bin/tox run --skip-pkg-install -- $(ARGS)
+	.venv-tox/bin/tox run-parallel --skip-pkg-install --parallel-no-spinner -e lint,types,aiokafka015 -- $(ARGS)
+	.venv-tox/bin/tox run --skip-pkg-install -e tests -- $(ARGS)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -28,6 +28,7 @@ from tests.support.wait import wait_until
 VERSION = "4.4.0"
 BROKER_VARIABLE = "FAUST_EXT_TEST_BROKER"
 JARS = CHECKOUT / ".cache" / f"kafka-{VERSION}"
+CLASSES = JARS.with_name(f"kafka-{VERSION}.jsa")
 
 POM = f"""<project>
   <modelVersion>4.0.0</modelVersion>
@@ -105,6 +106,15 @@ def fetch_jars():
             Path(scratch, "target", "dependency").rename(JARS)
 
 
+def archive_classes():
+    """Have the JVM save, once, the classes that a broker loads. That halves each later start."""
+    with (JARS.parent / "classes.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not CLASSES.exists():
+            with ApacheKafka(archiving=True) as broker:
+                broker.stop()
+
+
 def _run(*command, cwd=None):
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if result.returncode:
@@ -121,12 +131,14 @@ class ApacheKafka:
     A setting whose name begins with `+` adds to the list of that name, as `+listeners` does.
     """
 
-    def __init__(self, settings=None, *, jvm=QUICK_JVM, cluster_id=None):
+    def __init__(self, settings=None, *, cluster_id=None, archiving=False):
         self.address = f"127.0.0.1:{free_port()}"
         self.controller = f"127.0.0.1:{free_port()}"
         self._cluster_id = cluster_id or _new_cluster_id()
         self.settings = dict(settings or {})
-        self._java = ("java", *jvm, "-cp", f"{JARS}/*")
+        self._archiving = archiving
+        archive = "ArchiveClassesAtExit" if archiving else "SharedArchiveFile"
+        self._java = ("java", *QUICK_JVM, f"-XX:{archive}={CLASSES}", "-cp", f"{JARS}/*")
         self._directory = None
         self._process = None
 
@@ -193,6 +205,8 @@ class ApacheKafka:
 
     def _format(self):
         fetch_jars()
+        if not self._archiving:
+            archive_classes()
         self._directory = Path(tempfile.mkdtemp(prefix="faust-ext-kafka-"))
         settings = {
             **SETTINGS,
