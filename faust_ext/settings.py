@@ -130,9 +130,9 @@ _ALL = [
         "ext_gc_pacing",
         True,
         _flag,
-        "In `faust worker`, rest the garbage collector for up to 2 s after each collection. A rest "
-        "ends when peak memory grows, and an app that makes much cyclic garbage gets ever fewer. "
-        "Thresholds that the app has set are left alone.",
+        "In `faust worker`, raise the garbage collector's second threshold from 10 to 150, while "
+        "peak memory is level and it finds little garbage among older objects. New objects are "
+        "collected as usual, and thresholds that the app has set are left alone.",
     ),
     Setting(
         "ext_rebalance",

@@ -1,23 +1,19 @@
 """Makes Python's garbage collector cheaper for a worker that owns its process.
 
-Each fetch adds thousands of objects, which sets off a collection for every 700 of them. Nearly
-all are freed without one, so the collector is given rests for as long as they cost no memory.
+Records in the buffer outlive a collection of new objects, so the collector visits them again as
+older ones. Nearly all are freed without it, so those visits are put off while that costs no memory.
 """
 
-import asyncio
-import contextlib
-import contextvars
 import gc
 import resource
 import time
 
-#: After a collection it rests this many times as long as that took, up to these seconds.
-_PACING, _LONGEST_REST = 100, 2.0
-_LOOK_SECONDS = 0.02
-#: More new objects than a full buffer has. It bounds the garbage while the event loop is blocked.
-_MOST_OBJECTS = 100_000
+#: Collections of new objects for each one of older objects: Python's number, and ours.
+_USUAL, _PACED = 10, 150
 #: The first threshold as Python sets it, before and since version 3.13.
 _DEFAULT_THRESHOLDS = (700, 2000)
+#: An app that leaves more objects than this between two collections makes cycles.
+_LITTLE_GARBAGE = 700
 
 
 def freeze_imports() -> None:
@@ -30,53 +26,45 @@ def _peak_memory() -> int:
 
 
 class CollectorPacing:
-    """Raises the first threshold after a collection, until the rest is over or memory grows.
+    """Raises the second threshold while older objects prove to be alive and memory is level.
 
-    If more garbage piled up in a rest than Python would have allowed, the app makes cycles, which
-    may be large. There are then no rests for a while, and for twice as long each time.
+    The first stays, so short-lived garbage goes as soon as ever. Each of those collections also
+    lets us look at memory with no timer, which a blocked loop or a forked child would never run.
     """
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._usual = gc.get_threshold()[0]
-        self._began = self._next_rest = 0.0
+        self._peak = 0
+        self._paced_from = 0.0
+        #: Seconds without pacing after garbage is found. It doubles each time that we put some off.
         self._abstention = 0.5
-        self._has_rested = False
-        # Or the timer would keep alive whichever record set the collection off.
-        self._context = contextvars.Context()
-        if self._usual in _DEFAULT_THRESHOLDS:
+        self._has_paced = False
+        first, second, _ = gc.get_threshold()
+        if first in _DEFAULT_THRESHOLDS and second == _USUAL:
             gc.callbacks.append(self._note)
 
     def stop(self) -> None:
         if self._note in gc.callbacks:
             gc.callbacks.remove(self._note)
-            self._end_rest()
+            _set_second_threshold(_USUAL)
 
     def _note(self, phase: str, details: dict[str, int]) -> None:
         """The collector calls it on any thread."""
-        now = time.monotonic()
         if phase == "start":
-            self._began = now
             return
-        has_rested, self._has_rested = self._has_rested, False
-        if has_rested and details["collected"] > self._usual:
-            self._next_rest, self._abstention = now + self._abstention, 2 * self._abstention
-            self._end_rest()
-        elif now >= self._next_rest and gc.get_threshold()[0] == self._usual:
-            ends = now + min(_PACING * (now - self._began), _LONGEST_REST)
-            gc.set_threshold(_MOST_OBJECTS)
-            self._has_rested = True
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(
-                    self._rest, ends, _peak_memory(), context=self._context
-                )
+        if details["generation"] == 0:
+            if _peak_memory() > self._peak:
+                _set_second_threshold(_USUAL)
+            return
+        now = time.monotonic()
+        if details["collected"] > _LITTLE_GARBAGE:
+            self._paced_from = now + self._abstention
+            self._abstention *= 2 if self._has_paced else 1
+        peak, self._peak = self._peak, _peak_memory()
+        self._has_paced = now >= self._paced_from and peak == self._peak
+        _set_second_threshold(_PACED if self._has_paced else _USUAL)
 
-    def _rest(self, ends: float, peak: int) -> None:
-        if time.monotonic() < ends and _peak_memory() == peak:
-            self._loop.call_later(_LOOK_SECONDS, self._rest, ends, peak)
-        else:
-            self._end_rest()
 
-    def _end_rest(self) -> None:
-        if gc.get_threshold()[0] == _MOST_OBJECTS:  # any other is one that the app has set
-            gc.set_threshold(self._usual)
+def _set_second_threshold(value: int) -> None:
+    first, second, _ = gc.get_threshold()
+    if second != value and second in (_USUAL, _PACED):  # any other is one that the app has set
+        gc.set_threshold(first, value)

@@ -1,8 +1,8 @@
-"""The collector rests between collections, and still frees what only it can."""
+"""Pacing the collector saves visits to live objects, and lets no garbage pile up."""
 
-import asyncio
 import gc
 import itertools
+import os
 import weakref
 
 import pytest
@@ -16,76 +16,95 @@ class Cycle:
         self.itself = self
 
 
-def litter(count):
-    return [weakref.ref(Cycle()) for _ in range(count)]
-
-
-def collections():
-    return sum(generation["collections"] for generation in gc.get_stats())
-
-
 @pytest.fixture
-def usual():
+def usual(monkeypatch):
+    monkeypatch.setattr(garbage, "_peak_memory", lambda: 1)
     thresholds = gc.get_threshold()
     yield thresholds
     gc.set_threshold(*thresholds)
 
 
-@pytest.mark.asyncio
-async def test_garbage_waits_for_the_end_of_the_rest(usual):
+@pytest.fixture
+def paced(usual):
+    gc.collect()
     pacing = CollectorPacing()
-    gc.collect(0)
-    before, first = collections(), litter(10_000)[0]
-    assert (collections(), first() is None) == (before, False)
-    while gc.get_threshold() != usual:
-        await asyncio.sleep(0.01)
-    litter(10_000)
-    assert first() is None
-    pacing.stop()
-    gc.collect(0)
-    assert gc.get_threshold() == usual
-
-
-@pytest.mark.asyncio
-async def test_an_app_that_makes_garbage_gets_no_further_rest_for_now(usual):
-    pacing = CollectorPacing()
-    gc.collect(0)
-    litter(10_000)
-    gc.collect(0)
-    assert litter(10_000)[0]() is None
-    pacing.stop()
-
-
-@pytest.mark.asyncio
-async def test_a_rest_ends_as_soon_as_memory_has_grown(usual, monkeypatch):
-    monkeypatch.setattr(garbage, "_PACING", 10**9)
-    monkeypatch.setattr(garbage, "_peak_memory", itertools.count().__next__)
-    pacing = CollectorPacing()
-    gc.collect(0)
+    gc.collect(1)
+    gc.collect(1)
     assert gc.get_threshold() != usual
-    await asyncio.sleep(0)
+    yield pacing
+    pacing.stop()
+
+
+def grow_memory(monkeypatch):
+    monkeypatch.setattr(garbage, "_peak_memory", itertools.count(2).__next__)
+
+
+def visits_to_older_objects(usual):
+    before = sum(each["collections"] for each in gc.get_stats()[1:])
+    _alive = [[] for _ in range(usual[0] * 100)]
+    return sum(each["collections"] for each in gc.get_stats()[1:]) - before
+
+
+def test_live_objects_are_not_visited_again_until_it_stops(paced, usual):
+    assert visits_to_older_objects(usual) == 0
+    paced.stop()
     assert gc.get_threshold() == usual
-    pacing.stop()
+    assert visits_to_older_objects(usual) >= 5
 
 
-@pytest.mark.asyncio
-async def test_garbage_is_bounded_while_the_loop_is_blocked(usual):
+def test_short_lived_garbage_goes_as_soon_as_ever(paced, usual):
+    """It may hold files, which no look at memory would show."""
+    alive, most = weakref.WeakSet(), 0
+    for _ in range(20_000):
+        alive.add(Cycle())
+        most = max(most, len(alive))
+    assert most <= usual[0]
+
+
+def test_it_ends_when_memory_grows_with_no_event_loop_running(paced, usual, monkeypatch):
+    grow_memory(monkeypatch)
+    assert visits_to_older_objects(usual) >= 5
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_it_ends_in_a_forked_child_too(paced, usual, monkeypatch):
+    if not (child := os.fork()):
+        grow_memory(monkeypatch)
+        gc.collect(0)
+        os._exit(gc.get_threshold() != usual)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_it_ends_after_the_app_has_saved_and_restored_the_thresholds(paced, usual, monkeypatch):
+    saved = gc.get_threshold()
+    gc.set_threshold(0)
+    grow_memory(monkeypatch)
+    gc.collect()
+    gc.set_threshold(*saved)
+    assert visits_to_older_objects(usual) >= 5
+
+
+def test_an_app_whose_garbage_lives_a_while_is_not_paced(paced, usual):
+    cycles = [Cycle() for _ in range(2000)]
+    gc.collect(0)
+    cycles.clear()
+    gc.collect(1)
+    assert gc.get_threshold() == usual
+
+
+def test_thresholds_that_the_app_set_before_are_left_alone(usual):
+    gc.set_threshold(5000)
     pacing = CollectorPacing()
-    gc.collect(0)
-    assert litter(100_000)[0]() is None
+    gc.collect(1)
+    gc.collect(1)
+    assert gc.get_threshold() == (5000, *usual[1:])
     pacing.stop()
 
 
-@pytest.mark.asyncio
-@pytest.mark.parametrize("set_first", [True, False])
-async def test_the_apps_own_threshold_stays(usual, set_first):
-    if set_first:
-        gc.set_threshold(5000)
-    pacing = CollectorPacing()
+def test_thresholds_that_the_app_sets_later_are_left_alone(paced, monkeypatch):
+    gc.set_threshold(5000, 20, 30)
+    grow_memory(monkeypatch)
     gc.collect(0)
-    if not set_first:
-        gc.set_threshold(5000)
-    gc.collect(0)
-    assert gc.get_threshold()[0] == 5000
-    pacing.stop()
-    assert gc.get_threshold()[0] == 5000
+    gc.collect(1)
+    paced.stop()
+    assert gc.get_threshold() == (5000, 20, 30)
