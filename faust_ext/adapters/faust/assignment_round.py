@@ -4,13 +4,13 @@ Held partitions stay with their holders, as ``core/handover.py`` explains. And w
 or removes a table, its changelog stays beside its source, although only some members read both.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 from aiokafka.cluster import ClusterMetadata
 from faust.assignor.client_assignment import ClientAssignment
+from faust.serializers import codecs
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.peers import NOTE
@@ -30,7 +30,9 @@ class AssignmentRound:
         own_changelogs: Mapping[str, bool],
     ) -> None:
         self._members = members
-        self._fields = {name: json.loads(each.user_data) for name, each in members.items()}
+        self._fields = {
+            name: codecs.loads("json", each.user_data) for name, each in members.items()
+        }
         changelogs = dict(own_changelogs)
         for fields in self._fields.values():
             changelogs |= fields.get(NOTE, {}).get("changelogs", {})
@@ -76,7 +78,7 @@ class AssignmentRound:
         request, fields = self._members[member], self._fields[member]
         keep_claims(fields["assignment"]["actives"], may_keep)
         keep_claims(fields["assignment"]["standbys"], self._exists)
-        return type(request)(request.version, request.subscription, json.dumps(fields).encode())
+        return type(request)(request.version, request.subscription, codecs.dumps("json", fields))
 
     def respect_holds(self, assignments: Mapping[str, ClientAssignment], *, standbys: bool) -> None:
         owners = {tp: name for name, each in assignments.items() for tp in each.active_tps}

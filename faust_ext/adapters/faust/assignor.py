@@ -4,7 +4,6 @@ Members and the leader each add a note to Faust's JSON, which stock and released
 Faust still chooses the balance, and ``assignment_round.py`` adjusts it.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
 from types import SimpleNamespace
@@ -13,6 +12,7 @@ from typing import Any
 from aiokafka.cluster import ClusterMetadata
 from faust.assignor.client_assignment import ClientAssignment
 from faust.assignor.partition_assignor import PartitionAssignor
+from faust.serializers import codecs
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.peers import NOTE
@@ -57,7 +57,7 @@ class CooperativeAssignor:
 
     def _metadata(self, topics: Set[str]) -> Any:
         request = self._stock_metadata(topics)
-        fields = json.loads(request.user_data)
+        fields = codecs.loads("json", request.user_data)
         self.instructions = None  # the group may choose another assignor than this
         keep_claims(fields["assignment"]["actives"], lambda tp: tp not in self._leaving)
         note: dict[str, object] = {"version": _VERSION}
@@ -70,10 +70,10 @@ class CooperativeAssignor:
             # Kafka begins a new generation only for a member whose request has changed.
             self._joins += 1
             note |= {"holds": by_topic(holds), "join": self._joins}
-        return type(request)(request.version, request.subscription, json.dumps(fields).encode())
+        return type(request)(request.version, request.subscription, codecs.dumps("json", fields))
 
     def _on_assignment(self, assignment: Any) -> None:
-        fields = json.loads(self._assignor._decompress(assignment.user_data))
+        fields = codecs.loads("json", self._assignor._decompress(assignment.user_data))
         # A leader that lacks one of our tables leaves its standbys out, and Faust would raise.
         assigned = partitions_in(dict(assignment.assignment))
         for topic, numbers in fields["assignment"]["standbys"].items():
@@ -105,7 +105,7 @@ class CooperativeAssignor:
         return assignments
 
     def _with_note(self, answer: Any, this: AssignmentRound, member: str) -> Any:
-        fields = json.loads(self._assignor._decompress(answer.user_data))
+        fields = codecs.loads("json", self._assignor._decompress(answer.user_data))
         fields[NOTE] = {
             "version": _VERSION,
             "leaving": by_topic(this.leaving.get(member, ())),
@@ -119,5 +119,5 @@ class CooperativeAssignor:
             changelog_topics=changelogs or self._app.tables.changelog_topics
         )
         share = ClientAssignment(fields["assignment"]["actives"], fields["assignment"]["standbys"])
-        data = self._assignor._compress(json.dumps(fields).encode())
+        data = self._assignor._compress(codecs.dumps("json", fields))
         return type(answer)(answer.version, sorted(share.kafka_protocol_assignment(tables)), data)

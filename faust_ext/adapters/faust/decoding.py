@@ -24,6 +24,16 @@ _TOPIC_NAME = re.compile(rb"(?!\.\.?$)[\w.-]{1,249}")
 _REFUSED = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 
 
+def _is_stock_json() -> bool:
+    """An app may have replaced the codec or one of its steps, say to read decimals."""
+    codec = codecs.get_codec("json")
+    if type(codec) is not codecs.json or codec.children:
+        return False
+    steps = ((codec.loads, codecs), (codec._loads, codecs), (faust_json.loads, faust_json))
+    # A wrapper can copy a function's name and module, but not its globals.
+    return all(getattr(step, "__globals__", None) is vars(home) for step, home in steps)
+
+
 def _json_loader() -> Callable[[bytes], Any]:
     """Faust uses orjson whenever it can, which reads some numbers differently."""
     orjson = vars(faust_json)["orjson"]
@@ -52,7 +62,7 @@ class TopicDecoder:
         self._raw_keys = stock and schema.key_type is None and key_codec in ("raw", None)
         model = schema.value_type
         is_model = isinstance(model, type) and issubclass(model, faust.Record)
-        is_json = value_codec == "json" and type(codecs.get_codec("json")) is codecs.json
+        is_json = value_codec == "json" and _is_stock_json()
         self.value: Callable[[Record], Any] = self._any_value
         if self._raw_keys and is_json and model is None:
             self.value = self._json_decoder()

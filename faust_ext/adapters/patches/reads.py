@@ -17,6 +17,7 @@ CALLED = {
     "faust.agents.agent": "_current_agent",
     "faust.app.base:BootStrategy": "_should_enable_web",
     "faust.assignor.partition_assignor:PartitionAssignor": "_compress _decompress",
+    "faust.serializers.codecs:json": "_loads",
     "faust.stores.rocksdb:Store": (
         "_db_for_partition _decode_key _decode_value _encode_key _encode_value "
         "_get_bucket_for_key _iteritems _visible_items _visible_keys"

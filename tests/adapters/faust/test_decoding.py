@@ -1,15 +1,20 @@
 """The short cuts for JSON give the values and errors that Faust's own codec does."""
 
+import functools
 import json
+from decimal import Decimal
 
 import faust
 import pytest
+from faust.serializers import codecs
 from faust.types import TP
+from faust.utils import json as faust_json
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from faust_ext.adapters.faust.decoding import TopicDecoder
 from faust_ext.core.record import Record
+from tests.e2e.apps import HEAD
 
 
 class Payment(faust.Record, validation=True):
@@ -65,3 +70,46 @@ def test_any_bytes_decode_as_in_faust(value_type, data):
 def test_a_tombstone_is_none(value_type):
     decoder = TopicDecoder(APP, APP.topic("t", value_type=value_type), TP("t", 0))
     assert decoder.value(Record(0, 0, 0, b"key", None, ())) is None
+
+
+@functools.wraps(faust_json.loads)
+def with_decimals(*arguments):
+    return json.loads(arguments[-1], parse_float=Decimal)
+
+
+@pytest.mark.parametrize(
+    ("owner", "step"), [(faust_json, "loads"), (codecs.json, "_loads"), (codecs.json, "loads")]
+)
+def test_a_step_that_the_app_has_replaced_is_taken(owner, step, monkeypatch):
+    monkeypatch.setattr(owner, step, with_decimals)
+    decoder = TopicDecoder(APP, APP.topic("t"), TP("t", 0))
+    assert decoder.value(Record(0, 0, 0, b"key", b"0.1", ())) == Decimal("0.1")
+
+
+def test_the_short_cut_is_taken_if_the_codec_was_fausts_at_the_start(monkeypatch):
+    decoder = TopicDecoder(APP, APP.topic("t"), TP("t", 0))
+    monkeypatch.setattr(faust_json, "loads", with_decimals)
+    assert type(decoder.value(Record(0, 0, 0, b"key", b"0.1", ()))) is float
+
+
+CHAINED = (
+    """
+from faust.serializers import codecs
+codecs.register("json", codecs.json() | codecs.binary())
+"""
+    + HEAD
+    + """
+@ext.agent(topic)
+async def work(stream):
+    async for value in stream:
+        note("got", value=value)
+"""
+)
+
+
+def test_a_worker_joins_and_reads_with_a_chain_of_codecs_in_place_of_json(broker, workers):
+    topic = broker.create_topic(partitions=1)
+    broker.produce(topic, [("k", (codecs.json() | codecs.binary()).dumps(1234))])
+    workers.start(CHAINED, topic=topic)
+    workers.wait_committed(topic)
+    assert [event["value"] for event in workers.events("got")] == [1234]
