@@ -6,7 +6,6 @@
 import argparse
 import base64
 import contextlib
-import fcntl
 import os
 import re
 import shutil
@@ -21,6 +20,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.locks import locked
 from tests.support.net import free_port
 from tests.support.paths import CHECKOUT
 from tests.support.wait import wait_until
@@ -96,8 +96,7 @@ def why_unavailable():
 def fetch_jars():
     """Fill the cache, once; it is either whole or absent."""
     JARS.parent.mkdir(exist_ok=True)
-    with (JARS.parent / "kafka.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(JARS.parent / "kafka.lock"):
         if JARS.exists():
             return
         with tempfile.TemporaryDirectory(dir=JARS.parent) as scratch:
@@ -108,8 +107,7 @@ def fetch_jars():
 
 def archive_classes():
     """Have the JVM save, once, the classes that a broker loads. That halves each later start."""
-    with (JARS.parent / "classes.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(JARS.parent / "classes.lock"):
         if not CLASSES.exists():
             with ApacheKafka(archiving=True) as broker:
                 broker.stop()

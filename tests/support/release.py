@@ -1,11 +1,11 @@
 """The last release, installed from git's history, to run beside the present code."""
 
-import fcntl
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.locks import locked
 from tests.support.paths import CHECKOUT
 
 RELEASE = "d370322"
@@ -31,8 +31,7 @@ def released_path():
     """
     directory = CHECKOUT / ".cache" / f"release-{RELEASE}-{sys.implementation.cache_tag}"
     directory.parent.mkdir(exist_ok=True)
-    with (directory.parent / "release.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(directory.parent / "release.lock"):
         if not directory.exists():
             with tempfile.TemporaryDirectory(dir=directory.parent) as scratch:
                 _install(Path(scratch)).rename(directory)

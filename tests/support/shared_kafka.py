@@ -1,7 +1,6 @@
 """One Apache Kafka for a whole pytest run, started by whichever process first needs it."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.locks import locked
 from tests.support.paths import ROOT
 
 # Set by the process that leads the run, and inherited by its xdist workers.
@@ -36,8 +36,7 @@ def run_scope():
 
 def address():
     directory = Path(os.environ[_DIRECTORY])
-    with (directory / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(directory / "lock"):
         if not (directory / "address").exists():
             _start(directory)
     if not (found := (directory / "address").read_text()):
