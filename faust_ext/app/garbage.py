@@ -35,8 +35,8 @@ class CollectorPacing:
     def __init__(self) -> None:
         self._peak = 0
         self._paced_from = 0.0
-        #: Seconds without pacing after garbage is found. It doubles each time that we put some off.
-        self._abstention = 0.5
+        #: Seconds without pacing after garbage is found. It doubles if pacing had delayed that.
+        self._backoff = 0.5
         self._has_paced = False
         first, second, _ = gc.get_threshold()
         if first in _DEFAULT_THRESHOLDS and second == _USUAL:
@@ -57,8 +57,9 @@ class CollectorPacing:
             return
         now = time.monotonic()
         if details["collected"] > _LITTLE_GARBAGE:
-            self._paced_from = now + self._abstention
-            self._abstention *= 2 if self._has_paced else 1
+            self._paced_from = now + self._backoff
+            if self._has_paced:
+                self._backoff *= 2
         peak, self._peak = self._peak, _peak_memory()
         self._has_paced = now >= self._paced_from and peak == self._peak
         _set_second_threshold(_PACED if self._has_paced else _USUAL)
