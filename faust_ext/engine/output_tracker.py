@@ -52,7 +52,7 @@ class OutputTracker:
             return
         if output.error is not None:
             raise output.error
-        if output.claim() == "moved":
+        if output.has_moved():
             self._abandon(output)
             raise OutputDropped
 

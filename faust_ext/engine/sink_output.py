@@ -74,6 +74,10 @@ class SinkOutput:
         # A batch's values cannot be told apart, so they may go only if all its records have.
         return claims.pop() if len(claims) == 1 else "in doubt"
 
+    def has_moved(self) -> bool:
+        """As ``claim() == "moved"``, but it stops at a batch's first record that has not."""
+        return self.void or all(self._claim(job) == "moved" for job in self.jobs)
+
     def is_owned(self) -> bool:
         return all(self._claim(job) == "ours" for job in self.jobs)
 

@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from faust_ext.worker.scope import TrackedOutput
+from faust_ext.worker.scope import Claim, TrackedOutput
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +38,11 @@ class Batch:
     failing_since: int | None = None
     #: These very entries have failed so.
     has_failed: bool = False
+
+
+def claims_on(entries: Iterable[Entry]) -> dict[TrackedOutput, Claim]:
+    """Each output is asked once, since that of a ``take()`` batch looks at all of its records."""
+    return {output: output.claim() for output in {entry.output for entry in entries}}
 
 
 class Backlog:
@@ -118,8 +123,9 @@ class Backlog:
 
     def _writable(self, entries: list[Entry]) -> list[Entry]:
         writable, settled, lanes = [], [], self._lanes_in_doubt
+        claims = claims_on(entries)
         for entry in entries:
-            claim = entry.output.claim()
+            claim = claims[entry.output]
             if claim == "moved":
                 settled.append(entry)
             elif claim == "in doubt" or (lanes and entry.output.lane in lanes):

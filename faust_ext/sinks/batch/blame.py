@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from faust_ext.common.faults import causes_of
 from faust_ext.errors import RejectedValue
-from faust_ext.sinks.batch.backlog import Backlog, Batch, Entry
+from faust_ext.sinks.batch.backlog import Backlog, Batch, Entry, claims_on
 
 #: Errors that are seldom about anything but the data.
 _DATA_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
@@ -173,9 +173,11 @@ class Blame:
         passed: set[Hashable] = {suspect.output.lane}
         in_a_run = self._failed_probes >= _PROBES_BEFORE_REPEAT
         found: list[tuple[Entry, bool]] = []
-        for entry in islice(self._backlog.waiting(), _MOST_LOOKED_AT):
+        entries = list(islice(self._backlog.waiting(), _MOST_LOOKED_AT))
+        claims = claims_on(entries)
+        for entry in entries:
             untried = not entry.stored_early and entry not in self._suspects
-            if untried and entry.output.claim() == "ours":
+            if untried and claims[entry.output] == "ours":
                 overtakes = entry.output.lane in passed
                 if not (overtakes or in_a_run):
                     return entry, False

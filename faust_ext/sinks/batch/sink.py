@@ -10,6 +10,7 @@ from faust_ext.common.faults import is_always_fatal
 from faust_ext.errors import RejectedValue
 from faust_ext.options import ErrorTest
 from faust_ext.sinks.base import Serialized, SinkHost
+from faust_ext.sinks.batch.backlog import claims_on
 from faust_ext.sinks.batch.delivery import BatchDelivery
 from faust_ext.sinks.batch.options import Options, Write
 from faust_ext.sinks.delivery import Reports
@@ -114,7 +115,7 @@ class BatchSink(Sink[BatchDelivery]):
 
     def end_stale_calls(self) -> bool:
         calls = {} if self._delivery is None else self._delivery.calls
-        stale = [c for c, each in calls.items() if any(e.output.claim() != "ours" for e in each)]
+        stale = [call for call, each in calls.items() if set(claims_on(each).values()) - {"ours"}]
         for call in stale:
             call.cancel()
         return bool(stale)

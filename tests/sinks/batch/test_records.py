@@ -507,3 +507,16 @@ async def test_values_of_a_partition_that_has_moved_are_never_written():
     pipeline.partition.close()
     await asyncio.sleep(60)
     assert (store.rows, pipeline.sink.stats()["buffered_records"]) == ([], 0)
+
+
+@simulated
+async def test_a_value_costs_no_more_in_a_large_batch_from_take():
+    async def looks_for_each_record(size):
+        pipeline, looks = Pipeline(Store().write, {"max_records": 500}, take=size), []
+        ownership = pipeline.stage.dispatcher.ownership
+        ownership.claim = lambda job, claim=ownership.claim: looks.append(job) or claim(job)
+        pipeline.produce(keys(500, distinct=1))
+        await pipeline.committed()
+        return len(looks) / 500
+
+    assert 0 < await looks_for_each_record(500) <= 2 * await looks_for_each_record(5)
