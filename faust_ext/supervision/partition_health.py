@@ -47,19 +47,16 @@ class PartitionCheck:
         #: Since when the old record at each offset has been holding up each reader.
         self._old_since: dict[tuple[Reader, int], float] = {}
         self._epoch = -1
-        self._flowing_since = self._next_look = 0.0
+        self._flowing_since = self._looked_at = self._next_look = 0.0
         self._reasons: list[str] = []
 
     def reasons(self, consumer: Consumer, slow: float) -> list[str]:
         """``slow`` is how many seconds a partition may stand still without being reported."""
         now, assignments = time.monotonic(), consumer.assignments
-        if assignments.epoch != self._epoch:
-            self._epoch, self._fetching_since = assignments.epoch, {}
-            self._flowing_since = now
-        if not assignments.flowing:
-            self._readers, self._flowing_since = ReaderClocks(), now
+        if assignments.epoch != self._epoch or not assignments.flowing:
+            self._epoch, self._flowing_since = assignments.epoch, now
         if now >= self._next_look:
-            self._reasons = self._look(consumer, now, slow)
+            self._reasons, self._looked_at = self._look(consumer, now, slow), now
             longest = max(_LOOK_SECONDS, slow / 10)
             self._next_look = now + min(longest, _PACING * (time.monotonic() - now))
         return self._reasons
@@ -76,11 +73,12 @@ class PartitionCheck:
             *_not_taken(fetching.full, consumer.relayed, now, slow),
         ]
         views = ReaderViews(self._engine.stages, consumer.ack_tracker, consumer.relay)
-        if assignments.flowing:
+        if not self._worker.ending:
             linger = max((sink.linger for sink in self._sinks.sinks), default=0)
             standstills += self._readers.standstills(
-                views, partitions, fetching.full, now=now, slow=slow, linger=linger
+                views, assignments, fetching.full, now=now, slow=slow, linger=linger
             )
+        if assignments.flowing:
             standstills += self._not_committed(
                 partitions, consumer.committer, now, slow + consumer.commit_interval
             )
@@ -102,12 +100,16 @@ class PartitionCheck:
         """A partition that waits for room in the buffer is held up by a reader, not by fetching."""
         owned = opened - fetching.full if self._worker.running else set()
         before, self._fetching_since = self._fetching_since, {}
+        if not self._worker.running:
+            # A rebalance holds these clocks. It must not reset them, since it may come often.
+            held = now - self._looked_at
+            self._fetching_since = {key: since + held for key, since in before.items()}
         for tp in owned | fetching.wanted:
             wanted, log = tp in fetching.wanted, replies.logs.get(tp)
-            since = self._fetching_since[tp, wanted] = before.get((tp, wanted), now)
+            since = before.get((tp, wanted), now)
             if log is not None and log.offset >= log.highwater:
                 since = max(since, log.answered_at)  # then it had nothing to fetch
-            since = max(since, fetching.moved_at.get(tp, since))
+            since = self._fetching_since[tp, wanted] = max(since, fetching.moved_at.get(tp, since))
             if now - since >= slow:
                 cause = _why_not_fetched(replies, tp, log, now - slow / 2) if wanted else _PAUSED
                 yield Standstill(tp, since, cause)

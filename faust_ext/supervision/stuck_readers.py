@@ -1,6 +1,6 @@
 """Finds the partitions on which an agent has unfinished records and finishes none."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Iterator, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,12 +8,15 @@ from faust.types import TP
 
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.relay import Relay
-from faust_ext.consumer.partition import Partition, Reader
+from faust_ext.consumer.assignment import AssignmentManager
+from faust_ext.consumer.partition import Reader
+from faust_ext.consumer.partition_state import PartitionState
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.stage import Stage
 
 #: Parked and paused keys do not clear by themselves, so there is no need to wait long.
 _BLOCKED_SECONDS = 3.0
+_REBALANCING = "its records are waiting for a rebalance, or the recovery that follows it"
 
 
 class Standstill(NamedTuple):
@@ -175,19 +178,30 @@ _CAUSES = {
 }
 
 
+class _Clock(NamedTuple):
+    """A reader that had records to do at the last look."""
+
+    reader: Reader
+    since: float
+
+
 class ReaderClocks:
-    """Remembers, from one look to the next, how long each reader has finished nothing."""
+    """Remembers, from one look to the next, how long each reader has finished nothing.
+
+    A rebalance resets no clock, or one that came again and again would hide any standstill.
+    """
 
     def __init__(self) -> None:
-        #: Each reader's finished records at the last look, and since when it has stood still.
-        self._clocks: dict[Reader, tuple[int, float]] = {}
+        #: By partition and the reader's name, since a rebalance may replace the reader itself.
+        self._clocks: dict[tuple[TP, bytes], _Clock] = {}
+        self._finished: dict[Reader, int] = {}
         #: When each stage, or each set of plain agents, last finished a record anywhere.
         self._moved_at: dict[Hashable, float] = {}
 
     def standstills(
         self,
         views: ReaderViews,
-        partitions: Mapping[TP, Partition],
+        assignments: AssignmentManager,
         full: Set[TP],
         *,
         now: float,
@@ -195,16 +209,21 @@ class ReaderClocks:
         linger: float,
     ) -> Iterator[Standstill]:
         """``full`` are paused at the buffer limits. Output may take ``linger`` seconds longer."""
-        for tp, reader, agent, since in self._unmoved(views, partitions, now):
-            view = views.of(reader)
-            state = view.state(tp, reader)
+        for (tp, name), clock in self._unmoved(views, assignments, now):
+            since = clock.since
+            if not _is_running(assignments, tp):
+                if now - since >= slow:
+                    yield Standstill(tp, since, _REBALANCING)
+                continue
+            view, agent = views.of(clock.reader), views.agent_of(tp, clock.reader)
+            state = view.state(tp, clock.reader)
             stopped, limit = tp in full, slow
             if state == "filling" and not stopped:  # take() waits as long as it was told to
                 since = self._moved_at[agent] = now
             elif state in ("queued", "paced", "slowed", "settling"):
                 # Waiting behind other partitions is no fault while the agent finishes theirs.
                 since = max(since, self._moved_at.get(agent, since))
-            self._clocks[reader] = reader.finished, since
+            self._clocks[tp, name] = clock._replace(since=since)
             if state in ("output", "settling"):
                 limit += linger
             elif stopped and state in ("parked", "paused"):
@@ -216,20 +235,34 @@ class ReaderClocks:
                 yield Standstill(tp, since, cause)
 
     def _unmoved(
-        self, views: ReaderViews, partitions: Mapping[TP, Partition], now: float
-    ) -> list[tuple[TP, Reader, Hashable, float]]:
-        """The readers that had records to do at the last look, and have finished none since."""
-        before, self._clocks = self._clocks, {}
-        unmoved = []
-        for tp, partition in partitions.items():
-            for reader in partition.readers.values():
-                agent = views.agent_of(tp, reader)
-                finished, since = before.get(reader, (0, now))
-                if finished != reader.finished:
-                    since = self._moved_at[agent] = now
-                elif not reader.tracker.unfinished:
-                    since = now
+        self, views: ReaderViews, assignments: AssignmentManager, now: float
+    ) -> list[tuple[tuple[TP, bytes], _Clock]]:
+        """The readers that have records to do, and have finished none since the last look."""
+        before, finished_before, self._finished = self._clocks, self._finished, {}
+        # A partition that a rebalance has closed cannot show what it has to do.
+        unmoved = {
+            (tp, name): clock
+            for (tp, name), clock in before.items()
+            if tp in assignments.assigned and not _is_running(assignments, tp)
+        }
+        moved = {}
+        for tp, partition in assignments.partitions.items():
+            for name, reader in partition.readers.items():
+                self._finished[reader] = reader.finished
+                if has_moved := reader.finished != finished_before.get(reader, 0):
+                    self._moved_at[views.agent_of(tp, reader)] = now
+                    unmoved.pop((tp, name), None)
+                if not reader.tracker.unfinished:
+                    continue
+                if has_moved or (tp, name) not in before:
+                    moved[tp, name] = _Clock(reader, now)
                 else:
-                    unmoved.append((tp, reader, agent, since))
-                self._clocks[reader] = reader.finished, since
-        return unmoved
+                    unmoved[tp, name] = _Clock(reader, before[tp, name].since)
+        self._clocks = unmoved | moved
+        return list(unmoved.items())
+
+
+def _is_running(assignments: AssignmentManager, tp: TP) -> bool:
+    partition = assignments.partitions.get(tp)
+    is_open = partition is not None and partition.state is PartitionState.RUNNING
+    return is_open and assignments.flowing

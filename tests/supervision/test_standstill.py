@@ -165,3 +165,29 @@ def test_health_names_a_silent_broker(needs_kafka, tmp_path):
         wait_reasons(workers, f"{topic}[0]", "Kafka has not answered a fetch")
         os.kill(server.pid, signal.SIGCONT)
         wait_well(workers)
+
+
+REJOINING = (
+    HEAD
+    + REPORT
+    + """
+@ext.agent(topic)
+async def hangs(stream):
+    async for value in stream:
+        await until_flag("never")
+
+@app.timer(0.5)
+async def rejoin():
+    if ext.health().ready:
+        app.consumer.group.rejoin()
+"""
+)
+
+
+def test_rebalances_that_keep_coming_hide_no_standstill(kafka, workers):
+    topic = kafka.create_topic()
+    kafka.produce(topic, [("key", 1)])
+    settings = {"ext_slow_record_timeout": 4, "ext_drain_timeout": 0, "stream_recovery_delay": 0.7}
+    workers.start(REJOINING, topic=topic, settings=settings | {"ext_rebalance": "eager"})
+    wait_reasons(workers, f"nothing has moved on {topic}[0]")
+    assert workers.events("report")[-1]["rebalances"] > 1
