@@ -2,8 +2,11 @@
 
 import contextlib
 import threading
+import time
 
-from benchmarks.chaos.plan import SESSION_SECONDS
+from benchmarks.chaos.facts import SESSION_SECONDS, SLOW_SECONDS
+from tests.support.net import free_port
+from tests.support.release import released_path
 
 _WATCH_SECONDS = 0.05
 _AIM_SECONDS = 3.0
@@ -14,40 +17,51 @@ class Stopped(Exception):
 
 
 class Fleet:
-    def __init__(self, workers, plan, env, observer, stopping):
+    def __init__(self, workers, plan, cluster, env, observer, stopping):
         self._workers = workers
-        self._source = f"from benchmarks.chaos.apps.{plan.app} import app"
+        self._app = plan.app
         self._env = env
         self._observer = observer
         self._stopping = stopping
         self._settings = {
+            "broker": cluster.url_for_workers,
+            "processing_guarantee": plan.guarantee,
             "broker_session_timeout": SESSION_SECONDS,
             "broker_commit_interval": 0.5,
+            "producer_linger": 0.1,
+            "stream_recovery_delay": 0,
             "ext_drain_timeout": 3.0,
+            "ext_slow_record_timeout": SLOW_SECONDS,
             # A few seconds of one stuck hot key fill it.
-            "ext_max_buffered_records": max(60, int(plan.rate / 5)),
+            "ext_max_buffered_records": max(40, int(plan.rate / 2)),
         }
         self._lock = threading.RLock()
         self._lent = set()
         self._guests = set()
         self._spilled = set()
-        self._vacancies = []
-        self.running = []
-        #: Faust exits at start-up if there is no broker, so workers are not started then.
-        self.broker_is_up = True
+        #: The workers that are running, and the port on which each gives its health.
+        self.running = {}
 
-    def start(self, *, datadir=None, guest=False):
+    def start(self, *, datadir=None, guest=False, released=False):
         """A guest is not replaced, and no other fault is aimed at it."""
+        app = "release" if released else self._app
+        path = [released_path()] if app == "release" else []
         with self._lock:
             if self._stopping.is_set():
                 raise Stopped
+            port = free_port()
             worker = self._workers.start(
-                self._source, settings=self._settings, env=self._env, datadir=datadir
+                f"from benchmarks.chaos.apps.{app} import app",
+                settings={**self._settings, "ext_health_port": port},
+                env=self._env,
+                path=path,
+                datadir=datadir,
             )
-            self.running.append(worker)
+            log = worker.log_path.parent.name
+            self._observer.note("started", pid=worker.pid, log=log, released=released)
+            self.running[worker] = port
             if guest:
                 self._guests.add(worker)
-        self._observer.note("started", pid=worker.pid, log=worker.log_path.parent.name)
         return worker
 
     def watch(self):
@@ -59,23 +73,22 @@ class Fleet:
                 if not worker.running:
                     self._observer.note("exited", pid=worker.pid, code=worker.process.returncode)
                     with self._lock:
-                        self.running.remove(worker)
+                        del self.running[worker]
                     if worker not in self._guests:
-                        self._vacancies.append(worker.datadir)
-            while self._vacancies and self.broker_is_up:
-                self.start(datadir=self._vacancies.pop())
+                        self.start(datadir=worker.datadir)
 
     def pause(self, seconds):
         if self._stopping.wait(seconds):
             raise Stopped
 
-    def wait(self, condition, seconds):
+    def wait(self, condition, seconds, interval=_WATCH_SECONDS):
         """Whether the condition came true in time."""
-        for _ in range(int(seconds / _WATCH_SECONDS)):
-            if condition():
-                return True
-            self.pause(_WATCH_SECONDS)
-        return False
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() > deadline:
+                return False
+            self.pause(interval)
+        return True
 
     @contextlib.contextmanager
     def victim(self, fault):
@@ -102,6 +115,11 @@ class Fleet:
             return worker
 
 
+def client_id(pid):
+    """By which the proxies know a worker. The apps set it."""
+    return f"worker-{pid}."
+
+
 def is_ready(worker):
     with worker.log_path.open(errors="replace") as log:
         return any("[^Worker]: Ready" in line for line in log)
@@ -109,5 +127,5 @@ def is_ready(worker):
 
 def _bytes_on_disk(worker):
     with contextlib.suppress(FileNotFoundError):
-        return sum(path.stat().st_size for path in worker.datadir.rglob("ext-spill-*"))
+        return sum(path.stat().st_size for path in worker.datadir.glob("*/ext-spill-*"))
     return 0

@@ -3,9 +3,8 @@
 import random
 from dataclasses import dataclass
 
-#: Faust's assignor would give a fourth worker none of six.
-PARTITIONS = 8
-SESSION_SECONDS = 6.0
+from benchmarks.chaos.facts import SESSION_SECONDS
+
 #: Of each topic's keys, these few carry enough traffic to fill a buffer when they are stuck.
 HOT_KEYS = 6
 
@@ -15,34 +14,42 @@ KINDS = {
     "term": ((0, 0), [""]),
     "freeze": ((SESSION_SECONDS + 2, SESSION_SECONDS + 5), [""]),
     "join": ((4, 10), ["term", "kill"]),
-    "broker": ((0, 3), ["term", "kill"]),
+    "old release": ((6, 12), ["term", "kill"]),
     "fatal": (
         (0, 0),
         [
             f"{agent} {error}"
-            for agent in ("keyed", "causal", "plain")
+            for agent in ("keyed", "causal", "plain", "batch", "tally")
             for error in ("MemoryError", "SystemExit", "ImportError")
         ],
     ),
-    "failing key": ((10, 20), ["keyed", "keyed", "causal"]),
-    "hanging key": ((10, 20), ["keyed", "keyed", "causal"]),
+    "poison": ((0, 0), ["raises", "kills"]),
+    "broker killed": ((0, 8), [""]),
+    "broker frozen": ((3, 12), [""]),
+    "brokers rolled": ((0, 0), [""]),
+    "silence": ((0, 0), ["produce", "fetch", "heartbeat"]),
+    "cut off": ((2, SESSION_SECONDS + 6), [""]),
+    "failing key": ((10, 20), ["keyed", "keyed", "causal", "tally"]),
+    "hanging key": ((10, 20), ["keyed", "keyed", "causal", "tally"]),
+    "slow thread": ((6, 12), ["keyed"]),
+    "outage": ((5, 20), ["keyed", "batch", "database"]),
     "throttle": ((2, 5), [""]),
     "malformed": ((1, 3), ["empty", "object", "html", "cut", "short", "no_ids", "wrong_types"]),
     "refusal": ((1, 3), ["calls", "entries"]),
     "lost reply": ((1, 2), [""]),
 }
-#: A soak's three workers must live through it, so only a fourth one comes and goes.
-SOAK_KINDS = [kind for kind in KINDS if kind not in ("kill", "term", "fatal", "broker")]
-_DECKS_PER_BROKER_RESTART = 3
+#: Each of these goes on for most of a minute, so only every second deck has them.
+_LONG = ("poison", "brokers rolled")
 
 
 @dataclass(frozen=True)
 class Fault:
+    #: When it comes, in seconds of input at the plan's rate. A slow machine takes longer.
     at: float
     kind: str
     seconds: float = 0.0
     variant: str = ""
-    #: Chooses the worker or the key.
+    #: Chooses the worker, the broker or the key.
     pick: int = 0
     #: Aim at the worker that has most on disk, where a hand-over is hardest.
     at_spill: bool = False
@@ -55,10 +62,12 @@ class Plan:
     app: str
     seed: int
     records: int
-    #: How long the input is fed for.
+    #: How long the input takes on a machine that keeps up with it.
     seconds: float
     faults: list[Fault]
-    #: How long the workers get, after the last fault, to commit everything.
+    guarantee: str = "at_least_once"
+    brokers: int = 3
+    #: The run ends once no commit has moved for this long.
     patience: float = 120.0
     soak: bool = False
 
@@ -67,12 +76,22 @@ class Plan:
         return self.records / self.seconds
 
 
+def kinds_for(guarantee, *, soak=False):
+    left_out = set()
+    if guarantee == "exactly_once":
+        left_out.add("old release")  # which has no such guarantee
+    if soak:
+        # Its three workers must live through it, so only a fourth one comes and goes.
+        left_out |= {"kill", "term", "fatal", "poison"}
+    return [kind for kind in KINDS if kind not in left_out]
+
+
 def deal(seed, count, seconds, kinds=tuple(KINDS)):
     """Shuffled decks of every kind, and of each kind's variants, so that none is left out."""
     rng = random.Random(seed)
     order, decks = [], 0
     while len(order) < count:
-        deck = [k for k in kinds if k != "broker" or decks % _DECKS_PER_BROKER_RESTART == 0]
+        deck = [kind for kind in kinds if kind not in _LONG or decks % 2 == 0]
         order += rng.sample(deck, len(deck))
         decks += 1
     variants = {kind: [] for kind in kinds}

@@ -1,29 +1,26 @@
-"""One run: a broker, the double and three workers, with input and faults as the plan says."""
+"""One run: the brokers, the double and three workers, with input and faults as the plan says."""
 
 import contextlib
+import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import KafkaException
 
+from benchmarks.chaos.cluster import Cluster
+from benchmarks.chaos.facts import AGENTS, BY_ACCOUNT, DEAD_LETTERS, GROUP, PARTITIONS, RECEIPTS
 from benchmarks.chaos.faults import Dealer
-from benchmarks.chaos.feed import feed
+from benchmarks.chaos.feed import TOPICS, Feed
 from benchmarks.chaos.fleet import Fleet, is_ready
 from benchmarks.chaos.observer import Observer
-from benchmarks.chaos.plan import PARTITIONS
 from faust_ext.testing import FirehoseDouble
 from tests.support.client import KafkaClient
-from tests.support.kafka import ApacheKafka
 from tests.support.wait import wait_until
 from tests.support.workers import Workers
 
 WORKERS = 3
-_TOPICS = ("orders", "ledger")
-_GROUP = "chaos"
 _START_SECONDS = 120
-# A killed broker cannot come back until its controller has seen its session end.
-_BROKER_SETTINGS = {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
 #: For a sink that is still sending what its worker has already committed.
 _LAST_OUTPUT_SECONDS = 1.0
 
@@ -34,63 +31,70 @@ def run(plan, directory):
     stopping = threading.Event()
     with contextlib.ExitStack() as stack:
         enter = stack.enter_context
-        broker = enter(ApacheKafka(_BROKER_SETTINGS))
-        kafka = enter(KafkaClient(broker.address))
+        cluster = Cluster(stack, plan.brokers)
+        kafka = enter(KafkaClient(cluster.address))
         double = enter(FirehoseDouble(directory=directory / "firehose", keep=False, process=True))
-        workers = enter(Workers(kafka, directory, group=_GROUP))
+        workers = enter(Workers(kafka, directory, group=GROUP))
         observer = enter(contextlib.closing(Observer(directory)))
-        threads = enter(ThreadPoolExecutor(len(plan.faults) + 4))
+        threads = enter(ThreadPoolExecutor(len(plan.faults) + 5))
         stack.callback(stopping.set)
 
-        for topic in _TOPICS:
-            kafka.create_topic(name=topic, partitions=PARTITIONS)
+        for topic in (*AGENTS, RECEIPTS, DEAD_LETTERS):
+            kafka.create_topic(name=topic, partitions=1 if topic == DEAD_LETTERS else PARTITIONS)
         env = {**double.env, "CHAOS_DIRECTORY": directory}
-        fleet = Fleet(workers, plan, env, observer, stopping)
-        dealer = Dealer(directory, plan, fleet, broker, double, observer)
+        fleet = Fleet(workers, plan, cluster, env, observer, stopping)
+        dealer = Dealer(directory, plan, fleet, cluster, double, observer)
         first = [fleet.start() for _ in range(WORKERS)]
         wait_until(lambda: all(map(is_ready, first)), _START_SECONDS, "the workers to start")
         wait_until(lambda: _members(kafka) == WORKERS, _START_SECONDS, "the group to form")
         watchers = [
             threads.submit(fleet.watch),
             threads.submit(observer.watch_firehose, stopping),
-            threads.submit(observer.watch_commits, kafka, _GROUP, stopping),
+            threads.submit(observer.watch_health, fleet, stopping),
+            threads.submit(observer.watch_commits, kafka, stopping),
         ]
 
-        began = time.monotonic()
-        observer.note("began", soak=plan.soak)
-        feeding = threads.submit(feed, broker.address, plan, directory / "input.jsonl", stopping)
-        dealt = []
+        observer.note("began", soak=plan.soak, guarantee=plan.guarantee)
+        feed = Feed(cluster.address, plan, observer, stopping)
+        feeding, dealt = threads.submit(feed.run, directory / "input.jsonl"), []
         for fault in plan.faults:
-            fleet.pause(max(0, began + fault.at - time.monotonic()))
+            fleet.wait(lambda: feed.seconds >= fault.at or feeding.done(), math.inf)  # noqa: B023
             dealt.append(threads.submit(dealer.deal, fault))
         feeding.result()
         observer.note("fed")
         for each in dealt:
             each.result()
 
-        # librdkafka's admin client can hang for good once its broker has restarted.
-        _settle(plan, enter(KafkaClient(broker.address)), fleet, observer)
+        # librdkafka's admin client can hang for good once a broker has restarted.
+        kafka = enter(KafkaClient(cluster.address))
+        _settle(plan, kafka, fleet, observer)
         for watcher in watchers:
             if watcher.done():
                 watcher.result()
+        observer.save_topics(kafka)
 
 
 def _members(kafka):
     """How many hold partitions. None do while a restarted broker is loading the group."""
     with contextlib.suppress(KafkaException):
-        return sum(map(bool, kafka.members(_GROUP).values()))
+        return sum(map(bool, kafka.members(GROUP).values()))
     return 0
 
 
 def _settle(plan, kafka, fleet, observer):
-    ends = {(t, number): end for t in _TOPICS for number, end in kafka.end_offsets(t).items()}
-    if sum(ends.values()) != plan.records:
-        raise RuntimeError(f"Kafka holds {sum(ends.values())} records, not {plan.records}.")
+    """However slow the machine, wait for as long as commits keep moving."""
+    began = time.monotonic()
 
-    def settled():
-        committed = all(observer.committed.get(place, 0) == end for place, end in ends.items())
-        return committed and _members(kafka) == WORKERS
+    def wait_for(condition):
+        def stuck():
+            return min(observer.still_for(), time.monotonic() - began) > plan.patience
 
-    fleet.wait(settled, plan.patience)
+        fleet.wait(lambda: condition() or stuck(), math.inf, interval=0.2)
+
+    def is_committed(topic):
+        ends = kafka.end_offsets(topic).items()
+        return all(observer.committed.get((topic, number), 0) >= end for number, end in ends)
+
+    wait_for(lambda: all(map(is_committed, [*TOPICS, BY_ACCOUNT])) and _members(kafka) == WORKERS)
     fleet.pause(_LAST_OUTPUT_SECONDS)
     observer.note("ended", workers=WORKERS, members=_members(kafka))

@@ -65,7 +65,7 @@ class _Connection(socketserver.StreamRequestHandler):
         self.client = request[10 : 10 + length].decode()
         self.apis.add(api)
         # What is lost once leaves a gap, so the connection never works again.
-        self.silent |= self.client in proxy.cut_off
+        self.silent |= self.client.startswith(tuple(proxy.cut_off))
         if self.silent:
             return
         from_faust = self.client.startswith("faust")
@@ -143,7 +143,7 @@ class _Proxy(socketserver.ThreadingTCPServer):
         #: {kind of request: the newest version that the broker admits to}
         self.newest_versions = {}
         self.connections = set()
-        #: Client ids from which nothing gets through, on old connections or new ones.
+        #: The starts of client ids from which nothing gets through, on old connections or new ones.
         self.cut_off = set()
         #: Kinds of request, one for each time that Faust's connection is closed in place of the
         #: answer: before the broker has the request, or after.
@@ -159,7 +159,7 @@ class _Proxy(socketserver.ThreadingTCPServer):
             return True
         return False
 
-    def _chosen(self, client, api):
+    def connections_of(self, client, api):
         return [
             connection
             for connection in list(self.connections)
@@ -168,23 +168,32 @@ class _Proxy(socketserver.ThreadingTCPServer):
 
     def silence(self, api=None, client="faust"):
         """From now on, drop all that goes over the open connections that have carried `api`."""
-        for connection in wait_until(lambda: self._chosen(client, api), describe="a connection"):
+        for connection in wait_until(
+            lambda: self.connections_of(client, api), describe="a connection"
+        ):
             connection.silent = True
 
     def reset(self, api=None, client="faust"):
-        for connection in self._chosen(client, api):
+        for connection in self.connections_of(client, api):
             connection.reset()
 
 
 @contextlib.contextmanager
-def proxied_kafka(settings=None):
+def running_proxy():
+    """Set its `upstream` before anything connects."""
     with _Proxy() as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield proxy
+        finally:
+            proxy.shutdown()
+
+
+@contextlib.contextmanager
+def proxied_kafka(settings=None):
+    with running_proxy() as proxy:
         advertised = {"advertised.listeners": f"PLAINTEXT://{proxy.address}"}
         proxy.broker = server = ApacheKafka(advertised | (settings or {}))
         proxy.upstream = tuple(server.address.split(":"))
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        try:
-            with server:
-                yield proxy
-        finally:
-            proxy.shutdown()
+        with server:
+            yield proxy

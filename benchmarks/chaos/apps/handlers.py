@@ -1,29 +1,19 @@
-"""The work that every app does for a record: journal it, and suffer the faults in force.
-
-Each journal line is one write, so SIGKILL loses none. checker/evidence.py reads them.
-"""
+"""The work that every app does for a record: journal it, and suffer the faults in force."""
 
 import asyncio
 import builtins
-import itertools
 import json
 import os
+import signal
 import time
-from pathlib import Path
 
-import psutil
+from benchmarks.chaos.apps.journal import DIRECTORY, PID, note
 
-DIRECTORY = Path(os.environ["CHAOS_DIRECTORY"])
-STREAM = "chaos"
-_PID = os.getpid()
+#: The keyed agent's `timeout=`, and how long a slow thread takes.
+TIMEOUT_SECONDS, _THREAD_SECONDS = 3.0, 4.5
 _POLL_SECONDS = 0.05
 
-_journal = os.open(DIRECTORY / "journal" / f"{_PID}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-_runs = itertools.count()
-
-
-def _note(event, details):
-    os.write(_journal, f"{event} {time.monotonic():.6f} {details}\n".encode())
+_database = os.open(DIRECTORY / "database.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 
 class _Afflictions:
@@ -44,46 +34,71 @@ _afflictions = _Afflictions()
 
 
 class Run:
-    """One attempt at a record. It is done if its `with` block ends without an error."""
+    """One attempt at a record or a batch. It is done if its `with` block ends without an error."""
 
-    def __init__(self, agent, value):
+    _started = 0
+
+    def __init__(self, agent, *values):
         self._agent = agent
-        self._value = value
-        self._number = next(_runs)
+        self._values = values
+        self._number = Run._started
+        Run._started += len(values)
 
     def __enter__(self):
-        _note("start", f"{self._number} {self._agent} {self._value['id']}")
+        ids = " ".join(str(value["id"]) for value in self._values)
+        note("start", f"{self._number} {self._agent} {ids}")
         return self
 
     def __exit__(self, kind, error, trace):
-        _note("failed" if kind else "done", self._number)
+        note("failed" if kind else "done", f"{self._number} {len(self._values)}")
+
+    @property
+    def lines(self):
+        """The output for each record, which says what run made it."""
+        return [
+            f"{PID} {number} {self._agent} {value['id']}"
+            for number, value in enumerate(self._values, self._number)
+        ]
 
     async def work(self):
-        """Return the line for Firehose."""
-        agent, value = self._agent, self._value
-        if error := _afflictions.of(f"{agent} in {_PID}"):
-            _note("fatal", error)
+        """Return the first record's output."""
+        agent, value = self._agent, self._values[0]
+        if error := _afflictions.of(f"{agent} in {PID}"):
+            note("fatal", error)
             raise getattr(builtins, error)("a fatal fault, dealt on purpose")
+        if _afflictions.of(agent):
+            raise ConnectionError("an outage, dealt on purpose")
+        for each in self._values:
+            if "poison" in each:
+                _die(each["poison"])
         lane = f"{agent} on {value['key']}"
         while _afflictions.of(lane) == "hanging key":
             await asyncio.sleep(_POLL_SECONDS)
         if _afflictions.of(lane) == "failing key":
             raise ValueError("a failing key, dealt on purpose")
-        if value["ms"] and agent != "plain":
+        if _afflictions.of(lane) == "slow thread":
+            await asyncio.to_thread(self._outlast_the_timeout)
+        if value.get("ms") and agent != "plain":
             await asyncio.sleep(value["ms"] / 1000)
-        return f"{_PID} {self._number} {agent} {value['id']}"
+        return f"{PID} {self._number} {agent} {value['id']}"
+
+    def _outlast_the_timeout(self):
+        time.sleep(_THREAD_SECONDS)
+        note("thread", self._number)
 
 
-def journal_the_worker(app):
-    """Note each assignment, through Faust's own signal, and what the process holds."""
-    process = psutil.Process()
+def _die(how):
+    note("poisoned", how)
+    if how == "kills":
+        os.kill(PID, signal.SIGKILL)
+    raise MemoryError("a poison record, dealt on purpose")
 
-    @app.on_partitions_assigned.connect
-    async def assigned(sender, partitions, **_):
-        names = " ".join(f"{topic}:{number}" for topic, number in partitions)
-        _note("assigned", f"{app.consumer_generation_id} {names}")
 
-    @app.timer(1.0)
-    async def gauges():
-        memory, tasks = process.memory_info().rss, len(asyncio.all_tasks())
-        _note("gauges", f"{memory} {process.num_threads()} {tasks} {process.num_fds()}")
+async def store(lines):
+    """A database that has each value's time of arrival, and that of the call that brought it."""
+    called = time.monotonic()
+    await asyncio.sleep(0.002)
+    if _afflictions.of("database"):
+        raise ConnectionError("an outage, dealt on purpose")
+    times = f"{called:.6f} {time.monotonic():.6f}"
+    os.write(_database, "".join(f"{times} {line}\n" for line in lines).encode())

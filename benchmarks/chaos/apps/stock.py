@@ -5,13 +5,11 @@ import asyncio
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 
-from benchmarks.chaos.apps.handlers import STREAM, Run, journal_the_worker
-from tests.support.app import make_app
+from benchmarks.chaos.apps.handlers import Run, store
+from benchmarks.chaos.apps.parts import BATCH, STREAM, Parts, new_app
 
-app = make_app()
-journal_the_worker(app)
-
-orders, ledger = app.topic("orders"), app.topic("ledger")
+app = new_app()
+parts = Parts(app)
 firehose = boto3.client("firehose")
 waiting = []
 
@@ -35,9 +33,24 @@ def define(name, topic, concurrency):
     async def agent(stream):
         async for value in stream:
             with Run(name, value) as run:
-                waiting.append(await run.work())
+                waiting.append(line := await run.work())
+                if name == "keyed":
+                    await parts.send_receipt(value, line)
 
 
-define("keyed", orders, 50)
-define("causal", ledger, 20)
-define("plain", orders, 1)
+define("keyed", parts.orders, 50)
+define("causal", parts.ledger, 20)
+define("plain", parts.orders, 1)
+
+
+@app.agent(parts.readings, name="batch")
+async def batch(stream):
+    async for values in stream.take(BATCH, within=0.05):
+        with Run("batch", *values) as run:
+            await run.work()
+            await store(run.lines)
+
+
+@app.agent(parts.payments, name="tally")
+async def tally(stream):
+    await parts.tally(stream)

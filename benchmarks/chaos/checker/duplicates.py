@@ -9,14 +9,19 @@ from itertools import accumulate, pairwise
 from math import inf
 from operator import attrgetter
 
-from benchmarks.chaos.checker.workers import FIREHOSE_FAULTS, cut_off_by
+from benchmarks.chaos.checker.evidence import FIREHOSE_FAULTS, KAFKA_FAULTS
+from benchmarks.chaos.checker.model import SINKS
+from benchmarks.chaos.checker.workers import cut_off_by
 
-#: From Firehose's acceptance to the commit that covers it, with room for a busy machine.
+#: From a sink's acceptance to the commit that covers it, with room for a busy machine.
 _COMMIT_SECONDS = 3.0
 #: From a fault's end until the sink's backoff, or a reconnection, is over.
 _RECOVERY_SECONDS = 6.0
 #: A plain agent's record also waits for the output of those that ran this soon after it.
 _ROUND_SECONDS = 1.0
+_BLOWS = ("kill", "freeze", "poison kills")
+_FATAL = ("fatal", "poison raises")
+_SINK_FAULTS = {"Firehose": FIREHOSE_FAULTS, "the database": ("outage",)}
 _UNEXPLAINED = "unexplained duplicate"
 
 
@@ -27,8 +32,8 @@ def explain_duplicates(evidence, report):
             _explain_reruns(evidence, report, causes, lane)
     for task in evidence.tasks():
         for run in task.runs:
-            for line in run.lines[:-1]:
-                if causes.lost_reply(line):
+            for arrival in run.arrivals[:-1]:
+                if causes.lost_reply(run, arrival):
                     report.resends["lost reply"] += 1
                 else:
                     when = evidence.when(run.start)
@@ -41,7 +46,7 @@ def _explain_reruns(evidence, report, causes, lane):
     for task in lane:
         if len(task.runs) < 2:
             continue
-        for both in pairwise(run for run in task.runs if run.done or run.lines):
+        for both in pairwise(run for run in task.runs if run.done or run.arrivals):
             term = both[1].term
             if fault := leaders.get(term) or causes.of_rerun(task, *both):
                 leaders[term] = fault
@@ -56,10 +61,10 @@ class _Causes:
         self._evidence = evidence
         self._rounds = {}
 
-    def lost_reply(self, line):
-        """The fault, if any, in which Firehose kept this line without saying so."""
-        found = self._evidence.faults_within(*self._evidence.arrival(line), ("lost reply",))
-        return found[-1] if found else None
+    def lost_reply(self, run, arrival):
+        """Whether Firehose may have kept this copy of the output without saying so."""
+        is_firehose = SINKS[run.task.agent] == "Firehose"
+        return is_firehose and self._evidence.faults_within(*arrival, ("lost reply",))
 
     def of_rerun(self, task, first, again):
         evidence = self._evidence
@@ -73,30 +78,41 @@ class _Causes:
         safe = self._round_accepted(first) if task.agent == "plain" else self._accepted(first)
         handed_over = min(first.term.superseded, again.term.began)
         due = min(safe + _COMMIT_SECONDS, handed_over)
-        outages = evidence.faults_within(finished - _RECOVERY_SECONDS, due, ("broker",))
-        if outages:
-            due = min(max(due, outages[-1]["time"] + _RECOVERY_SECONDS), handed_over)
+        outages = evidence.faults_within(finished - _RECOVERY_SECONDS, due, KAFKA_FAULTS, first.pid)
+        for outage in outages:
+            due = min(max(due, outage["time"] + _RECOVERY_SECONDS), handed_over)
 
-        if blows := evidence.faults_within(finished, due, ("kill", "freeze"), first.pid):
+        if blows := evidence.faults_within(finished, due, _BLOWS, first.pid):
             return blows[0]
         # A surrendering worker stops counting a plain agent's acks.
         if task.agent == "plain" and evidence.workers[first.pid].doomed <= due:
-            return evidence.faults_within(finished, inf, ("fatal",), first.pid)[0]
+            return evidence.faults_within(finished, inf, _FATAL, first.pid)[0]
+        # The last release reads and writes only a checkpoint's summary.
+        if guests := evidence.faults_within(finished, again.term.began, ("old release",)):
+            pids = {
+                t.pid
+                for t in evidence.terms[task.place]
+                if first.term.began <= t.began <= again.term.began
+            }
+            if any(evidence.workers[pid].released for pid in pids):
+                return guests[-1]
         # What is left is a drain that could not commit, or could not deliver.
         drained = self._last_start(first)
         if outages and drained <= due:
             return outages[-1]
         since, until = finished - _RECOVERY_SECONDS, min(safe, handed_over)
-        upsets = evidence.faults_within(since, until, FIREHOSE_FAULTS)
+        upsets = evidence.faults_within(since, until, _SINK_FAULTS.get(SINKS.get(task.agent), ()))
         if upsets and drained <= safe:
             return upsets[-1]
         return None
 
     def _accepted(self, run):
-        """The latest time at which the sink may have learnt that Firehose had the output."""
-        if not run.lines or self.lost_reply(run.lines[-1]):
+        """The latest time at which the sink may have learnt that the output was stored."""
+        if run.task.agent not in SINKS:
+            return run.end
+        if not run.arrivals or self.lost_reply(run, run.arrivals[-1]):
             return inf
-        return self._evidence.arrival(run.lines[-1])[1]
+        return run.arrivals[-1][1]
 
     def _round_accepted(self, run):
         """The same for all the output that its worker's plain agent had made by then."""
@@ -104,7 +120,7 @@ class _Causes:
             plain = {pid: [] for pid in self._evidence.workers}
             for task in self._evidence.by_id["plain"].values():
                 for each in task.runs:
-                    if each.done or each.lines:
+                    if each.done or each.arrivals:
                         plain[each.pid].append(each)
             for pid, runs in plain.items():
                 runs.sort(key=attrgetter("start"))

@@ -2,130 +2,82 @@
 
 import json
 from bisect import bisect_right
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from itertools import pairwise
 from math import inf
 from operator import attrgetter
 from sys import intern
 
-AGENTS = {"orders": ("keyed", "plain"), "ledger": ("causal",)}
+from benchmarks.chaos.checker.model import Run, Task, Term, Worker
+from benchmarks.chaos.facts import AGENTS, BY_ACCOUNT, DEAD_LETTERS, RECEIPTS, TABLES, forwarded_id
 
-
-@dataclass(slots=True, eq=False)
-class Term:
-    """One worker's hold on one partition for one generation of the group."""
-
-    pid: int
-    generation: int
-    began: float
-    #: When another worker was first given the partition in a later generation.
-    superseded: float = inf
-    #: When its worker was next assigned anything, or exited.
-    ended: float = inf
-
-
-@dataclass(slots=True, eq=False)
-class Run:
-    """One attempt at a task."""
-
-    pid: int
-    #: None if its worker did not hold the partition at all.
-    term: Term | None
-    start: float
-    end: float = inf
-    done: bool = False
-    #: Where in Firehose's file each copy of its output lies.
-    lines: tuple = ()
-
-    @property
-    def began_rightfully(self):
-        return self.term is not None and self.start < self.term.superseded
-
-    @property
-    def ended_rightfully(self):
-        return self.term is not None and self.end < self.term.superseded
-
-    @property
-    def counts(self):
-        return self.done and self.ended_rightfully
-
-
-@dataclass(slots=True, eq=False)
-class Task:
-    """One record, for one of the agents that read it."""
-
-    agent: str
-    place: tuple
-    offset: int
-    key: str | None
-    #: The id of the record that must finish first.
-    needs: int | None
-    runs: list = field(default_factory=list)
-
-    @property
-    def done_at(self):
-        return min((run.end for run in self.runs if run.counts), default=inf)
-
-    @property
-    def first_line(self):
-        return min((run.lines[0] for run in self.runs if run.lines), default=inf)
-
-    def __str__(self):
-        return f"{self.agent} {self.place[0]}[{self.place[1]}]@{self.offset} (key {self.key})"
-
-
-@dataclass
-class Worker:
-    pid: int
-    log: str
-    exited: float = inf
-    code: int | None = None
-    #: When a handler first raised a fatal error.
-    doomed: float = inf
-    first_assigned: float = inf
-    runs: list = field(default_factory=list)
-    #: (time, memory, threads, tasks, file handles)
-    gauges: list = field(default_factory=list)
-
-    def __str__(self):
-        return f"{self.log} (pid {self.pid})"
+FIREHOSE_FAULTS = ("throttle", "malformed", "refusal", "lost reply")
+KAFKA_FAULTS = ("broker killed", "broker frozen", "brokers rolled", "silence", "cut off")
+#: A silent connection does harm until its worker gives it up, which takes up to this long.
+_SILENT_SECONDS = 16.0
 
 
 class Evidence:
     def __init__(self, directory):
+        self._directory = directory
         self.observed = observed = defaultdict(list)
-        for line in _lines(directory / "observed.jsonl"):
-            entry = json.loads(line)
+        for entry in self._entries("observed.jsonl"):
             observed[entry["event"]].append(entry)
         self.began, self.fed, self.ended = (
             observed[name][0]["time"] for name in ("began", "fed", "ended")
         )
         self.soak = observed["began"][0]["soak"]
-        self.faults = sorted(observed["fault"], key=lambda fault: fault["began"])
+        self.exactly_once = observed["began"][0]["guarantee"] == "exactly_once"
+        self.faults = observed["fault"]
+        for fault in self.faults:
+            fault["time"] += _SILENT_SECONDS * (fault["kind"] in ("silence", "cut off"))
         self._by_kinds = {}
+        #: {place: [(when it was seen, offset), ...]}
         self.commits = defaultdict(list)
-        for commit in observed["commit"]:
-            self.commits[commit["topic"], commit["partition"]].append(commit)
-        self._sizes = [sample["size"] for sample in observed["firehose"]]
+        for seen in observed["commits"]:
+            for topic, partition, offset in seen["offsets"]:
+                self.commits[topic, partition].append((seen["time"], offset))
 
         self.workers = {
-            each["pid"]: Worker(each["pid"], each["log"]) for each in observed["started"]
+            each["pid"]: Worker(each["pid"], each["log"], each["released"])
+            for each in observed["started"]
         }
         for each in observed["exited"]:
             worker = self.workers[each["pid"]]
             worker.exited, worker.code = each["time"], each["code"]
+        for each in observed["health"]:
+            self.workers[each["pid"]].health.append((each["asked"], each["status"]))
 
         #: {agent: {id: Task}}, and {(agent, place): its tasks in log order}.
         self.by_id, self.logs = defaultdict(dict), defaultdict(list)
         self.terms = defaultdict(list)
         self.records = 0
-        self._read_input(directory / "input.jsonl")
+        #: How many records each partition of the input has.
+        self.ends = Counter()
+        #: {id: when Kafka had it}, and the ids of their copies after `group_by`.
+        self.payments, self.forwarded = {}, Counter()
+        #: What each account's payments add up to.
+        self.totals = Counter()
+        self._read_input()
+        self._read_forwarded()
+        for log in self.logs.values():
+            log.sort(key=attrgetter("offset"))
         for worker in self.workers.values():
-            self._read_journal(worker, directory / "journal" / f"{worker.pid}.log")
-        self._read_firehose(directory / "firehose" / "chaos.jsonl")
+            self._read_journal(worker)
+        self.faults.sort(key=lambda fault: fault["began"])
         self._find_successors()
         for task in self.tasks():
             task.runs.sort(key=attrgetter("start"))
+
+        self._read_firehose()
+        #: The runs whose output each has, in its own order.
+        self.database = list(self._read_database())
+        self.receipts = [self._run_of(line) for *_, line in self._topic(RECEIPTS)]
+        self.dead_letters = Counter(value["id"] for *_, value in self._topic(DEAD_LETTERS))
+        self.tables = {
+            table: {json.loads(key): row for _, _, key, row in self._topic(table)}
+            for table in TABLES
+        }
 
     def tasks(self):
         return (task for log in self.logs.values() for task in log)
@@ -137,11 +89,8 @@ class Evidence:
             lanes[None if agent == "plain" else task.key or task.offset].append(task)
         return lanes.values()
 
-    def arrival(self, line):
-        """The times between which Firehose accepted the line at this position of its file."""
-        samples, index = self.observed["firehose"], bisect_right(self._sizes, line)
-        before = samples[index - 1]["asked"] if index else -inf
-        return before, samples[index]["time"] if index < len(samples) else inf
+    def committed(self, place):
+        return self.commits[place][-1][1] if self.commits[place] else 0
 
     def faults_within(self, start, end, kinds, pid=None):
         """Faults of these kinds in force at some moment of the span, aimed at `pid` or at all."""
@@ -159,66 +108,119 @@ class Evidence:
     def when(self, time):
         return f"{time - self.began:.2f} s"
 
-    def _read_input(self, path):
+    def _lines(self, name):
+        """Whole lines only: the last may have been cut short when its writer was killed."""
+        if (path := self._directory / name).exists():
+            with path.open() as file:
+                yield from (line for line in file if line.endswith("\n"))
+
+    def _entries(self, name):
+        return map(json.loads, self._lines(name))
+
+    def _topic(self, name):
+        return self._entries(f"topics/{name}.jsonl")
+
+    def _add(self, number, task):
+        self.by_id[task.agent][number] = task
+        self.logs[task.agent, task.place].append(task)
+
+    def _read_input(self):
         places = {}
-        for line in _lines(path):
-            number, topic, partition, key, needs, offset = json.loads(line)
+        for topic, partition, key, value, needs, offset, fed in self._entries("input.jsonl"):
             place = places.setdefault((topic, partition), (topic, partition))
             self.records += 1
+            self.ends[place] += 1
             for agent in AGENTS[topic]:
-                task = self.by_id[agent][number] = Task(
-                    agent, place, offset, key and intern(key), needs
-                )
-                self.logs[agent, place].append(task)
-        for log in self.logs.values():
-            log.sort(key=attrgetter("offset"))
+                task = Task(agent, place, offset, key and intern(key), fed, needs)
+                task.poison = "poison" in value
+                self._add(value["id"], task)
+            if topic == "payments":
+                self.payments[value["id"]] = fed
+                self.totals[value["key"]] += value["amount"]
 
-    def _read_journal(self, worker, path):
+    def _read_forwarded(self):
+        for partition, offset, _, value in self._topic(BY_ACCOUNT):
+            self.forwarded[value["id"]] += 1
+            # Nobody saw when it arrived, so it never counts as waiting.
+            task = Task("tally", (BY_ACCOUNT, partition), offset, intern(value["key"]), inf)
+            self._add(forwarded_id(partition, offset), task)
+
+    def _read_journal(self, worker):
         held, runs = {}, worker.runs
-        for line in _lines(path):
+        for line in self._lines(f"journal/{worker.pid}.log"):
             event, stamp, *details = line.split()
             time = float(stamp)
+            if time > self.ended:
+                break
             if event == "start":
-                task = self.by_id[details[1]][int(details[2])]
-                runs.append(Run(worker.pid, held.get(task.place), time))
-                task.runs.append(runs[-1])
+                for number in details[2:]:
+                    task = self.by_id[details[1]][int(number)]
+                    runs.append(Run(task, worker.pid, held.get(task.place), time))
+                    task.runs.append(runs[-1])
             elif event in ("done", "failed"):
+                first, count = map(int, details)
+                for run in runs[first : first + count]:
+                    run.end, run.done = time, event == "done"
+            elif event == "thread":
                 run = runs[int(details[0])]
-                run.end, run.done = time, event == "done"
+                run.end, run.had_thread = time, True
             elif event == "assigned":
                 for term in held.values():
                     term.ended = time
-                held = {}
-                for name in details[1:]:
-                    topic, _, number = name.rpartition(":")
-                    term = Term(worker.pid, int(details[0]), time, ended=worker.exited)
-                    held[topic, int(number)] = term
-                    self.terms[topic, int(number)].append(term)
-                worker.first_assigned = min(worker.first_assigned, time)
-            elif event == "fatal":
-                worker.doomed = min(worker.doomed, time)
+                held = self._begin_terms(worker, time, int(details[0]), details[1:])
+            elif event in ("fatal", "poisoned"):
+                self._note_doom(worker, time, event, details[0])
             else:
                 worker.gauges.append((time, *map(int, details)))
 
-    def _read_firehose(self, path):
+    def _begin_terms(self, worker, time, generation, names):
+        held = {}
+        for name in names:
+            topic, _, number = name.rpartition(":")
+            place = topic, int(number)
+            # Standbys share a changelog's partitions with their owner.
+            if topic in AGENTS:
+                held[place] = Term(worker.pid, generation, time, ended=worker.exited)
+                self.terms[place].append(held[place])
+        worker.first_assigned = min(worker.first_assigned, time)
+        return held
+
+    def _note_doom(self, worker, time, event, how):
+        if how != "kills":
+            worker.doomed = min(worker.doomed, time)
+        if event == "poisoned":
+            kind = "poison kills" if how == "kills" else "poison raises"
+            blow = {"kind": kind, "began": time, "time": time, "pid": worker.pid, "extra": True}
+            self.faults.append(blow)
+
+    def _run_of(self, line):
+        pid, number, agent, record = line.split()
+        run = self.workers[int(pid)].runs[int(number)]
+        if run.task is not self.by_id[agent][int(record)]:
+            raise ValueError(f"The output has a line that no handler made: {line!r}")
+        return run
+
+    def _read_firehose(self):
+        """A line arrived between the last look at the file without it and the first with it."""
+        samples = sorted(self.observed["firehose"], key=lambda each: (each["size"], each["asked"]))
+        sizes = [sample["size"] for sample in samples]
+        ends = [{"asked": -inf}, *samples, {"time": inf}]
+        spans = [(before["asked"], after["time"]) for before, after in pairwise(ends)]
         position = 0
-        for line in _lines(path):
-            pid, number, agent, record = line.split()
-            run = self.workers[int(pid)].runs[int(number)]
-            if run not in self.by_id[agent][int(record)].runs:
-                raise ValueError(f"Firehose has a line that no handler made: {line!r}")
-            run.lines += (position,)
+        for line in self._lines("firehose/chaos.jsonl"):
+            self._run_of(line).arrivals += (spans[bisect_right(sizes, position)],)
             position += len(line)
+
+    def _read_database(self):
+        for line in self._lines("database.log"):
+            called, stored, output = line.split(maxsplit=2)
+            run = self._run_of(output)
+            run.arrivals += ((float(stored), float(stored)),)
+            run.called = float(called)
+            yield run
 
     def _find_successors(self):
         for terms in self.terms.values():
             for term in terms:
                 later = (t for t in terms if t.generation > term.generation and t.pid != term.pid)
                 term.superseded = min((each.began for each in later), default=inf)
-
-
-def _lines(path):
-    """Whole lines only: the last may have been cut short when its writer was killed."""
-    if path.exists():
-        with path.open() as file:
-            yield from (line for line in file if line.endswith("\n"))

@@ -8,6 +8,7 @@ _GAUGES = {
     "threads": (1, 0, 2),
     "tasks": (1, 0, 5),
     "file handles": (1, 0, 3),
+    "Python's memory blocks, thousands": (1000, 0.03, 0),
 }
 
 

@@ -11,7 +11,7 @@ class Report:
         #: {rule: times broken}
         self.violations = Counter()
         self._examples = defaultdict(list)
-        #: What the plan dealt. A guest's departure belongs to its join.
+        #: What the plan dealt. A guest's departure belongs to its join, and a death to its poison.
         self.faults = Counter(fault["kind"] for fault in evidence.faults if "extra" not in fault)
         self.reruns = Counter()
         self.resends = Counter()
@@ -20,7 +20,7 @@ class Report:
             "records": evidence.records,
             "records times their agents": sum(map(len, evidence.logs.values())),
             "handler runs": sum(len(worker.runs) for worker in evidence.workers.values()),
-            "commits checked": len(observed["commit"]),
+            "commits checked": sum(map(len, evidence.commits.values())),
             "generations": len({t.generation for ts in evidence.terms.values() for t in ts}),
             "worker processes": len(evidence.workers),
             "workers that spilled": len(observed["spilled"]),

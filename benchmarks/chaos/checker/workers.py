@@ -1,20 +1,22 @@
-"""No zombies: a worker works, on partitions that are its own, or else it exits."""
+"""A worker runs only what is its own, exits when it must, and otherwise stays."""
 
-from itertools import pairwise
 from math import inf
 
-FIREHOSE_FAULTS = ("throttle", "malformed", "refusal", "lost reply")
+from benchmarks.chaos.checker.evidence import KAFKA_FAULTS
+
 #: How long a worker that was cut off may go on before it must notice.
 NOTICE_SECONDS = 5.0
 _EXIT_SECONDS = 30.0
-_IDLE_SECONDS = 40.0
+_CODES = {"kill": -9, "poison kills": -9, "term": 0}
 
 
 def cut_off_by(evidence, term):
     """The fault that kept this term's worker from hearing that the group had moved on."""
     found = evidence.faults_within(
         term.superseded - NOTICE_SECONDS, max(term.superseded, term.began), ("freeze",), term.pid
-    ) or evidence.faults_within(term.superseded - 3 * NOTICE_SECONDS, term.superseded, ("broker",))
+    ) or evidence.faults_within(
+        term.superseded - 3 * NOTICE_SECONDS, term.superseded, KAFKA_FAULTS, term.pid
+    )
     return found[-1] if found else None
 
 
@@ -23,7 +25,8 @@ def check_owners(evidence, report):
     longest = 0.0
     for task in evidence.tasks():
         for run in task.runs:
-            if run.began_rightfully and (run.ended_rightfully or not run.done):
+            had_effect = run.done or run.had_thread
+            if run.began_rightfully and (run.ended_rightfully or not had_effect):
                 continue
             begun += not run.began_rightfully
             finished += run.began_rightfully
@@ -32,7 +35,9 @@ def check_owners(evidence, report):
             if not fault:
                 report.broken("wrong owner", f"{where}, and no fault had cut it off")
                 continue
-            late = run.start - max(fault["time"], run.term.superseded)
+            # One that is not frozen has a clock, and so knows that its session may have ended.
+            woke = fault["time"] if fault["kind"] == "freeze" else -inf
+            late = run.start - max(woke, run.term.superseded)
             longest = max(longest, late)
             if late > NOTICE_SECONDS:
                 report.broken("zombie", f"{where}, {late:.1f} s after it could have known better")
@@ -41,47 +46,26 @@ def check_owners(evidence, report):
     report.figures["longest that a former owner went on, ms"] = round(longest * 1000)
 
 
-def _started_without_a_broker(evidence, worker):
-    """Faust gives up then, before it has held a partition."""
-    outage = evidence.faults_within(worker.exited - NOTICE_SECONDS, worker.exited, ("broker",))
-    return bool(outage) and worker.first_assigned == inf
-
-
 def check_exits(evidence, report):
     slowest = 0.0
     for worker in evidence.workers.values():
-        signals = evidence.faults_within(-inf, inf, ("kill", "term"), worker.pid)
+        #: {exit code: from when on the worker had a reason for it}
+        reasons = {}
+        for fault in evidence.faults_within(-inf, inf, tuple(_CODES), worker.pid):
+            reasons.setdefault(_CODES[fault["kind"]], fault["began"])
         if worker.doomed < inf:
-            since, code = worker.doomed, 70
-            slowest = max(slowest, min(worker.exited, evidence.ended) - since)
-        elif signals:
-            since, code = signals[0]["began"], -9 if signals[0]["kind"] == "kill" else 0
-        elif worker.code == 1 and _started_without_a_broker(evidence, worker):
-            continue
-        else:
-            since, code = inf, None
+            reasons.pop(0, None)
+            reasons[70] = worker.doomed
+            slowest = max(slowest, min(worker.exited, evidence.ended) - worker.doomed)
+        since = min(reasons.values(), default=inf)
+        exit_ = f"{worker} exited at {evidence.when(worker.exited)} with {worker.code}"
         if worker.exited > since + _EXIT_SECONDS:
             report.broken("zombie", f"{worker} should have exited from {evidence.when(since)} on")
-        elif worker.code != code:
-            when = evidence.when(worker.exited)
-            report.broken("wrong exit", f"{worker} exited at {when} with {worker.code}, not {code}")
+        elif worker.exited < since:
+            report.broken("needless exit", f"{exit_}, for trouble that it should have waited out")
+        elif reasons and worker.code not in reasons:
+            report.broken("wrong exit", f"{exit_}, not {' or '.join(map(str, reasons))}")
     report.figures["slowest exit after a fatal error, ms"] = round(slowest * 1000)
     end = evidence.observed["ended"][0]
     if end["members"] != end["workers"]:
         report.broken("zombie", f"{end['members']} of {end['workers']} workers ended in the group")
-
-
-def check_idleness(evidence, report):
-    """Input never pauses, so neither may a worker, unless a fault stands in its way."""
-    for worker in evidence.workers.values():
-        first, last = max(worker.first_assigned, evidence.began), min(worker.exited, evidence.fed)
-        times = [first, *(run.start for run in worker.runs if first < run.start < last), last]
-        for start, end in pairwise(times):
-            if end - start <= _IDLE_SECONDS:
-                continue
-            kinds = ("freeze", "broker", *FIREHOSE_FAULTS)
-            faults = evidence.faults_within(start, end, kinds, worker.pid)
-            hindered = sum(min(end, each["time"]) - max(start, each["began"]) for each in faults)
-            if end - start - hindered > _IDLE_SECONDS:
-                span = f"from {evidence.when(start)} to {evidence.when(end)}"
-                report.broken("zombie", f"{worker} ran nothing {span}")

@@ -1,89 +1,15 @@
 """Each of the checker's rules, on a small history that breaks it and on one that does not."""
 
-import json
 import subprocess
 import sys
-from collections import Counter, defaultdict
 
 import pytest
 
-from benchmarks.chaos.checker import check
+from benchmarks.chaos.facts import BY_ACCOUNT, DEAD_LETTERS, RECEIPTS, TABLES, forwarded_id
 from benchmarks.chaos.feed import generate
-from benchmarks.chaos.plan import deal
+from benchmarks.chaos.plan import Plan, deal
+from tests.benchmarks.chaos.history import History
 from tests.support.paths import ROOT
-
-#: Offsets 0 and 1 of one lane, and a record on another partition that needs the second.
-INPUT = [
-    [0, "ledger", 0, "a", None, 0],
-    [1, "ledger", 0, "a", None, 1],
-    [2, "ledger", 1, "b", 1, 0],
-]
-
-
-class History:
-    """Worker 1 holds partition 0 and worker 2 holds partition 1, from time 0."""
-
-    def __init__(self, directory):
-        self.directory = directory
-        self.observed = []
-        self.journals = defaultdict(list)
-        self.output = []
-        self.runs = Counter()
-        for pid in (1, 2):
-            self.observe(0, "started", pid=pid, log=f"worker-{pid}")
-            self.assign(0, pid, 1, pid - 1)
-
-    def observe(self, time, event, **fields):
-        self.observed.append({"event": event, "time": time, **fields})
-
-    def fault(self, kind, began, ended, **fields):
-        self.observe(ended, "fault", kind=kind, began=began, **fields)
-
-    def kill(self, time, pid):
-        self.fault("kill", time, time, pid=pid)
-        self.observe(time, "exited", pid=pid, code=-9)
-
-    def assign(self, time, pid, generation, *partitions):
-        names = " ".join(f"ledger:{number}" for number in partitions)
-        self.journals[pid].append(f"assigned {time} {generation} {names}")
-
-    def run(self, time, pid, *records, seconds=0.1, ends="done", arrives=(0.2,)):
-        for record in records:
-            number = self.runs[pid]
-            self.runs[pid] += 1
-            self.journals[pid].append(f"start {time} {number} causal {record}")
-            self.journals[pid].append(f"{ends} {time + seconds} {number}")
-            self.output += [(time + lag, f"{pid} {number} causal {record}\n") for lag in arrives]
-            time += 0.3
-
-    def size(self, time):
-        return sum(len(line) for arrived, line in self.output if arrived <= time)
-
-    def commit(self, time, partition, offset):
-        place = {"topic": "ledger", "partition": partition, "offset": offset}
-        self.observe(time, "commit", **place, delivered=self.size(time))
-
-    def check(self, *, seconds=30, soak=False, members=2, last_commit=2):
-        self.commit(seconds, 0, last_commit)
-        self.commit(seconds, 1, 1)
-        for tick in range(seconds * 10):
-            self.observe(tick / 10, "firehose", asked=tick / 10, size=self.size(tick / 10))
-        self.observe(0, "began", soak=soak)
-        self.observe(seconds, "fed")
-        self.observe(seconds, "ended", workers=2, members=members)
-        files = {
-            "input.jsonl": map(json.dumps, INPUT),
-            "observed.jsonl": map(json.dumps, self.observed),
-            "firehose/chaos.jsonl": [line.strip() for _, line in sorted(self.output)],
-            **{f"journal/{pid}.log": lines for pid, lines in self.journals.items()},
-        }
-        for name, lines in files.items():
-            (self.directory / name).parent.mkdir(exist_ok=True)
-            (self.directory / name).write_text("".join(f"{line}\n" for line in lines))
-        return check(self.directory)
-
-    def broken(self, **options):
-        return set(self.check(**options).violations)
 
 
 @pytest.fixture
@@ -202,15 +128,156 @@ def test_a_fatal_error_must_end_its_worker_with_code_70(sound, code, broken):
     assert sound.broken() == broken
 
 
-@pytest.mark.parametrize("options", [{"seconds": 60}, {"members": 1}])
-def test_a_worker_that_idles_or_stays_out_of_the_group_is_a_zombie(sound, options):
-    assert sound.broken(**options) == {"zombie"}
+@pytest.mark.parametrize(
+    ("note", "code", "broken"),
+    [
+        (None, 70, {"needless exit"}),
+        (None, 0, {"needless exit"}),
+        ("poisoned 3 raises", 70, set()),
+        ("poisoned 3 kills", -9, set()),
+    ],
+)
+def test_trouble_outside_the_worker_is_no_reason_to_exit(sound, note, code, broken):
+    sound.fault("broker frozen", 2, 10)
+    sound.fault("outage", 2, 10)
+    sound.journals[1] += [note] if note else []
+    sound.observe(4, "exited", pid=1, code=code)
+    assert sound.broken() == broken
 
 
-@pytest.mark.parametrize("leaking", [None, 0, 1, 2, 3])
+def test_a_worker_that_stays_out_of_the_group_is_a_zombie(sound):
+    assert sound.broken(members=1) == {"zombie"}
+
+
+@pytest.mark.parametrize(("outage", "broken"), [(0, {"zombie"}), (20, set())])
+def test_a_worker_that_idles_while_a_record_waits_is_a_zombie(history, outage, broken):
+    history.fault("outage", 10, 10 + outage)
+    history.run(1, 1, 0, 1)
+    history.run(55, 2, 2)
+    assert history.broken(seconds=60) == broken
+
+
+@pytest.mark.parametrize(
+    ("fed", "status", "frozen", "broken"),
+    [
+        (0, "ok", False, {"false health"}),
+        (0, "degraded", False, set()),
+        (15, "ok", False, set()),
+        (0, "ok", True, set()),
+    ],
+)
+def test_health_may_not_say_ok_while_a_record_waits_and_nothing_moves(
+    history, fed, status, frozen, broken
+):
+    history.input[2][-1] = fed
+    if frozen:
+        history.fault("freeze", 5, 15, pid=2)
+    history.assign(12, 2, 2, 1)  # a rebalance resets no clock
+    history.run(1, 1, 0, 1)
+    history.run(25, 2, 2)
+    history.observe(20, "health", pid=2, asked=20, status=status)
+    history.observe(20, "health", pid=1, asked=20, status="ok")
+    assert history.broken() == broken
+
+
+def test_a_thread_holds_its_lane_until_it_ends(history):
+    history.run(1, 1, 0, ends="failed", arrives=())
+    history.journals[1].append("thread 4 0")
+    history.run(3, 1, 0, 1)
+    history.run(5, 2, 2)
+    assert history.broken() == {"lane order"}
+
+
+def test_a_thread_may_not_outlast_its_workers_hold_on_the_partition(history):
+    history.run(1, 1, 0, ends="failed", arrives=())
+    history.journals[1].append("thread 4 0")
+    history.assign(3, 2, 2, 0, 1)
+    history.run(3.5, 2, 0, 1, 2)
+    assert history.broken() == {"wrong owner"}
+
+
+@pytest.mark.parametrize(
+    ("order", "exactly_once", "broken"),
+    [
+        ("new 0, new 1", True, set()),
+        ("old 0, new 0, new 1", False, set()),
+        ("old 0, new 0, new 1", True, {"not once"}),
+        ("new 0, new 1, old 0", False, {"stale output"}),
+        ("new 1, new 0", False, {"stale output"}),
+        ("new 0", False, {"lost"}),
+    ],
+)
+def test_a_keys_output_in_kafka_must_end_on_its_newest(tmp_path, order, exactly_once, broken):
+    history = History(tmp_path, "keyed")
+    lines = {"old 0": history.run(1, 1, 0)[0]}
+    history.kill(2, 1)
+    history.assign(8, 2, 2, 0, 1)
+    lines["new 0"], lines["new 1"], other = history.run(9, 2, 0, 1, 2)
+    history.run(9, 2, 0, 1, 2, agent="plain")
+    history.topics[RECEIPTS] = [(0, 0, None, line) for line in map(lines.get, order.split(", "))]
+    history.topics[RECEIPTS].append((1, 0, "b", other))
+    assert history.broken(exactly_once=exactly_once) == broken
+
+
+@pytest.mark.parametrize(("fault", "broken"), [("freeze", set()), ("cut off", {"stale output"})])
+def test_only_a_write_that_a_freeze_held_up_may_land_late_in_the_database(tmp_path, fault, broken):
+    history = History(tmp_path, "batch")
+    history.run(1, 1, 0, arrives=(11,))
+    history.fault(fault, 1.1, 12, pid=1)
+    history.assign(8, 2, 2, 0, 1)
+    history.run(9, 2, (0, 1, 2))
+    assert history.broken() == broken
+
+
+@pytest.mark.parametrize(
+    ("poison", "letters", "broken"),
+    [(True, 1, set()), (True, 0, {"lost"}), (False, 1, {"needless dead letter"})],
+)
+def test_a_poison_record_and_no_other_must_be_dead_lettered(tmp_path, poison, letters, broken):
+    history = History(tmp_path, "batch")
+    history.run(1, 1, (0, 1))
+    if poison:
+        history.input[2][3]["poison"] = "kills"
+    else:
+        history.run(2, 2, 2)
+    history.topics[DEAD_LETTERS] = [(0, 0, "b", {"id": 2})] * letters
+    assert history.broken() == broken
+
+
+@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize(
+    ("row", "exactly_once", "broken"),
+    [
+        ([7, 7], True, set()),
+        ([14, 7], False, set()),
+        ([14, 7], True, {"high total"}),
+        ([14, 14], False, {"high total"}),
+        ([0, 0], False, {"low total"}),
+        ([14, 0], False, {"low total"}),
+    ],
+)
+def test_a_total_is_never_low_and_is_exact_under_exactly_once(
+    sound, table, row, exactly_once, broken
+):
+    payment = {"id": 3, "key": "k", "amount": 7}
+    sound.input.append(["payments", 0, None, payment, None, 0, 0])
+    sound.topics[BY_ACCOUNT] = [(0, 0, "k", payment)]
+    sound.journals[1].append(f"assigned 3 2 {BY_ACCOUNT}:0")
+    sound.run(4, 1, forwarded_id(0, 0), agent="tally", arrives=())
+    for topic in ("payments", BY_ACCOUNT):
+        sound.commit(5, 0, 1, topic)
+    for name in TABLES:
+        sound.topics[name] = [
+            (0, 0, '"k"', [1, 1]),
+            (0, 1, '"k"', row if name == table else [7, 7]),
+        ]
+    assert sound.broken(exactly_once=exactly_once) == broken
+
+
+@pytest.mark.parametrize("leaking", [None, 0, 1, 2, 3, 4])
 def test_a_soak_catches_a_leak_of_any_kind(sound, leaking):
     for second in range(30):
-        gauges = [100 + second * (column == leaking) for column in range(4)]
+        gauges = [100 + second * (column == leaking) for column in range(5)]
         for journal in sound.journals.values():
             journal.append(f"gauges {second} {' '.join(map(str, gauges))}")
     assert sound.broken(soak=True) == (set() if leaking is None else {"growth"})
@@ -225,7 +292,8 @@ def test_the_checker_imports_nothing_of_what_it_judges():
 
 def test_the_seed_decides_the_input_and_the_faults():
     def drawn(seed):
-        return list(generate(seed, 500)), deal(seed, 30, 60)
+        faults = deal(seed, 30, 60)
+        return list(generate(Plan("real", seed, 500, 60, faults))), faults
 
     assert drawn(1) == drawn(1)
     assert all(one != other for one, other in zip(drawn(1), drawn(2), strict=True))

@@ -1,0 +1,86 @@
+"""While records wait and nothing moves, health must not say "ok", and a fault must be the cause."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from itertools import accumulate, chain, pairwise
+from math import inf
+from operator import attrgetter
+
+from benchmarks.chaos.checker.evidence import FIREHOSE_FAULTS, KAFKA_FAULTS
+from benchmarks.chaos.facts import SLOW_SECONDS
+
+#: What a worker is allowed before it must say so, with room for a busy machine.
+_UNREPORTED_SECONDS = SLOW_SECONDS + 5
+_IDLE_SECONDS = 40.0
+_HINDRANCES = ("freeze", "outage", *KAFKA_FAULTS, *FIREHOSE_FAULTS)
+
+
+def check_health(evidence, report):
+    """Of each partition, for as long as one worker holds it."""
+    reported = 0
+    for place in evidence.ends:
+        for worker, start, end in _standstills(evidence, place, _UNREPORTED_SECONDS):
+            if worker.released:
+                continue
+            # A frozen process sees no time pass.
+            frozen = evidence.faults_within(start, end, ("freeze",), worker.pid)
+            due = max([start, *(fault["time"] for fault in frozen)]) + _UNREPORTED_SECONDS
+            said = [(time, status) for time, status in worker.health if due <= time < end - 1]
+            reported += bool(said)
+            if ok := [time for time, status in said if status == "ok"]:
+                span = f"from {evidence.when(start)} to {evidence.when(end)}"
+                what = f'{worker} said "ok" at {evidence.when(ok[0])}'
+                report.broken("false health", f"{what}; nothing moved on {place} {span}")
+    report.figures["standstills that health had to report"] = reported
+
+
+def check_idleness(evidence, report):
+    """Of a whole worker: it may run nothing only while a fault stands in its way."""
+    waits = defaultdict(list)
+    for place in evidence.ends:
+        for worker, start, end in _standstills(evidence, place, _IDLE_SECONDS):
+            waits[worker.pid].append((start, end))
+    for pid, spans in waits.items():
+        worker = evidence.workers[pid]
+        for start, end in _gaps(spans, [run.start for run in worker.runs], _IDLE_SECONDS):
+            faults = evidence.faults_within(start, end, _HINDRANCES, pid)
+            hindered = sum(min(end, each["time"]) - max(start, each["began"]) for each in faults)
+            if end - start - hindered > _IDLE_SECONDS:
+                span = f"from {evidence.when(start)} to {evidence.when(end)}"
+                report.broken("zombie", f"{worker} ran nothing {span}")
+                break
+
+
+def _standstills(evidence, place, seconds):
+    """(worker, start, end), where a record of the partition waited and none was finished."""
+    logs = [log for (_, each), log in evidence.logs.items() if each == place]
+    log = sorted(chain(*logs), key=attrgetter("offset"))
+    finishes = sorted(run.end for task in log for run in task.runs if run.done)
+    # Records are fed in log order, so the first that is not done has waited longest.
+    all_done_by = list(accumulate((0 if t.poison else t.done_at for t in log), max))
+    for pid, began, ended in _holdings(evidence, place):
+        for start, end in _gaps([(began, ended)], finishes, seconds):
+            if (first := bisect_left(all_done_by, end)) < len(log):
+                start = max(start, log[first].fed)
+                if end - start > seconds:
+                    yield evidence.workers[pid], start, end
+
+
+def _holdings(evidence, place):
+    """A worker's terms that follow each other are one, so that no rebalance resets a clock."""
+    pid, began, ended = None, inf, inf
+    for term in sorted(evidence.terms[place], key=attrgetter("began")):
+        if (term.pid, term.began) != (pid, ended):
+            if pid is not None:
+                yield pid, began, ended
+            pid, began = term.pid, term.began
+        ended = min(term.ended, term.superseded, evidence.ended)
+    if pid is not None:
+        yield pid, began, ended
+
+
+def _gaps(spans, times, seconds):
+    """The parts of the spans that are longer than this and have none of the sorted times."""
+    for began, ended in spans:
+        inside = times[bisect_left(times, began) : bisect_left(times, ended)]
+        yield from ((a, b) for a, b in pairwise([began, *inside, ended]) if b - a > seconds)

@@ -1,0 +1,25 @@
+"""What the apps, the run and the checker must agree on."""
+
+GROUP = "chaos"
+#: Faust's assignor would give a fourth worker none of six.
+PARTITIONS = 8
+SESSION_SECONDS = 6.0
+#: The workers' ``ext_slow_record_timeout``.
+SLOW_SECONDS = 8.0
+
+#: Where `group_by` sends the payments, and where the keyed agent sends its output.
+BY_ACCOUNT, RECEIPTS, DEAD_LETTERS = "payments-by-account", "receipts", "dead-letters"
+TABLES = {"in-memory": "memory://", "on-disk": "rocksdb://"}
+#: The agents that read each topic.
+AGENTS = {
+    "orders": ("keyed", "plain"),
+    "ledger": ("causal",),
+    "readings": ("batch",),
+    "payments": (),
+    BY_ACCOUNT: ("tally",),
+}
+
+
+def forwarded_id(partition, offset):
+    """A payment may be forwarded twice, so each copy is named by its place."""
+    return offset * PARTITIONS + partition
