@@ -388,6 +388,9 @@ class Member:
         self._faust.generation = self.cluster.generation
         self.recover()
 
+    def lose_lease(self):
+        self._lease.end()
+
     def has_halted(self, tp):
         """A drain that comes before the worker runs halts all of it."""
         return tp in self.halted or not self.worker.assigned

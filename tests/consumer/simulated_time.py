@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import selectors
 import sys
 import time
@@ -45,6 +46,14 @@ def run(main):
             return loop.run_until_complete(main)
         finally:
             loop.run_until_complete(_cancel_the_rest())
+
+
+def simulated(test):
+    @functools.wraps(test)
+    def wrapper(*args, **kwargs):
+        run(test(*args, **kwargs))
+
+    return wrapper
 
 
 async def _cancel_the_rest():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from faust_ext import Causal
 from tests.consumer import in_memory, simulated_time
 from tests.consumer.in_memory import Cluster
-from tests.consumer.test_step_by_step import simulated
+from tests.consumer.simulated_time import simulated
 
 KAFKA = ("fetch", "lookup", "commit", "answer", "gate", "output")
 

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from tests.consumer import simulated_time
 from tests.consumer.coordinator import Group
-from tests.consumer.test_step_by_step import KINDS, PICK, Steps, pick, simulated
+from tests.consumer.simulated_time import simulated
+from tests.consumer.steps import KINDS, WAITS, GroupSteps
+from tests.consumer.test_step_by_step import PICK
 
 PARTITIONS = 4
-WAITS = {*KINDS, "heartbeat"}
 VERSION = st.sampled_from(["cooperative", "cooperative", "eager", "released"])
 WORK = st.one_of(
     st.tuples(st.just("produce"), PICK, st.lists(st.sampled_from([b"a", b"b"]), max_size=6)),
@@ -29,29 +30,6 @@ MISHAP = st.one_of(
     st.tuples(st.just("end_one"), PICK, st.just(False)),
     st.tuples(st.just("lose_commits"), st.booleans()),
 )
-
-
-class GroupSteps(Steps):
-    async def hold_back(self, slow):
-        await self.cluster.settle(kinds=WAITS - slow, seconds=0.13)
-
-    async def join(self, version):
-        if len(self.cluster.members) < 4:
-            self.cluster.join(version)
-
-    async def die(self, number):
-        """The group notices only after a session's time-out."""
-        if len(self.cluster.members) > 1:
-            pick(self.cluster.members, number).kill()
-            await self.cluster.settle(kinds=KINDS - {"body"}, seconds=1)
-            self.cluster.rebalance()
-
-    async def stop(self, number):
-        if len(self.cluster.members) > 1:
-            drain = (member := pick(self.cluster.members, number)).stop()
-            assert await self.cluster.settle(drain.done, WAITS - {"body"}, seconds=60)
-            member.kill()
-            self.cluster.rebalance()
 
 
 @contextlib.asynccontextmanager

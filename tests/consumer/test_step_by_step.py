@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,11 +9,11 @@ from hypothesis import strategies as st
 from faust_ext.consumer.partition_state import PartitionState
 from tests.consumer import simulated_time
 from tests.consumer.in_memory import Cluster
+from tests.consumer.simulated_time import simulated
+from tests.consumer.steps import KAFKA, KINDS, Steps
 
 PARTITIONS = 3
-KAFKA = ("fetch", "lookup", "commit", "answer", "gate")
 PICK = st.integers(0, 11)
-KINDS = {*KAFKA, "body", "output"}
 SLOW = st.sets(st.sampled_from(sorted(KINDS)), max_size=2)
 OWNERS = st.lists(st.integers(0, 1), min_size=PARTITIONS, max_size=PARTITIONS)
 STEP = st.one_of(
@@ -32,69 +31,6 @@ STEP = st.one_of(
 )
 
 
-def pick(things, number):
-    return things[number % len(things)]
-
-
-class Steps:
-    """What Hypothesis may do to two members of a group."""
-
-    def __init__(self, cluster):
-        self.cluster = cluster
-
-    async def produce(self, number, keys):
-        for key in keys:
-            self.cluster.produce(pick(self.cluster.tps, number), key)
-
-    async def end_one(self, number, succeeds):
-        if pending := self.cluster.pending():
-            pick(pending, number).end(succeeds)
-
-    async def hold_back(self, slow):
-        await self.cluster.settle(kinds=KINDS - slow, seconds=0.13)
-
-    async def lose_commits(self, only_answers):
-        """The work goes on meanwhile, so the last commit of a partition may be among them."""
-        for _ in range(3):
-            await self.hold_back({"commit", "answer"})
-            for each in self.cluster.pending("answer" if only_answers else "commit"):
-                each.end(succeeds=False)
-            for each in self.cluster.pending("commit"):
-                each.end()
-
-    async def pass_time(self, seconds):
-        await asyncio.sleep(seconds)
-
-    async def drain_some(self, number, partition):
-        member = pick(self.cluster.members, number)
-        if tps := sorted(member.assignments.assigned):
-            member.drain([pick(tps, partition)])
-
-    async def rebalance(self, owners, slow=frozenset(), absent=None):
-        """What is ``slow`` does not end while the members drain."""
-        cluster = self.cluster
-        for member in cluster.members:
-            member.drain()
-        drains = [drain for member in cluster.members for drain in member.drains]
-        kinds = KINDS - slow
-        assert await cluster.settle(lambda: all(d.done() for d in drains), kinds, seconds=60)
-        owners = [cluster.members[number] for number in owners]
-        cluster.assign(dict(zip(cluster.tps, owners, strict=True)), absent)
-
-    async def miss_a_generation(self, number, owners):
-        """A member is too late to rejoin, and the other works on its partitions meanwhile."""
-        await self.rebalance([1 - number] * PARTITIONS, absent=self.cluster.members[number])
-        await self.cluster.settle(seconds=0.3)
-        await self.rebalance(owners)
-
-    async def recover_late(self, number):
-        pick(self.cluster.members, number).recover()
-
-    async def kill(self, number):
-        pick(self.cluster.members, number).kill()
-        self.cluster.add_member()
-
-
 @contextlib.contextmanager
 def group_of_two(directory, **settings):
     cluster = Cluster(directory, PARTITIONS, **settings)
@@ -105,14 +41,6 @@ def group_of_two(directory, **settings):
         for member in list(cluster.members):
             member.kill()
     assert not cluster.violations
-
-
-def simulated(test):
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        simulated_time.run(test(*args, **kwargs))
-
-    return run
 
 
 @settings(max_examples=3 * settings().max_examples)
