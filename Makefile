@@ -3,7 +3,7 @@
 #   make demo [INPUT=file.jsonl KEY=field]   the whole path on this machine, checked
 #   make test [ARGS="-k name"]               lint, types and tests; ARGS go to pytest
 #   make bench [ARGS=...]                    against stock Faust; needs Java 17 and Maven
-#   make chaos [ARGS=...]                    faults under load; needs Java 17 and Maven
+#   make chaos [ARGS=...]                    faults on three brokers; needs Java 17 and Maven
 
 PYTHON ?= python3
 

@@ -1,1 +1,1 @@
-"""faust_ext beside its baselines on Apache Kafka. docs/performance.md gives the method."""
+"""faust_ext beside its baselines on Apache Kafka. README.md gives the method."""

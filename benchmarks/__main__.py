@@ -36,6 +36,7 @@ def parse_arguments():
     add("--only", action="append", default=[], metavar="ROW", help="run this contestant alone")
     add("--wrap", default="", metavar="COMMAND", help="run each process under, say, a profiler")
     add("--results", type=Path, metavar="FILE", help="default: benchmarks/results.json")
+    add("--show", action="store_true", help="measure nothing; print the stored results")
     add("--docs", action="store_true", help="measure nothing; rewrite docs/performance.md")
     arguments = parser.parse_args()
     for name in arguments.suites:
@@ -67,8 +68,18 @@ def run_suite(rig, name):
     print("", *map(tables.render, sections), f"{name} took {seconds} s.", sep="\n\n", flush=True)
 
 
+def show(results, names):
+    for name, stored in results.suites.items():
+        if not names or name in names:
+            sections = map(tables.render, results.sections(name))
+            print(f"## {name}", stored["machine"], *sections, "", sep="\n\n")
+
+
 def main():
     arguments = parse_arguments()
+    if arguments.show:
+        show(Results(arguments.results or RESULTS), arguments.suites)
+        return
     if arguments.docs:
         docs.rewrite(Results(arguments.results or RESULTS), CHECKOUT / "docs" / "performance.md")
         return

@@ -7,7 +7,6 @@ decoded value to a finished position, with the garbage collector on, and no Kafk
 """
 
 import gc
-import json
 import statistics
 import tempfile
 import time
@@ -127,25 +126,3 @@ def measure(quick: bool) -> dict:
         "growth_between": [tenth["records"], largest["records"]],
         "most_growth": MOST_GROWTH,
     }
-
-
-def plot(result, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for name, label in (("retry_until_ready", "retry until ready"), ("indexed", "faust_ext")):
-        rows = result[name]
-        times = [row["us_per_record"] for row in rows]
-        axes.loglog([row["records"] for row in rows], times, marker="o", label=label)
-    axes.set_title(f"Worst-case grid: chains of {WIDTH} records, arriving in reverse")
-    axes.set_xlabel("records")
-    axes.set_ylabel("scheduler CPU time for each record (µs)")
-    axes.set_ylim(bottom=1)
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(path)
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(quick=False), indent=2))

@@ -55,7 +55,7 @@ def causal(rig):
 
 def scheduler(rig):
     result = causal_grid.measure(rig.quick)
-    section = Section("The scheduler alone, with a fake clock", ("cpu", "steps"), data=result)
+    section = Section("The scheduler alone, with a fake clock", ("cpu", "steps"))
     for name, label in (("indexed", "faust_ext"), ("retry_until_ready", "retry until ready")):
         for row in result[name][-3::2]:
             figures = {"cpu": row["us_per_record"], "steps": row["steps"]}

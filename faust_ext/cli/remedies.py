@@ -99,14 +99,16 @@ def describe_advertised(node: int, failure: Unreachable) -> str:
 def describe_hidden(topic: str) -> str:
     return (
         f"These credentials have no right on the topic {topic!r}. Add the ACLs that "
-        "docs/security.md lists for this command."
+        "docs/reference/rights.md lists for this command."
     )
 
 
 def remedy_for(error: Exception) -> str:
     name = type(error).__name__
     if "Authorization" in name:
-        return "Check the rights that the app's credentials have: docs/security.md lists them."
+        return (
+            "Check the rights that the app's credentials have: docs/reference/rights.md lists them."
+        )
     if "Authentication" in name or "Sasl" in name:
         return "Check the app's credentials."
     if isinstance(error, errors.KafkaConnectionError):

@@ -1,4 +1,4 @@
-"""The compacted topic through which workers share causal progress. See docs/causal-order.md."""
+"""The topic through which workers share causal progress. See docs/internals/formats.md."""
 
 import asyncio
 import json

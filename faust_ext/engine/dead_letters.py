@@ -1,4 +1,4 @@
-"""The headers that a dead letter carries after its own. docs/formats.md specifies them."""
+"""The headers that a dead letter carries after its own. See docs/internals/formats.md."""
 
 from faust_ext.core.scheduling.job import Job
 

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from fnmatch import fnmatch
+from pathlib import Path
 
 import pytest
 
@@ -50,8 +53,9 @@ def test_suites_run_merge_into_one_file_and_fill_the_page(kafka, tmp_path):
         suite["trial"] = False
     docs.rewrite(results, page)
     text = page.read_text()
-    assert "| stock, put_record_batch |" in text
-    assert stored["plain"]["machine"] in text
+    assert "| Stock Faust with boto3 batches |" in text
+    assert "Parallel Consumer |" not in text
+    assert stored["plain"]["machine"].partition(";")[0] in text
     assert (tmp_path / "images" / "rates.png").read_bytes().startswith(b"\x89PNG")
     docs.rewrite(results, page)
     assert page.read_text() == text
@@ -93,9 +97,21 @@ def test_a_deploys_faults_are_counted(steps, faults):
     assert count_faults(entries, {"a": 2}) == faults
 
 
-def test_the_page_has_a_place_for_every_suite():
-    text = PAGE.read_text()
-    assert [name for name in SUITES | OPTIONAL if f"<!-- results: {name} -->" not in text] == []
+def test_the_page_has_the_stored_results_and_stays_short(tmp_path):
+    page = Path(shutil.copy(PAGE, tmp_path))
+    docs.rewrite(Results(ROOT / "benchmarks" / "results.json"), page)
+    assert page.read_text() == PAGE.read_text(), "run: make bench ARGS=--docs"
+    assert len(PAGE.read_text().splitlines()) <= 150
+
+
+def test_every_suite_has_its_method_and_its_results_can_be_shown():
+    patterns = re.findall(r"`([\w*-]+)`", (ROOT / "benchmarks" / "README.md").read_text())
+    command = [sys.executable, "-m", "benchmarks", "--show"]
+    shown = subprocess.check_output(command, cwd=ROOT, text=True)
+    for name in SUITES | OPTIONAL:
+        assert any(fnmatch(name, pattern) for pattern in patterns), name
+        assert f"## {name}\n" in shown
+    assert "| Measured | Target |" in shown
 
 
 def test_a_run_that_repeats_one_record_and_misses_another_is_refused():

@@ -1,10 +1,11 @@
-"""The tables of docs/reference.md, from the code. `python -m tests.docs.reference_tables`."""
+"""The tables of docs/reference/, from the code. `python -m tests.docs.reference_tables`."""
 
 import click
 
 from faust_ext.cli.commands import ext
 from faust_ext.monitoring.metrics import METRICS, PREFIX
 from faust_ext.settings import SETTINGS
+from tests.support.paths import ROOT
 
 
 def _table(heading, rows):
@@ -38,18 +39,18 @@ def tables():
     }
 
 
-def with_current_tables(page):
-    """Each table takes the place of the one that has its heading."""
-    paragraphs = page.split("\n\n")
-    for table in tables().values():
-        heading = table.splitlines()[0]
+def current_pages():
+    """{path: its text}, where each table has taken the place of the one with its heading."""
+    pages = {}
+    for name, table in tables().items():
+        path = ROOT / "docs" / "reference" / f"{name}.md"
+        paragraphs, heading = path.read_text().rstrip("\n").split("\n\n"), table.splitlines()[0]
         (place,) = [n for n, text in enumerate(paragraphs) if text.startswith(heading)]
         paragraphs[place] = table.rstrip("\n")
-    return "\n\n".join(paragraphs)
+        pages[path] = "\n\n".join(paragraphs) + "\n"
+    return pages
 
 
 if __name__ == "__main__":
-    from tests.support.paths import ROOT
-
-    path = ROOT / "docs" / "reference.md"
-    path.write_text(with_current_tables(path.read_text()))
+    for path, text in current_pages().items():
+        path.write_text(text)

@@ -1,4 +1,4 @@
-"""docs/architecture.md names real files, and its layers and state tables are the code's."""
+"""The page on architecture names real files, and its layers and state tables are the code's."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from faust_ext.consumer import partition_state
 from faust_ext.worker import state
 from tests.support.paths import ROOT
 
-PAGE = (ROOT / "docs" / "architecture.md").read_text()
+PAGE = (ROOT / "docs" / "internals" / "architecture.md").read_text()
 PACKAGE = Path(faust_ext.__file__).parent
 
 

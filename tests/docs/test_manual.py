@@ -11,15 +11,16 @@ from pathlib import Path
 import pytest
 
 from faust_ext.monitoring.metrics import METRICS, PREFIX
-from tests.docs.reference_tables import with_current_tables
+from tests.docs.pages import save_files
+from tests.docs.reference_tables import current_pages
 from tests.support.net import free_port
 from tests.support.paths import ROOT
 from tests.support.wait import wait_until
 
 
 def test_the_reference_tables_are_the_codes():
-    page = (ROOT / "docs" / "reference.md").read_text()
-    assert page == with_current_tables(page), "run: python -m tests.docs.reference_tables"
+    for path, text in current_pages().items():
+        assert path.read_text() == text, "run: python -m tests.docs.reference_tables"
 
 
 def test_the_alert_rules_name_only_real_metrics():
@@ -104,8 +105,7 @@ def wait_to_show(output, lines):
 
 def test_the_tutorial_does_what_it_says(terminal):
     page = (ROOT / "docs" / "tutorial.md").read_text().replace("6066", str(terminal.port))
-    for name, text in re.findall(r"[Ss]ave `(.*?)`:\n\n```\w+\n(.*?)```", page, re.S):
-        (terminal.directory / name).write_text(text)
+    save_files(page, terminal.directory)
     console = "".join(re.findall(r"```console\n(.*?)```", page, re.S))
     dev, *others = [step.splitlines() for step in re.split(r"(?m)^\$ ", console)[1:]]
     dev_output = terminal.start(dev[0])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import faust_ext
-from tests.docs.test_examples import EXAMPLES
+from tests.docs.pages import DEPLOYING, PAGES, examples, save_files
 from tests.support.paths import ROOT
 
 CHECKERS = {
@@ -21,12 +21,13 @@ CHECKERS = {
 
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_the_examples_pass(checker, tmp_path):
-    for example in EXAMPLES:
-        name = example.id.replace(".md", "").replace("-", "_")
-        (tmp_path / f"{name}.py").write_text(example.values[0])
+    save_files(DEPLOYING.read_text(), tmp_path)
+    for page in set(PAGES) - {DEPLOYING}:
+        for number, source in enumerate(examples(page)):
+            (tmp_path / f"{page.stem.replace('-', '_')}_{number}.py").write_text(source)
     for path in [*(ROOT / "examples").glob("*.py"), Path(__file__).with_name("typed_app.py")]:
         shutil.copy(path, tmp_path)
-    files = sorted(path.name for path in tmp_path.glob("*.py"))
+    files = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.py"))
     # Neither checker can follow an editable install.
     shutil.copytree(Path(faust_ext.__file__).parent, tmp_path / "faust_ext")
     settings = {"reportUnnecessaryTypeIgnoreComment": "error"}

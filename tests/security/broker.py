@@ -36,7 +36,7 @@ _RESOURCES = {
 
 
 class Right(NamedTuple):
-    """As docs/security.md writes it: a name that ends in a star is a prefix."""
+    """As docs/reference/rights.md writes it: a name that ends in a star is a prefix."""
 
     resource: str
     name: str

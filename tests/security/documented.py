@@ -1,11 +1,11 @@
-"""The rights that docs/security.md lists, with the names of tests/security/shop.py."""
+"""The rights that docs/reference/rights.md lists, with the names of tests/security/shop.py."""
 
 import re
 
 from tests.security.broker import Right
 from tests.support.paths import ROOT
 
-PAGE = (ROOT / "docs" / "security.md").read_text()
+PAGE = (ROOT / "docs" / "reference" / "rights.md").read_text()
 NAMES = {
     "app id": "shop",
     "source": "orders",
@@ -18,7 +18,7 @@ NAMES = {
 
 
 def _section(title):
-    return re.search(rf"(?ms)^## {title}\n(.*?)^## ", PAGE)[1]
+    return re.search(rf"(?ms)^## {title}\n(.*?)(?:^## |\Z)", PAGE)[1]
 
 
 def _rows(title):

@@ -1,4 +1,4 @@
-"""An app that has every kind of topic which docs/security.md lists."""
+"""An app that has every kind of topic which docs/reference/rights.md lists."""
 
 import faust
 

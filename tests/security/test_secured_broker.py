@@ -6,6 +6,7 @@ It is one test, in steps, so that a run starts one broker however its tests are 
 import json
 import socket
 import ssl
+import urllib.request
 
 import faust
 import pytest
@@ -18,6 +19,7 @@ from faust_ext.core.offsets.crash_notes import Case, CrashNotes
 from faust_ext.core.offsets.extension import Extension, encode_extension
 from tests.cli.commands import Ext, wait_status
 from tests.cli.in_process import check, messages, obstacle, run
+from tests.docs.pages import DEPLOYING, save_files
 from tests.exactly_once.rig import wait_values
 from tests.security.broker import PASSWORD, Right, SecuredKafka
 from tests.security.documented import command_rights, worker_rights
@@ -70,7 +72,7 @@ class Site:
                 assert lag_and_pauses(refused.stdout) != lag_and_pauses(done.stdout), right
             else:
                 assert refused.exit_code == 1, (right, refused.output)
-                assert "docs/security.md" in refused.stderr, (right, refused.output)
+                assert "docs/reference/rights.md" in refused.stderr, (right, refused.output)
         self.commands_run.add(name)
         return done.stdout
 
@@ -103,6 +105,7 @@ def test_the_documented_rights_are_what_workers_and_commands_need(site, tmp_path
     commands_act_on_a_stopped_group(site)
     a_worker_does_without_the_optional_rights(site)
     dev_needs_no_rights(site, tmp_path)
+    the_deployment_guides_app_runs(site, tmp_path)
     assert site.commands_run == command_rights().keys()
 
 
@@ -333,3 +336,19 @@ def dev_needs_no_rights(site, tmp_path):
     )
     assert site.client.end_offsets("orders") == before
     site.commands_run.add("dev")
+
+
+def the_deployment_guides_app_runs(site, tmp_path):
+    save_files(DEPLOYING.read_text(), directory := tmp_path / "guide")
+    site.kafka.allow("worker", EVERYTHING)
+    launch, port = site.launch("worker"), free_port()
+    env = {**launch["env"], "KAFKA_URL": launch["settings"]["broker"], "HEALTH_PORT": port}
+    app, options = "from shop.app import app", {"env": env, "path": [directory]}
+    checked = site.workers.command(app, "ext", "check", **options)
+    assert (checked.returncode, "invoices" in checked.stdout) == (0, True), checked.stdout
+    worker = site.workers.start(app, args=["--web-bind=127.0.0.1"], **options)
+    site.client.produce("orders", [("a", {"id": 7})])
+    assert wait_values(site.workers, "invoices", 5)[-1] == {"order": 7}
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/ext/ready") as reply:
+        assert json.load(reply)["ready"]
+    assert worker.stop() == 0

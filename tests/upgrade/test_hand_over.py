@@ -51,7 +51,7 @@ async def plain(stream):
 
 
 def checkpoint_sections(metadata):
-    """(holes, frontiers of keys) for each reader, counted by the layout in docs/formats.md."""
+    """(holes, frontiers of keys) for each reader, by the layout in docs/internals/formats.md."""
     assert metadata.startswith("fx1:")
     numbers, number, shift = [], 0, 0
     for byte in zlib.decompress(base64.b64decode(metadata[4:])[4:], wbits=-15):

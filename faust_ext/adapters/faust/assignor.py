@@ -1,4 +1,4 @@
-"""Faust's assignor, made to hand over only what moves. docs/formats.md specifies the notes.
+"""Faust's assignor, made to hand over only what moves. See docs/internals/formats.md.
 
 Members and the leader each add a note to Faust's JSON, which stock and released workers pass over.
 Faust still chooses the balance, and ``assignment_round.py`` adjusts it.

@@ -1,4 +1,4 @@
-"""The compacted topic that carries pauses and skips to every worker. See docs/operations.md."""
+"""The topic that carries pauses and skips to every worker. See docs/internals/formats.md."""
 
 import asyncio
 import logging

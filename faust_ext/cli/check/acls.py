@@ -1,4 +1,4 @@
-"""The ACLs that an app's workers need, and which of them are missing. See docs/security.md."""
+"""The ACLs that an app's workers need, and which are missing. See docs/reference/rights.md."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
@@ -114,7 +114,7 @@ def missing_acls(acls: Iterable[Acl], unnamed: Collection[str]) -> Iterator[Find
         if operations == "DescribeConfigs":
             remedy = "Until it has, neither this command nor a worker can check its cleanup policy."
         elif not fatal:
-            remedy = "Workers may need that: docs/security.md says when."
+            remedy = "Workers may need that: docs/reference/rights.md says when."
         elif own[0]["pattern"] == "prefixed" and own[0]["name"] in unnamed:
             # An ACL on a full name that is unknown cannot be seen.
             fatal = False

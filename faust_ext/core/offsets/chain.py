@@ -2,7 +2,7 @@
 
 A chain's parts have keys of their own, so compaction removes none that a commit names. Once the
 changes outweigh the snapshot, a new chain begins in the other of two slots, and the old one is
-deleted after the first commit that names the new. docs/formats.md specifies the records.
+deleted after the first commit that names the new. docs/internals/formats.md specifies the records.
 """
 
 import hashlib

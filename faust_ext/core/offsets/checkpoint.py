@@ -1,4 +1,4 @@
-"""Readers' progress as a commit's metadata string. docs/formats.md specifies it.
+"""Readers' progress as a commit's metadata string. docs/internals/formats.md specifies it.
 
 This is version 1, and the summary of version 2. The rest of that is a *tail* behind the compressed
 data, which the first release never looks at.

@@ -1,4 +1,4 @@
-"""What a checkpoint says of worker deaths, for one reader. docs/formats.md specifies it."""
+"""What a checkpoint says of worker deaths, for one reader. See docs/internals/formats.md."""
 
 from msgspec import Struct, structs
 

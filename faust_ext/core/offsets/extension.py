@@ -1,4 +1,4 @@
-"""What version 2 adds to a checkpoint, behind its summary. docs/formats.md specifies it.
+"""What version 2 adds to a checkpoint, behind its summary. docs/internals/formats.md specifies it.
 
 The summary is a whole checkpoint of version 1, which may leave finished records out. The *detail*
 leaves none out. It is in the extension itself if it is small, and otherwise in a topic.

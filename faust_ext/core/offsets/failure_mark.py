@@ -2,7 +2,7 @@
 
 Many keys that begin to fail look like a broken host. Keys that were parked before a restart must
 not, or each successor would surrender in turn. For the same reason the next owner learns that an
-owner has surrendered over its failures. docs/formats.md specifies how both are stored.
+owner has surrendered over its failures. docs/internals/formats.md specifies how both are stored.
 """
 
 from collections.abc import Callable

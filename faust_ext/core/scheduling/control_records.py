@@ -1,4 +1,4 @@
-"""How pauses, skips and retries are stored in the control topic. See docs/formats.md."""
+"""How pauses, skips and retries are stored in the control topic. See docs/internals/formats.md."""
 
 import json
 from dataclasses import dataclass

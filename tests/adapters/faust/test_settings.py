@@ -38,7 +38,7 @@ REFUSED = {"stream_publish_on_commit": True}
 
 
 def documented(state):
-    page = (ROOT / "docs/migrating.md").read_text()
+    page = (ROOT / "docs/reference/settings.md").read_text()
     cells = re.findall(rf"^\| (.*?) \| {state} \|", page, re.M)
     patterns = re.findall(r"`(.*?)`", " ".join(cells))
     found = {pattern: fnmatch.filter(Settings.SETTINGS, pattern) for pattern in patterns}

@@ -175,7 +175,7 @@ def test_a_bad_option_is_refused_with_its_remedy(write, options, says):
 
 
 def test_the_manual_lists_every_option_with_its_default():
-    page = (ROOT / "docs/sinks.md").read_text()
+    page = (ROOT / "docs/reference/settings.md").read_text()
     for option in inspect.signature(BatchSink).parameters.values():
         if option.kind is option.KEYWORD_ONLY:
             default = "(OSError, TimeoutError)" if option.name == "outage" else repr(option.default)
