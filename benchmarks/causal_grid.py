@@ -123,6 +123,5 @@ def measure(quick: bool) -> dict:
         "retry_until_ready": retrying,
         "steps_over_bound": max(row["steps"] / (row["w"] + row["h"]) for row in indexed),
         "growth": largest["us_per_record"] / tenth["us_per_record"],
-        "growth_between": [tenth["records"], largest["records"]],
         "most_growth": MOST_GROWTH,
     }

@@ -25,12 +25,13 @@ from tests.security.broker import PASSWORD, Right, SecuredKafka
 from tests.security.documented import command_rights, worker_rights
 from tests.security.shop import MODULE, make_shop, scram
 from tests.support.net import free_port
+from tests.support.proxy import METADATA, OFFSET_FETCH
 from tests.support.wait import wait_until
 from tests.support.workers import Workers
 
 EVERYTHING = worker_rights("Operations", "Optional")
 REPARTITION = "count-orders-user-repartition"
-METADATA, OFFSET_FETCH, DESCRIBE_GROUPS, COMMIT_IN_TRANSACTION = 3, 9, 15, 28
+DESCRIBE_GROUPS, COMMIT_IN_TRANSACTION = 15, 28
 
 
 class Site:
