@@ -245,12 +245,13 @@ class ReaderClocks:
             for (tp, name), clock in before.items()
             if tp in assignments.assigned and not _is_running(assignments, tp)
         }
-        moved = {}
+        moved, agents = {}, set()
         for tp, partition in assignments.partitions.items():
             for name, reader in partition.readers.items():
                 self._finished[reader] = reader.finished
+                agents.add(agent := views.agent_of(tp, reader))
                 if has_moved := reader.finished != finished_before.get(reader, 0):
-                    self._moved_at[views.agent_of(tp, reader)] = now
+                    self._moved_at[agent] = now
                     unmoved.pop((tp, name), None)
                 if not reader.tracker.unfinished:
                     continue
@@ -259,6 +260,8 @@ class ReaderClocks:
                 else:
                     unmoved[tp, name] = _Clock(reader, before[tp, name].since)
         self._clocks = unmoved | moved
+        # Plain agents' queues can come and go with their partitions.
+        self._moved_at = {agent: at for agent, at in self._moved_at.items() if agent in agents}
         return list(unmoved.items())
 
 
