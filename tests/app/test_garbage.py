@@ -9,6 +9,7 @@ import pytest
 
 from faust_ext.app import garbage
 from faust_ext.app.garbage import CollectorPacing
+from tests.e2e.apps import HEAD, numbered
 
 
 class Cycle:
@@ -108,3 +109,25 @@ def test_thresholds_that_the_app_sets_later_are_left_alone(paced, monkeypatch):
     gc.collect(1)
     paced.stop()
     assert gc.get_threshold() == (5000, 20, 30)
+
+
+FREEZER = (
+    HEAD
+    + """
+import gc
+
+@ext.agent(topic)
+async def work(stream):
+    async for _ in stream:
+        note("app", frozen=not any(each is app for each in gc.get_objects()))
+"""
+)
+
+
+@pytest.mark.parametrize(("settings", "frozen"), [({}, True), ({"ext_gc_freeze": False}, False)])
+def test_the_collector_leaves_start_up_alone_unless_told_to(broker, workers, settings, frozen):
+    topic = broker.create_topic(partitions=1)
+    broker.produce(topic, numbered(1, keys=1))
+    workers.start(FREEZER, topic=topic, settings=settings)
+    workers.wait_committed(topic)
+    assert [event["frozen"] for event in workers.events("app")] == [frozen]

@@ -277,25 +277,3 @@ async def work(stream):
     (health,) = workers.events("health")
     assert (health["live"], health["ready"], health["status"]) == (False, False, "failed")
     assert "SystemExit" in health["reasons"][0]
-
-
-FREEZER = (
-    HEAD
-    + """
-import gc
-
-@ext.agent(topic)
-async def work(stream):
-    async for _ in stream:
-        note("app", frozen=not any(each is app for each in gc.get_objects()))
-"""
-)
-
-
-@pytest.mark.parametrize(("settings", "frozen"), [({}, True), ({"ext_gc_freeze": False}, False)])
-def test_the_collector_leaves_start_up_alone_unless_told_to(broker, workers, settings, frozen):
-    topic = broker.create_topic(partitions=1)
-    broker.produce(topic, numbered(1, keys=1))
-    workers.start(FREEZER, topic=topic, settings=settings)
-    workers.wait_committed(topic)
-    assert [event["frozen"] for event in workers.events("app")] == [frozen]

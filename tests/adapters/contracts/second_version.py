@@ -41,9 +41,7 @@ CHOSEN = {
     # So do the offsets of a transaction.
     "exactly_once/test_output.py": ["test_failed_and_timed_out_attempts_leave_no_trace"],
     # The producer's send() and creating topics; then rebalancing, recovering and leaving.
-    "adapters/faust/output/test_refused_writes.py": [
-        "test_a_trace_goes_on_through_group_by_and_sends"
-    ],
+    "adapters/faust/test_tracing.py": ["test_a_trace_goes_on_through_group_by_and_sends"],
     "consumer/test_rebalances.py": ["test_records_fetched_but_not_started_go_to_the_next_owner"],
     "consumer/test_cooperative.py": [
         "test_partitions_are_fetched_run_and_committed_while_others_wait_to_recover"

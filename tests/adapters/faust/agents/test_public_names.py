@@ -18,7 +18,7 @@ REFUSED = {
     *("noack", "noack_take", "clone", "combine", "contribute_to_stream", "remove_from_stream"),
     *("join", "left_join", "inner_join", "outer_join", "add_dependency", "stop"),
 }
-#: They need topics of their own, and tests/adapters/faust/tables/test_repartitioning.py uses them.
+#: They need topics of their own, and test_repartitioning.py uses them.
 REPARTITIONING = {"group_by", "through"}
 
 

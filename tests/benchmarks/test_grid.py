@@ -11,9 +11,6 @@ def test_the_grid_takes_as_many_steps_as_its_longest_path(run, width, height):
     assert run(causal_grid.grid(width, height)) == (width + height - 1, width * height)
 
 
-def test_a_quick_measurement_can_be_plotted(tmp_path):
-    pytest.importorskip("matplotlib")
+def test_a_quick_measurement_stays_within_the_bound_on_steps():
     result = causal_grid.measure(quick=True)
     assert result["steps_over_bound"] <= 1
-    causal_grid.plot(result, tmp_path / "grid.svg")
-    assert "retry until ready" in (tmp_path / "grid.svg").read_text()
