@@ -76,10 +76,10 @@ class Retry:
 
     def applies_to(self, error: BaseException) -> bool:
         """One match in a group is enough: if the others are lasting, they will come back alone."""
-        return any(_is_meant("on", self.on, cause, True) for cause in causes_of(error))
+        return matches("Retry(on=)", self.on, error, in_doubt=True)
 
     def is_outage(self, error: BaseException) -> bool:
-        return any(_is_meant("outage", self.outage, cause, False) for cause in causes_of(error))
+        return matches("Retry(outage=)", self.outage, error, in_doubt=False)
 
     def delay(self, failures: int) -> float:
         """Seconds to wait after this many failures."""
@@ -89,8 +89,15 @@ class Retry:
         return backoff_delay(1, first=self.maximum, jitter=_JITTER)
 
 
+def matches(option: str, test: ErrorTest, error: BaseException, *, in_doubt: bool) -> bool:
+    """Whether ``test``, which the log calls ``option``, means the error or one that it wraps.
+
+    ``in_doubt`` is the answer if a user's function raises, as on an error it did not expect.
+    """
+    return any(_is_meant(option, test, cause, in_doubt) for cause in causes_of(error))
+
+
 def _is_meant(option: str, test: ErrorTest, error: BaseException, in_doubt: bool) -> bool:
-    """``in_doubt`` is the answer if a user's function raises, as on an error it did not expect."""
     if isinstance(test, type | tuple):
         return isinstance(error, test)
     try:
@@ -103,7 +110,7 @@ def _is_meant(option: str, test: ErrorTest, error: BaseException, in_doubt: bool
 @functools.lru_cache(maxsize=100)
 def _warn_once(option: str, raised: str, given: str, answer: bool) -> None:
     log.warning(
-        "The function in Retry(%s=) raised %s when given a %s, which counts as %s. Have it check "
+        "The function in %s raised %s when given a %s, which counts as %s. Have it check "
         "the error's type first.",
         *(option, raised, given, answer),
     )

@@ -10,7 +10,7 @@ from faust_ext.common.backoff import backoff_delay
 from faust_ext.common.faults import requested_waits
 from faust_ext.common.text import describe_error, printable
 from faust_ext.errors import ConfigurationError, PartialWrite, RejectedValue
-from faust_ext.options import Retry
+from faust_ext.options import matches
 from faust_ext.sinks.base import SinkHost
 from faust_ext.sinks.batch.backlog import Backlog, Batch, Entry
 from faust_ext.sinks.batch.blame import Blame
@@ -54,7 +54,7 @@ class BatchDelivery(Delivery):
         self._options = options
         self._host = host
         self._reject = reject
-        self._is_outage = Retry(outage=options.outage).is_outage
+        self._is_outage = partial(matches, "BatchSink(outage=)", options.outage, in_doubt=False)
         self._blame = Blame(self.backlog, options.attempts)
         self._executor = options.executor
         if options.executor is None and not options.is_async:
