@@ -23,6 +23,14 @@ SLOW_CALL_SECONDS = 5.0
 _WARNING_INTERVAL = 30.0
 
 
+class CannotGoOn(Exception):
+    """Ends a delivery from within one of its callbacks, for a reason that is already worded."""
+
+    def __init__(self, reason: str, error: BaseException) -> None:
+        super().__init__(reason)
+        self.error = error
+
+
 @dataclass(frozen=True)
 class Reports:
     """What a delivery tells its sink."""
@@ -112,6 +120,8 @@ class Delivery(ABC):
         if self.stopped is None:
             try:
                 step()
+            except CannotGoOn as end:
+                self._give_up(str(end), end.error)
             except BaseException as error:
                 self._give_up(self._explain(error), error)
 

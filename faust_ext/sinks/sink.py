@@ -7,10 +7,12 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
+from faust_ext.common.checks import is_plain_function
+from faust_ext.common.faults import is_always_fatal
 from faust_ext.common.text import describe_error
 from faust_ext.errors import ConfigurationError, RejectedValue, SinkStopped
 from faust_ext.sinks.base import BufferedSink, SinkHost, kept_for_test
-from faust_ext.sinks.delivery import Delivery, Reports
+from faust_ext.sinks.delivery import CannotGoOn, Delivery, Reports
 from faust_ext.sinks.keyed import without_key
 from faust_ext.sinks.stats import GAUGES, Counters
 from faust_ext.sinks.unowned import UnownedValues
@@ -23,6 +25,7 @@ from faust_ext.worker.scope import (
 )
 
 OnReject = Literal["fail", "skip"] | Callable[[Any, RejectedValue], object]
+ON_REJECT_CHOICES = "'fail', 'skip' or a function (value, error), not async"
 D = TypeVar("D", bound=Delivery)
 
 
@@ -39,6 +42,8 @@ class Sink(BufferedSink, Generic[D]):
         self._counters = Counters()
         self._host: SinkHost | None = None
         self._delivery: D | None = None
+        #: A value has left the buffer, neither stored nor rejected, so no flush may succeed.
+        self._lost_value = False
         self._room = asyncio.Event()
         self._unowned = UnownedValues(self._unheard_rejection)
 
@@ -103,6 +108,8 @@ class Sink(BufferedSink, Generic[D]):
             try:
                 with waiting_for_output():
                     await self._delivery.flush()
+                if self._lost_value:
+                    raise self._stopped_error()
             except SinkStopped:
                 _keep_record_uncommitted()
                 raise
@@ -120,6 +127,7 @@ class Sink(BufferedSink, Generic[D]):
             )
         self._room = asyncio.Event()
         self._host = host
+        self._lost_value = False
         reports = Reports(self._counters, self._make_room, host.on_fatal)
         self._delivery = self._start_delivery(reports, host)
 
@@ -189,6 +197,11 @@ class Sink(BufferedSink, Generic[D]):
             self._reject(value, reason, stream, final=True)
         except RejectedValue as error:
             output.reject(error)
+        except BaseException as error:
+            # The hold stays, so the record runs again once the function has been mended.
+            self._lost_value = True
+            cause = f"{self!r} cannot go on: its on_reject raised {type(error).__name__}."
+            raise CannotGoOn(f"{cause} Mend that function.", error) from error
         else:
             output.release()
 
@@ -220,11 +233,17 @@ class Sink(BufferedSink, Generic[D]):
         try:
             outcome = policy(value, error)
         except Exception as failure:
+            if is_always_fatal(failure):
+                raise
             raise RejectedValue(f"{error} on_reject raised {type(failure).__name__}.") from failure
         if inspect.isawaitable(outcome):
             if inspect.iscoroutine(outcome):
                 outcome.close()
             raise RejectedValue(f"{error} on_reject returned an awaitable, which nothing awaits.")
+
+
+def is_on_reject(value: object) -> bool:
+    return value in ("fail", "skip") or is_plain_function(value)
 
 
 def name_of(function: object) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from faust_ext.common.faults import is_always_fatal
 from faust_ext.errors import RejectedValue
 from faust_ext.sinks.firehose.json_bytes import to_json
 from faust_ext.sinks.firehose.limits import MAX_RECORD_BYTES
@@ -31,9 +32,11 @@ def make_encoder(serializer: Serializer | None, delimiter: bytes) -> Callable[[o
                 data = to_json(value)
                 # Compact JSON is always one line of UTF-8.
                 data = data + delimiter if by_line else _delimited(data, delimiter)
-        except (RejectedValue, MemoryError):
+        except RejectedValue:
             raise
         except Exception as error:
+            if is_always_fatal(error):
+                raise
             raise RejectedValue(_why_not(value, error, serializer is not None)) from error
         if len(data) > MAX_RECORD_BYTES:
             raise RejectedValue(
