@@ -8,6 +8,7 @@ from concurrent.futures import Executor, Future
 from time import monotonic
 from typing import ParamSpec, TypeVar, cast
 
+from faust_ext.common.faults import is_always_fatal
 from faust_ext.common.text import describe_error, printable
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.calls import KillableFuture
@@ -44,6 +45,8 @@ class Call:
         try:
             self.request = pickle.dumps((function, args, kwargs), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
+            if is_always_fatal(error):
+                raise
             raise _cannot_send(function, error) from error
         self.actor = actor
         self.attempt = actor and actor.completion
@@ -92,6 +95,8 @@ class Call:
         try:
             value = pickle.loads(data)
         except Exception as error:
+            if is_always_fatal(error):
+                raise
             raise pickle.UnpicklingError(
                 f"The answer of a ProcessPool's child cannot be loaded ({describe_error(error)}). "
                 "Return plain data."

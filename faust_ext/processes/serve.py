@@ -12,6 +12,7 @@ import sys
 import time
 import traceback
 
+from faust_ext.common.faults import DEPLOY_ERRORS
 from faust_ext.common.text import describe_error
 from faust_ext.errors import ConfigurationError
 from faust_ext.processes.protocol import ANSWER, REQUEST, Result
@@ -85,6 +86,8 @@ def _run(request: bytes) -> tuple[Result, bytes]:
         function, args, kwargs = _Unpickler(io.BytesIO(request)).load()
     except _NotImported as missing:
         return _decline(str(missing))
+    except DEPLOY_ERRORS as error:
+        return _raised(error, error)
     except Exception as error:
         problem = (
             f"A ProcessPool's child cannot load a call ({describe_error(error)}). Define the "
@@ -102,6 +105,8 @@ def _run(request: bytes) -> tuple[Result, bytes]:
         return _raised(error, error)
     try:
         return Result.RETURNED, pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except DEPLOY_ERRORS as error:
+        return _raised(error, error)
     except Exception as error:
         problem = (
             f"The {type(value).__name__} that a function returned to its ProcessPool cannot be "
