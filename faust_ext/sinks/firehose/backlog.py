@@ -6,7 +6,7 @@ taken may still grow.
 """
 
 import heapq
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 
 from faust_ext.sinks.firehose.limits import (
@@ -57,7 +57,8 @@ class Backlog:
         self._pack = pack
         self._max_events = max_events
         self._max_bytes = max_bytes
-        self._undelivered: dict[int, Entry] = {}
+        # To find its first entry, a plain dict would scan past all that were deleted before it.
+        self._undelivered: OrderedDict[int, Entry] = OrderedDict()
         self._deferred: list[tuple[float, int, list[Entry]]] = []
         #: With ``pack``, the entry that the next event may join, and its billed size so far.
         self._open: Entry | None = None

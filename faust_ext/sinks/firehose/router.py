@@ -7,6 +7,7 @@ for those trials, or a burst of bad names would cost a good one its place.
 
 import asyncio
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -77,8 +78,8 @@ class Router(FirehoseDelivery):
         self._events = self._bytes = self._calls = 0
         #: Those that have a place, and those that wait for one, oldest first.
         self._placed: dict[str, _Stream] = {}
-        self._unplaced: dict[str, _Stream] = {}
-        self._waiting_to_call: dict[_Stream, None] = {}
+        self._unplaced: OrderedDict[str, _Stream] = OrderedDict()
+        self._waiting_to_call: OrderedDict[_Stream, None] = OrderedDict()
 
     def _streams(self) -> list["_Stream"]:
         return [*self._placed.values(), *self._unplaced.values()]
@@ -166,11 +167,13 @@ class Router(FirehoseDelivery):
         """Give places out. The streams start their calls themselves."""
         self._forget_idle()
         refusal = self._over_limit()
-        for name, stream in list(self._unplaced.items()):
+        limit = self._options.max_streams
+        while self._unplaced and (refusal is not None or len(self._placed) < limit):
+            name, stream = self._unplaced.popitem(last=False)
             if refusal is not None:
-                self._unplaced.pop(name).reject_all([], refusal)
-            elif len(self._placed) < self._options.max_streams:
-                self._placed[name] = self._unplaced.pop(name)
+                stream.reject_all([], refusal)
+            else:
+                self._placed[name] = stream
                 stream.wake()
         return math.inf
 
