@@ -83,6 +83,14 @@ class Lifecycle(Service):
         check_configuration(app.conf)
         has_ext_agents = any(isinstance(agent, AgentBase) for agent in app.agents.values())
         warn_of_ignored_settings(app.conf, has_ext_agents=has_ext_agents)
+        try:
+            await self._start_parts()
+        except BaseException:
+            await self.on_stop()  # a host program need not stop an app that failed to start
+            raise
+
+    async def _start_parts(self) -> None:
+        app = self._app
         # A client may run beside a worker with the same settings, and must leave it the ports.
         if not app.client_only:
             self._serve_probes()
@@ -103,11 +111,7 @@ class Lifecycle(Service):
         ignore_late_replies(app)
         self._supervisor.start_watchdog()
         self._supervisor.start_checks()
-        try:
-            await self._lifespans.enter()
-        except BaseException:
-            await self.on_stop()  # a host program need not stop an app that failed to start
-            raise
+        await self._lifespans.enter()
         if self._lifespans.entered:
             # The producer is the last of Faust's services to stop, so a lifespan can still send.
             before_stop(app.producer, self._leave_lifespans)
@@ -147,7 +151,7 @@ class Lifecycle(Service):
         return consumer.drain.clean or not answered
 
     async def _leave_lifespans(self) -> None:
-        """What may use their clients ends first."""
+        """Error hooks and the app's tasks end first, as they may use a lifespan's clients."""
         seconds = settings_of(self._app).ext_surrender_timeout / 3
         self._engine.error_hooks.close()
         if self._lifespans.entered and self._app.should_stop:
