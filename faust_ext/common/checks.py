@@ -28,6 +28,11 @@ def is_seconds(value: object, *, zero: bool = False) -> TypeGuard[float]:
     return 0 < value < math.inf or (zero and value == 0)
 
 
+def as_seconds(value: object) -> object:
+    """A ``timedelta``'s seconds. Any other value is left for ``is_seconds`` to judge."""
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
 def is_plain_function(value: object) -> TypeGuard[Callable[..., object]]:
     return callable(value) and not inspect.iscoroutinefunction(value)
 
@@ -52,7 +57,7 @@ def check_count(name: str, value: object, *, least: int = 1, most: int | None = 
 
 def check_seconds(name: str, value: object, *, zero: bool = False) -> float:
     """A number of seconds, or a ``timedelta``."""
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    seconds = as_seconds(value)
     if not is_seconds(seconds, zero=zero):
         raise bad_value(name, value, f"a number of seconds {'0 or more' if zero else 'above 0'}")
     return float(seconds)

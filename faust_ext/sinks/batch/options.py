@@ -17,7 +17,7 @@ from faust_ext.common.checks import (
 )
 from faust_ext.errors import ConfigurationError
 from faust_ext.options import ErrorTest
-from faust_ext.sinks.sink import OnReject
+from faust_ext.sinks.sink import ON_REJECT_CHOICES, OnReject, is_on_reject
 
 #: The type of the values is the user's.
 Write = Callable[[list[Any]], object]
@@ -55,13 +55,12 @@ class Options:
         object.__setattr__(self, "outage", check_error_test("BatchSink(outage=)", self.outage))
         if self.serializer is not None and not is_plain_function(self.serializer):
             raise bad_value("BatchSink(serializer=)", self.serializer, "a function, not async")
-        if self.on_reject not in ("fail", "skip") and not is_plain_function(self.on_reject):
-            wanted = "'fail', 'skip' or a function (value, error), not async"
-            raise bad_value("BatchSink(on_reject=)", self.on_reject, wanted)
+        if not is_on_reject(self.on_reject):
+            raise bad_value("BatchSink(on_reject=)", self.on_reject, ON_REJECT_CHOICES)
 
     @property
     def buffer_limit(self) -> int:
-        """More than keeps the calls busy only gives the garbage collector more to visit."""
+        """By default, enough to keep the calls busy. More would slow the garbage collector."""
         if self.max_buffered_records is None:
             return max(2000, 4 * self.max_records * self.max_in_flight)
         return self.max_buffered_records

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 from urllib.parse import urlsplit
 
-from faust_ext.common.checks import is_count, is_plain_function, is_seconds
+from faust_ext.common.checks import as_seconds, is_count, is_plain_function, is_seconds
 from faust_ext.errors import ConfigurationError
 from faust_ext.sinks.firehose.encoding import Serializer
 from faust_ext.sinks.firehose.limits import STREAM_NAME
-from faust_ext.sinks.sink import OnReject
+from faust_ext.sinks.sink import ON_REJECT_CHOICES, OnReject, is_on_reject
 
 if TYPE_CHECKING:
     import boto3
@@ -73,8 +73,10 @@ class Options:
         if self.max_in_flight > 256:
             self._refuse("max_in_flight", "256 or fewer: each call in flight takes a thread")
         for option in ("linger", "call_timeout", "refusal_timeout"):
-            if not is_seconds(getattr(self, option), zero=True):
+            seconds = as_seconds(getattr(self, option))
+            if not is_seconds(seconds, zero=True):
                 self._refuse(option, "a finite number of seconds, not negative")
+            object.__setattr__(self, option, seconds)
         if self.call_timeout == 0:
             self._refuse("call_timeout", "more than 0 seconds")
 
@@ -119,8 +121,8 @@ class Options:
             self._refuse("delimiter", "bytes or str; b'' for none")
         if not isinstance(self.pack, bool):
             self._refuse("pack", "True or False")
-        if self.on_reject not in ("fail", "skip") and not is_plain_function(self.on_reject):
-            self._refuse("on_reject", "'fail', 'skip' or a function (value, error), not async")
+        if not is_on_reject(self.on_reject):
+            self._refuse("on_reject", ON_REJECT_CHOICES)
 
 
 def is_stream_name(name: object) -> TypeGuard[str]:

@@ -100,7 +100,8 @@ class FirehoseSink(Sink[FirehoseDelivery]):
         )
         #: None if a function routes the values.
         self.stream_name = stream_name if isinstance(stream_name, str) else None
-        super().__init__(name or self.stream_name or name_of(stream_name), linger, on_reject)
+        name = name or self.stream_name or name_of(stream_name)
+        super().__init__(name, self._options.linger, on_reject)
         self._encode = make_encoder(serializer, self._options.delimiter)
         declared_sinks.add(self)
 
