@@ -69,8 +69,15 @@ PATCHES = (
         "adapters.faust.replies",
         Kind.REPLACED,
         "faust.agents.replies:ReplyConsumer",
-        "_drain_replies",
+        "add _drain_replies",
         "A reply to an ask that was cancelled, or is answered already, would end the worker.",
+    ),
+    Patch(
+        "adapters.faust.replies",
+        Kind.WRITTEN,
+        "faust.agents.replies:ReplyConsumer",
+        "_waiting",
+        "Faust never removes an ask's entry.",
     ),
     Patch(
         "adapters.faust.conf",

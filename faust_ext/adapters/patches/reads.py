@@ -48,7 +48,6 @@ FIELDS = {
     "faust:Stream": "_passive",
     "faust:Table": "_on_window_close _sensor_on_set _verified_source_topics_for_partitions",
     "faust:Worker": "_signal_stop_future _starting_fut",
-    "faust.agents.replies:ReplyConsumer": "_waiting",
     "faust.stores.rocksdb:Store": "_dbs",
     "faust.tables.manager:TableManager": "_changelogs",
     "faust.tables.recovery:Recovery": "_generation_id",
