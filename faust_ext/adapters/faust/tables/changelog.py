@@ -149,8 +149,7 @@ def _short_write(table: Any, changelog: faust.Topic) -> Callable[[Any, Any], Non
     """An ``on_key_set`` for short text keys and a Kafka source. It leaves the rest to Faust."""
     stock, topic = table.on_key_set, changelog.get_topic_name()
     verified = table._verified_source_topics_for_partitions
-    changelogs: ChangelogWriter = table.app.producer.changelogs
-    write = changelogs.write
+    app = table.app
 
     @lru_cache(_CACHED_KEYS)
     def encode_key(key: str) -> Any:
@@ -166,7 +165,9 @@ def _short_write(table: Any, changelog: faust.Topic) -> Callable[[Any, Any], Non
             data = b"%d" % value
         else:
             data = changelog.prepare_value(value, "json", None, {})[0]
-        write(table, (topic, job.origin.partition), encode_key(key), data)
+        # Not kept, since the table outlives the writer when the app is started again.
+        changelogs: ChangelogWriter = app.producer.changelogs
+        changelogs.write(table, (topic, job.origin.partition), encode_key(key), data)
         table._sensor_on_set(table, key, value)
 
     return on_key_set
