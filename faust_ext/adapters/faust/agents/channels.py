@@ -21,6 +21,8 @@ from faust_ext.engine.stage import Stage
 from faust_ext.worker.scope import Claim, Completion, Scope, current_scope, waiting_for_output
 
 _POLL_SECONDS = 0.01
+#: How many held items may be searched for finished ones, for each poll and each that has finished.
+_SEARCHED_PER_POLL, _SEARCHED_PER_FINISHED = 250, 10
 
 _pumps: WeakSet["ChannelPump"] = WeakSet()
 
@@ -119,12 +121,17 @@ class ChannelPump:
             self.put(await self._channel.get())
 
     async def release_senders(self) -> None:
-        """It polls, so that finishing a record from Kafka costs no callback."""
-        reader, seen = self._reader, 0
+        """It polls, so that finishing a record from Kafka costs no callback.
+
+        A search covers every held item, so a large, slow backlog is searched less often.
+        """
+        reader, seen, polls = self._reader, 0, 0
         while await self._holding.wait():
             await asyncio.sleep(_POLL_SECONDS)
-            if reader.finished != seen:
-                seen = reader.finished
+            polls, finished = polls + 1, reader.finished - seen
+            allowed = polls * _SEARCHED_PER_POLL + finished * _SEARCHED_PER_FINISHED
+            if finished and len(self._holds) <= allowed:
+                seen, polls = reader.finished, 0
                 for offset in self._holds.keys() - reader.tracker.pending.keys():
                     self._holds.pop(offset).sender.release()
             if not self._holds:
