@@ -142,8 +142,8 @@ class BatchSender:
 
     async def flush(self) -> None:
         """Return once Kafka has answered for all that was added before the call."""
-        for queue, last in [(each, each.answered + len(each.entries)) for each in self._filled]:
-            while queue.answered < last and queue.entries:
+        for queue, flush in [(each, each.begin_flush()) for each in self._filled]:
+            while flush.left and queue.entries:
                 queue.stop_lingering(self._options.linger)
                 await asyncio.sleep(_TICK_SECONDS / 10)
 

@@ -2,7 +2,9 @@
 
 import time
 from collections import deque
+from itertools import islice
 from typing import NamedTuple
+from weakref import WeakSet
 
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from faust.types import TP
@@ -30,6 +32,13 @@ class Entry(NamedTuple):
     fenced: bool
 
 
+class Flush:
+    """Counts down the entries that a queue had when a flush began, which are its first ``left``."""
+
+    def __init__(self, left: int) -> None:
+        self.left = left
+
+
 class WriteQueue:
     """One partition's unanswered writes, with their sequence numbers and the state of retries.
 
@@ -44,8 +53,7 @@ class WriteQueue:
         self.entries: deque[Entry] = deque()
         #: Their bytes, and how many of them are fenced.
         self.size = self.fenced = 0
-        #: How many entries have ever left, which is what a flush waits on.
-        self.answered = 0
+        self._flushes: WeakSet[Flush] = WeakSet()
         #: The first ``batch_count`` entries, encoded.
         self.batch: bytes | None = None
         self.batch_count = 0
@@ -72,6 +80,11 @@ class WriteQueue:
     def stop_lingering(self, linger: float) -> None:
         """Make it due at once, as if it had waited those seconds for more entries."""
         self.moved_at = min(self.moved_at, time.monotonic() - linger)
+
+    def begin_flush(self) -> Flush:
+        flush = Flush(len(self.entries))
+        self._flushes.add(flush)
+        return flush
 
     def request_began(self) -> None:
         self.in_flight = True
@@ -131,6 +144,9 @@ class WriteQueue:
 
     def take_batch(self) -> list[Entry]:
         taken = [self.entries.popleft() for _ in range(self.batch_count)]
+        if self._flushes:
+            for flush in self._flushes:
+                flush.left = max(0, flush.left - len(taken))
         self._forget_batch()
         self._account_for(taken)
         return taken
@@ -140,6 +156,8 @@ class WriteQueue:
         return self.take_batch()
 
     def take_fenced(self) -> list[Entry]:
+        for flush in self._flushes:
+            flush.left -= sum(entry.fenced for entry in islice(self.entries, flush.left))
         taken = [entry for entry in self.entries if entry.fenced]
         self.entries = deque(entry for entry in self.entries if not entry.fenced)
         self._forget_batch()
@@ -153,7 +171,6 @@ class WriteQueue:
     def _account_for(self, taken: list[Entry]) -> None:
         self.size -= sum([entry.size for entry in taken])
         self.fenced -= sum([entry.fenced for entry in taken])
-        self.answered += len(taken)
         self.moved_at, self.error, self.failures = time.monotonic(), "", 0
 
     def split_batch(self) -> None:
