@@ -71,7 +71,8 @@ class AckTracker(Sensor):
         self._closed_rounds: deque[_Round] = deque()
         self._doubts: list[_Doubt] = []
         self._may_batch: set[PlainRun] = set()
-        self._last_batch: tuple[object, set[PlainReader]] = None, set()
+        #: By stream, the readers of what it holds. An entry goes whenever that changes.
+        self._batch_readers: dict[object, set[PlainReader]] = {}
         #: The latest run of each actor. One that has crashed stays until Faust replaces it.
         self.runs: dict[Hashable, PlainRun] = {}
         #: Messages that streams have taken and not acked, oldest first, with those streams.
@@ -105,10 +106,9 @@ class AckTracker(Sensor):
 
     def _readers_of_batch(self, run: PlainRun) -> set[PlainReader]:
         """They are looked up once for a batch, not for each of its values."""
-        batch = run, run.taken, self.acks
-        if self._last_batch[0] != batch:
-            self._last_batch = batch, {message.reader for message in self.held_by(run)}
-        return self._last_batch[1]
+        if run.stream not in self._batch_readers:
+            self._batch_readers[run.stream] = {message.reader for message in self.held_by(run)}
+        return self._batch_readers[run.stream]
 
     def begin_run(self, slot: Hashable, actor: Any) -> PlainRun:
         self.forget_run(slot)
@@ -121,6 +121,7 @@ class AckTracker(Sensor):
     def forget_run(self, slot: Hashable) -> None:
         if slot in self.runs:
             self._may_batch.discard(self.runs.pop(slot))
+            self._batch_readers.clear()
 
     def awaited_batches(self) -> Counter[object]:
         """By empty queue, the total size of the batches that agents are waiting to fill from it."""
@@ -143,6 +144,8 @@ class AckTracker(Sensor):
     def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
         if isinstance(event.message, PlainMessage):
             self.in_hand.setdefault(event.message, []).append(stream)
+            if self._batch_readers:
+                self._batch_readers.pop(stream, None)
             if stream._passive and isinstance(current_scope.get(), OutsideAgents):
                 self.outside_batchers.add(stream)
 
@@ -154,6 +157,8 @@ class AckTracker(Sensor):
         if streams and stream in streams:
             self.check_ack(event.message)
             streams.remove(stream)
+            if self._batch_readers:
+                self._batch_readers.pop(stream, None)
             if not streams:
                 del self.in_hand[event.message]
 
@@ -176,7 +181,8 @@ class AckTracker(Sensor):
 
     def acknowledge(self, message: PlainMessage) -> None:
         self.check_ack(message)
-        self.in_hand.pop(message, None)
+        for stream in self.in_hand.pop(message, ()):
+            self._batch_readers.pop(stream, None)
         if self.counting and not message.doubts:
             self.acks += 1
             self._round.acks.append((message.reader, message.offset))
@@ -216,6 +222,7 @@ class AckTracker(Sensor):
 
     def forget_records_in_hand(self) -> None:
         self.in_hand.clear()
+        self._batch_readers.clear()
 
     def stop_counting_acks(self) -> None:
         """Count no more acks in this generation, nor those that are still in doubt."""
@@ -223,6 +230,7 @@ class AckTracker(Sensor):
         self.ignore_acks = True
         self._records_went_missing = False
         self._doubts.clear()
+        self._batch_readers.clear()
         self._round.acks.clear()
 
     def _resolve_doubts(self) -> None:
@@ -240,6 +248,7 @@ class AckTracker(Sensor):
                 self._doubts.append(doubt)
                 continue
             message.remove_doubt()
+            self._batch_readers.clear()
             if message.acked and not message.doubts:
                 self._round.acks.append((message.reader, message.offset))
 
