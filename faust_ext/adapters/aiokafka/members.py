@@ -13,14 +13,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, CoordinationType
-from aiokafka.coordinator.protocol import (
-    ConsumerProtocolMemberAssignment,
-    ConsumerProtocolMemberMetadata,
-)
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
-from faust_ext.adapters.aiokafka.peers import NOTE, Description, Member, describe_at
+from faust_ext.adapters.aiokafka.peers import NOTE, Description, Member, describe_at, request_fields
 
 LEADER_TOPIC_SUFFIX = "-__assignor-__leader"
 
@@ -104,9 +101,8 @@ def _host_of(member: Member) -> str:
 
 def _request_of(member: Member) -> _Request:
     try:
-        data = ConsumerProtocolMemberMetadata.decode(member.request).user_data
-        return msgspec.json.decode(data, type=_Request)
-    except Exception:  # another assignor's or another client's, which may be any bytes
+        return msgspec.convert(request_fields(member), _Request)
+    except msgspec.ValidationError:
         return _Request()
 
 
@@ -114,7 +110,7 @@ def _partitions_of(member: Member) -> list[TP]:
     try:
         topics = ConsumerProtocolMemberAssignment.decode(member.assignment).assignment
         return [TP(topic, number) for topic, numbers in topics if topic for number in numbers]
-    except Exception:  # as above
+    except Exception:  # another assignor's or another client's, which may be any bytes
         return []
 
 

@@ -1,20 +1,22 @@
 """Tells whether every member of the group would, as its leader, respect what the others hold.
 
-A stock or released leader gives partitions away at once, so a worker may run while it rejoins only
-if no such member could be elected. During a rebalance Kafka shows members' ids and nothing that
-they have sent. It makes those ids from the client id of a first request to join, which therefore
-ends in ``MARK``. A static member's id comes from its instance id, so its note is read instead,
-whenever the group is stable.
+A leader with stock Faust, or faust_ext before 0.2, gives partitions away at once, so a worker may
+run while it rejoins only if no such member could be elected. During a rebalance Kafka shows
+members' ids and nothing that they have sent. It makes those ids from the client id of a first
+request to join, which therefore ends in ``MARK``. A static member's id comes from its instance id,
+so its note is read instead, whenever the group is stable.
 """
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aiokafka import errors
 from aiokafka.client import ConnectionGroup
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.protocol.admin import DescribeGroupsRequest_v0, DescribeGroupsRequest_v2
+from faust.serializers import codecs
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
@@ -50,6 +52,16 @@ class Description(NamedTuple):
 
     stable: bool
     members: Sequence[Member]
+
+
+def request_fields(member: Member) -> Mapping[str, object]:
+    """What Faust's assignor put in its request to join, with whichever codec is named "json"."""
+    try:
+        data = ConsumerProtocolMemberMetadata.decode(member.request).user_data
+        fields = codecs.loads("json", data)
+    except Exception:  # another assignor's or another client's, which may be any bytes
+        return {}
+    return fields if isinstance(fields, dict) else {}
 
 
 async def _describe(client: Any, node: int, group: str, connection: int) -> tuple[int, Description]:
@@ -103,7 +115,7 @@ class Peers:
         unmarked = [member for member in group.members if MARK not in member.id]
         self.has_unmarked = bool(unmarked)
         if group.stable:
-            self._trusted = {each.id for each in unmarked if f'"{NOTE}":'.encode() in each.request}
+            self._trusted = {each.id for each in unmarked if NOTE in request_fields(each)}
             self._instances = {each.id[:-_SUFFIX_LENGTH] for each in unmarked}
         else:
             # A static member that replaces another may be shown with that one's client id.
