@@ -2,6 +2,9 @@
 
 Such a write is *fenced*. It can be dropped, since its record runs again. One that a timer, a web
 handler or a body's background task makes has no record to make it again, so it is always sent.
+
+Changelog writes are the exception: a background task's is fenced too (``reads_kafka``). Sent late,
+it could land on a newer value from the partition's next owner. A dropped one is rolled back.
 """
 
 import asyncio
