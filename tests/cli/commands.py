@@ -64,3 +64,9 @@ def wait_status(workers, worker, condition, token=None):
 
 def states(status):
     return sorted(row["state"] for row in status["keys"])
+
+
+def headers(topic, partition=0, version=1):
+    """Those of a dead letter that came from there."""
+    facts = {"version": version, "topic": topic, "partition": partition}
+    return {f"faust-ext-{name}": str(fact).encode() for name, fact in facts.items()}

@@ -4,21 +4,36 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import click
+import faust
 from click.testing import CliRunner
 
+import faust_ext
 from faust_ext.cli.commands import ext
+from tests.support.client import unique
+from tests.support.net import free_port
+
+
+def new_app(broker=None, **settings):
+    place = broker.faust_settings if broker else {"broker": f"kafka://127.0.0.1:{free_port()}"}
+    app = faust.App(unique("app"), **{**place, "topic_disable_leader": True, **settings})
+    return app, faust_ext.install(app)
+
+
+async def idle(stream):
+    async for value in stream:
+        yield value
 
 
 def run(app, *args):
     """click's Result. Any error that would have been a traceback is raised."""
 
-    @click.group(commands=[ext])
-    def faust():
+    @click.group("faust", commands=[ext])
+    def group():
         click.get_current_context().app = app
 
     words = ["ext", *map(str, args)]
     with ThreadPoolExecutor(1) as thread:  # so that this thread keeps its event loop
-        return thread.submit(CliRunner().invoke, faust, words, catch_exceptions=False).result()
+        return thread.submit(CliRunner().invoke, group, words, catch_exceptions=False).result()
 
 
 def check(app, *args):

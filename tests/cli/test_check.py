@@ -8,20 +8,8 @@ from faust_ext.adapters.aiokafka.survey import Partition
 from faust_ext.adapters.faust.topic_uses import Role, TopicUse
 from faust_ext.cli.check.facts import Facts, TopicFacts
 from faust_ext.cli.check.topics import topic_findings
-from tests.cli.in_process import check, messages, run
+from tests.cli.in_process import check, idle, messages, new_app, run
 from tests.support.client import unique
-from tests.support.net import free_port
-
-
-def new_app(broker=None, **settings):
-    place = broker.faust_settings if broker else {"broker": f"kafka://127.0.0.1:{free_port()}"}
-    app = faust.App(unique("app"), **{**place, "topic_disable_leader": True, **settings})
-    return app, faust_ext.install(app)
-
-
-async def idle(stream):
-    async for value in stream:
-        yield value
 
 
 def states(result):

@@ -10,8 +10,7 @@ from faust_ext.cli.check.acls import needed_acls
 from faust_ext.cli.check.changelogs import changelog_findings
 from faust_ext.cli.check.facts import declared_facts
 from faust_ext.cli.check.settings import setting_findings, unread_limits
-from tests.cli.in_process import check, messages, run
-from tests.cli.test_check import idle, new_app
+from tests.cli.in_process import check, idle, messages, new_app, run
 
 
 class Order(faust.Record):

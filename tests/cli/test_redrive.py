@@ -7,7 +7,7 @@ import time
 import pytest
 from confluent_kafka import Producer
 
-from tests.cli.commands import BARE_APP, Ext
+from tests.cli.commands import BARE_APP, Ext, headers
 from tests.support.wait import wait_until
 
 APP = """
@@ -22,11 +22,6 @@ async def work(stream):
             if not flag("mended"):
                 raise ValueError("not yet")
 """
-
-
-def headers(topic, partition=0, version=1):
-    facts = {"version": version, "topic": topic, "partition": partition}
-    return {f"faust-ext-{name}": str(fact).encode() for name, fact in facts.items()}
 
 
 def contents(records):

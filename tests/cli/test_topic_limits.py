@@ -5,8 +5,7 @@ import json
 from confluent_kafka import Producer
 
 from faust_ext.core.scheduling.control_records import encode_control
-from tests.cli.commands import Ext
-from tests.cli.test_redrive import headers
+from tests.cli.commands import Ext, headers
 from tests.support.client import unique
 
 SMALL = {"max.message.bytes": 65536}

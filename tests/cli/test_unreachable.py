@@ -1,11 +1,8 @@
 """What the commands say of an address at which no Kafka answers. For the rest, see security/."""
 
-import contextlib
 import datetime
 import socket
-import socketserver
 import ssl
-import threading
 import time
 
 import faust
@@ -14,7 +11,7 @@ import trustme
 
 import faust_ext
 from tests.cli.in_process import check, messages, obstacle, run
-from tests.support.net import free_port
+from tests.support.net import free_port, serving
 
 
 def app_at(*addresses, **settings):
@@ -22,22 +19,6 @@ def app_at(*addresses, **settings):
     app = faust.App("shop", broker=broker, topic_disable_leader=True, **settings)
     faust_ext.install(app)
     return app
-
-
-@contextlib.contextmanager
-def serving(answer):
-    """The address of a server that calls `answer` with each connection."""
-
-    def handle(connection, *_):
-        with contextlib.suppress(OSError):
-            answer(connection)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handle) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
 
 
 def test_a_name_that_does_not_resolve(monkeypatch):

@@ -1,4 +1,4 @@
-"""What the tests of reading share: logs that ordinary clients will not write, and health."""
+"""What the tests of reading share: logs that are awkward to write, checkpoints and health."""
 
 import asyncio
 import contextlib
@@ -10,10 +10,12 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.util import calc_crc32c, encode_varint
 from confluent_kafka import Producer, TopicPartition
 
+from faust_ext.core.offsets.checkpoint import read_checkpoint
 from tests.e2e.apps import wait_report
 from tests.support.client import TIMEOUT, unique
 
 TRANSACTIONAL, CONTROL = 0x10, 0x20
+CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 
 
 def _varint(number):
@@ -58,6 +60,17 @@ def produce_raw(kafka, topic, batches, partitions=(0,)):
     asyncio.run(produce())
 
 
+def produce_in_every_codec(broker, topic, each=20):
+    """Values ``{"n": 0}`` and up. librdkafka compresses only what gets smaller, hence the text."""
+    for at, codec in enumerate(CODECS):
+        config = {"bootstrap.servers": broker.address, "compression.type": codec, "linger.ms": 50}
+        producer = Producer(config)
+        producer.list_topics(topic, timeout=30)
+        for n in range(at * each, (at + 1) * each):
+            producer.produce(topic, f'{{"n": {n}, "text": "{"x" * 500}"}}', f"key{n % 9}")
+        assert producer.flush(30) == 0
+
+
 @contextlib.contextmanager
 def open_transaction(kafka, topic, records):
     """Write `(key, value)` bytes to partition 0, and commit them when the block ends."""
@@ -76,6 +89,17 @@ def open_transaction(kafka, topic, records):
 def delete_records(kafka, topic, before, partition=0):
     for done in kafka.admin.delete_records([TopicPartition(topic, partition, before)]).values():
         done.result(TIMEOUT)
+
+
+def wait_checkpoint(workers, topic, *, unfinished, end):
+    """Until the commit says that only so many records below `end` are still to run."""
+
+    def saved():
+        commit = workers.commits(topic).get(0)
+        readers = read_checkpoint(*commit).values() if commit else ()
+        return readers and max(each.unfinished + end - each.end for each in readers) == unfinished
+
+    workers.wait_until(saved)
 
 
 def wait_reasons(workers, *texts):

@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from confluent_kafka import TopicPartition
 
 from faust_ext.core.offsets.checkpoint import read_checkpoint
+from tests.consumer.kafka_rig import delete_records, wait_checkpoint
 from tests.e2e.apps import HEAD, STICKY, numbered, offsets_run, wait_reason, wait_report
 from tests.support.client import KafkaClient
 from tests.support.kafka import ApacheKafka
@@ -18,17 +18,6 @@ COMPACTED = {
     "segment.ms": 100,
     "min.cleanable.dirty.ratio": 0.001,
 }
-
-
-def wait_checkpoint(workers, topic, *, unfinished, end):
-    """Until the commit says that only so many records below `end` are still to run."""
-
-    def saved():
-        commit = workers.commits(topic).get(0)
-        readers = read_checkpoint(*commit).values() if commit else ()
-        return readers and max(each.unfinished + end - each.end for each in readers) == unfinished
-
-    workers.wait_until(saved)
 
 
 def compact(kafka, topic, until):
@@ -176,8 +165,7 @@ def test_the_commit_moves_past_records_that_were_deleted(kafka, workers):
     first = workers.start(STICKY, topic=topic)
     wait_checkpoint(workers, topic, unfinished=4, end=20)
     first.kill()
-    for deletion in kafka.admin.delete_records([TopicPartition(topic, 0, 10)]).values():
-        deletion.result()
+    delete_records(kafka, topic, 10)
     second = workers.start(STICKY, topic=topic)
     workers.wait_committed(topic)
     assert offsets_run(workers, second) == [12, 17]

@@ -14,8 +14,7 @@ from faust_ext.adapters.faust.plain_agents.reader import PlainReader
 from faust_ext.consumer.committer import Committer
 from faust_ext.consumer.partition import Partition
 from faust_ext.consumer.ports import Membership, UnknownTopic
-from tests.consumer.test_topic_life import PARKING
-from tests.e2e.apps import numbered
+from tests.e2e.apps import PARKING, numbered
 from tests.support.client import TIMEOUT, KafkaClient
 from tests.support.kafka import ApacheKafka
 from tests.support.workers import Workers

@@ -11,7 +11,7 @@ from tests.consumer import simulated_time
 from tests.consumer.coordinator import Group
 from tests.consumer.simulated_time import simulated
 from tests.consumer.steps import KINDS, WAITS, GroupSteps
-from tests.consumer.test_step_by_step import PICK
+from tests.consumer.strategies import PICK
 
 PARTITIONS = 4
 VERSION = st.sampled_from(["cooperative", "cooperative", "eager", "released"])

@@ -11,11 +11,9 @@ from tests.consumer import simulated_time
 from tests.consumer.in_memory import Cluster
 from tests.consumer.simulated_time import simulated
 from tests.consumer.steps import KAFKA, KINDS, Steps
+from tests.consumer.strategies import OWNERS, PARTITIONS, PICK
 
-PARTITIONS = 3
-PICK = st.integers(0, 11)
 SLOW = st.sets(st.sampled_from(sorted(KINDS)), max_size=2)
-OWNERS = st.lists(st.integers(0, 1), min_size=PARTITIONS, max_size=PARTITIONS)
 STEP = st.one_of(
     st.tuples(st.just("produce"), PICK, st.lists(st.sampled_from([b"a", b"b", b"c"]), max_size=8)),
     st.tuples(st.just("end_one"), PICK, st.booleans()),

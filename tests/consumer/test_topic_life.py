@@ -10,29 +10,17 @@ from tests.consumer.kafka_rig import (
     delete_records,
     reasons_given,
     reports_for,
+    wait_checkpoint,
     wait_reasons,
     wait_well,
 )
-from tests.consumer.test_checkpoints import wait_checkpoint
-from tests.e2e.apps import HEAD, REPORT, STICKY, numbered, offsets_run
+from tests.e2e.apps import PARKING, STICKY, numbered, offsets_run
 from tests.support.client import TIMEOUT, KafkaClient
 from tests.support.kafka import ApacheKafka
 from tests.support.wait import wait_until
 from tests.support.workers import Workers
 
 LATEST = {"consumer_auto_offset_reset": "latest"}
-
-PARKING = (
-    HEAD
-    + REPORT
-    + """
-@ext.agent(topic, retry=Retry(attempts=1), on_failure="park")
-async def work(stream):
-    async for value in stream:
-        with handling():
-            assert flag("go") or not value["stuck"]
-"""
-)
 
 
 def deleted_metric(worker, topic):

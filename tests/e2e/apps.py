@@ -49,6 +49,19 @@ async def work(stream):
 """
 )
 
+#: A record whose value has "stuck" fails, and is parked, unless the flag "go" is set.
+PARKING = (
+    HEAD
+    + REPORT
+    + """
+@ext.agent(topic, retry=Retry(attempts=1), on_failure="park")
+async def work(stream):
+    async for value in stream:
+        with handling():
+            assert flag("go") or not value["stuck"]
+"""
+)
+
 
 def numbered(count, keys, stuck=()):
     return [

@@ -4,8 +4,10 @@ Kafka is lists in memory, and the test stands in for the actors.
 """
 
 import asyncio
+import contextlib
 import functools
 import json
+import threading
 import time
 from collections import deque
 from types import SimpleNamespace
@@ -198,15 +200,20 @@ class Worker:
         return succeeded
 
 
-def in_loop(test):
-    """Run an async test to its end."""
-
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        asyncio.run(test(*args, **kwargs))
-
-    return run
-
-
-def new_stage(engine, agent, options):
-    return engine.new_stage(_app().app, agent, agent, _app().topic, options)
+@contextlib.asynccontextmanager
+async def running(directory, body, keys, **options):
+    """Each record's value is its offset. Yields the worker, and an event that frees threads."""
+    quick = faust_ext.Retry(attempts=100, initial=0, maximum=0.01)
+    cluster, go = Cluster(directory, retry=quick, **options), threading.Event()
+    for offset, key in enumerate(keys):
+        cluster.produce(offset, key=str(key).encode())
+    worker = await cluster.start(0)
+    worker.stage.start(lambda actor: body(actor, go))
+    worker.fetch(0)
+    try:
+        yield worker, go
+    finally:
+        go.set()
+        await worker.stage.stop()
+        cluster.close()
+    assert "run_in_executor" not in vars(asyncio.get_running_loop())

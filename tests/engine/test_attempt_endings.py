@@ -5,37 +5,9 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from faust_ext import Retry
 from faust_ext.engine.batches import Batches
-from tests.engine.rig import TOPIC, Cluster, in_loop
-
-QUICK = Retry(attempts=100, initial=0, maximum=0.01)
-
-
-async def until(condition):
-    async def poll():
-        while not condition():
-            await asyncio.sleep(0.005)
-
-    await asyncio.wait_for(poll(), 60)
-
-
-@contextlib.asynccontextmanager
-async def running(directory, body, keys, **options):
-    """Each record's value is its offset. Yields the worker, and an event that frees threads."""
-    cluster, go = Cluster(directory, retry=QUICK, **options), threading.Event()
-    for offset, key in enumerate(keys):
-        cluster.produce(offset, key=str(key).encode())
-    worker = await cluster.start(0)
-    worker.stage.start(lambda actor: body(actor, go))
-    worker.fetch(0)
-    try:
-        yield worker, go
-    finally:
-        go.set()
-        await worker.stage.stop()
-        cluster.close()
-    assert "run_in_executor" not in vars(asyncio.get_running_loop())
+from tests.engine.rig import TOPIC, running
+from tests.support.wait import in_loop, until
 
 
 @in_loop

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from faust_ext.engine import lingering
-from tests.engine.rig import in_loop
-from tests.engine.test_attempt_endings import running, until
+from tests.engine.rig import running
+from tests.support.wait import in_loop, until
 
 
 async def directly(call):

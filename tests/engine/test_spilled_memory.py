@@ -1,6 +1,7 @@
 import tracemalloc
 
-from tests.engine.rig import Cluster, in_loop
+from tests.engine.rig import Cluster
+from tests.support.wait import in_loop
 
 KEYS, ROUNDS = 1000, 20
 

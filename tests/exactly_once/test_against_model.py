@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from faust_ext.core.transactions.staging import Staging
 from tests.consumer import simulated_time
 from tests.consumer.simulated_time import simulated
-from tests.consumer.test_step_by_step import OWNERS, PARTITIONS, PICK
+from tests.consumer.strategies import OWNERS, PARTITIONS, PICK
 from tests.exactly_once.bank import STEPS, TIMEOUT, CooperativeBank, EagerBank
 from tests.exactly_once.steps import WAITS, CooperativeSteps, EagerSteps
 

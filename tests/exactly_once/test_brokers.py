@@ -7,9 +7,15 @@ import pytest
 from tests.adapters.faust.tables.rig import stored
 from tests.exactly_once.rig import HEAD, topics, wait_equal, wait_values
 from tests.support.client import KafkaClient
-from tests.support.proxy import PRODUCE, WRITE_MARKERS
+from tests.support.proxy import (
+    ADD_OFFSETS,
+    ADD_PARTITIONS,
+    COMMIT_IN_TRANSACTION,
+    END_TRANSACTION,
+    PRODUCE,
+    WRITE_MARKERS,
+)
 
-ADD_PARTITIONS, ADD_OFFSETS, END_TRANSACTION, COMMIT_IN_TRANSACTION = 24, 25, 26, 28
 STEPS = [ADD_PARTITIONS, PRODUCE, ADD_OFFSETS, COMMIT_IN_TRANSACTION, END_TRANSACTION]
 
 COPY = """

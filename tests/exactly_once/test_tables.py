@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from tests.adapters.faust.tables.rig import changelog, stored
-from tests.adapters.faust.tables.test_windows import long_ago, produce_at
+from tests.adapters.faust.tables.rig import changelog, long_ago, produce_at, stored
 from tests.exactly_once.rig import HEAD, topics, values, wait_equal, wait_values
 
 STORES = ["memory://", "rocksdb://"]

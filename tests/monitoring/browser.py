@@ -27,3 +27,7 @@ def chromium(directory):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "WARNING"})
     return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+
+
+def text_of(browser, part):
+    return browser.execute_script("return document.querySelector(arguments[0]).innerText", part)

@@ -13,7 +13,8 @@ from faust_ext.monitoring.blocked import blocked_records
 from faust_ext.monitoring.sink_waits import held_up_agents, waiting_for_sink
 from faust_ext.monitoring.snapshot import _blocked
 from faust_ext.monitoring.stuck_keys import stuck_keys
-from tests.engine.rig import Cluster, causal, in_loop
+from tests.engine.rig import Cluster, causal
+from tests.support.wait import in_loop
 
 
 def counts(worker):

@@ -1,5 +1,6 @@
 """The view of a group of real workers: stuck, frozen, older, and without a web server."""
 
+import functools
 import json
 import signal
 import time
@@ -7,7 +8,7 @@ import time
 import pytest
 
 from tests.cli.commands import Ext, fetch
-from tests.monitoring.browser import chromium, needs_chromium
+from tests.monitoring.browser import chromium, needs_chromium, text_of
 from tests.support.net import free_port
 from tests.support.release import released_path, why_no_history
 from tests.support.wait import wait_until
@@ -85,11 +86,7 @@ def test_any_worker_shows_the_whole_group_although_one_is_frozen(kafka, workers,
         for settings in ({"ext_status_details": True}, {"web_in_thread": True}, {})
     )
     with chromium(tmp_path) as browser:
-
-        def text(part):
-            return browser.execute_script(
-                "return document.querySelector(arguments[0]).innerText", part
-            )
+        text = functools.partial(text_of, browser)
 
         def row_of(worker):
             rows = text("#workers").split("127.0.0.1:")

@@ -19,8 +19,8 @@ from faust_ext.monitoring import group_watch
 from faust_ext.monitoring.group_view import MAX_ASKED, addresses_of, group_view, match_replies
 from faust_ext.monitoring.group_watch import GroupPoll
 from faust_ext.monitoring.peer_status import MAX_REPLY_BYTES, Reply, ask_peer
-from tests.engine.rig import in_loop
 from tests.support.net import free_port
+from tests.support.wait import in_loop
 
 URL = "http://127.0.0.1:6066"
 

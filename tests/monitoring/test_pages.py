@@ -1,5 +1,6 @@
 """The status page in a browser, its JSON and the metrics, all from one troubled worker."""
 
+import functools
 import json
 
 import pytest
@@ -8,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from faust_ext.monitoring.metrics import METRICS, PREFIX
 from faust_ext.testing import EmbeddedBroker, FirehoseDouble
 from tests.cli.commands import Ext, fetch, states, wait_status
-from tests.monitoring.browser import chromium, needs_chromium
+from tests.monitoring.browser import chromium, needs_chromium, text_of
 from tests.support.client import KafkaClient
 from tests.support.wait import wait_until
 from tests.support.workers import Workers
@@ -144,11 +145,7 @@ def test_the_commands_ask_the_worker(scene):
 def test_the_page_shows_markup_as_text_and_refreshes_itself(scene, tmp_path):
     _, worker, topic = scene
     with chromium(tmp_path) as browser:
-
-        def text(part):
-            return browser.execute_script(
-                "return document.querySelector(arguments[0]).innerText", part
-            )
+        text = functools.partial(text_of, browser)
 
         browser.get(f"{worker.url}/ext")
         wait_until(lambda: "parked" in text("#keys"))

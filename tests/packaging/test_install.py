@@ -10,7 +10,7 @@ import pytest
 
 import faust_ext
 from examples.demo.aws import LocalAws
-from tests.adapters.aiokafka.test_codecs import produce_in_every_codec
+from tests.consumer.kafka_rig import produce_in_every_codec
 from tests.support.paths import CHECKOUT, ROOT
 
 APP = """

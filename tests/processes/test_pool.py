@@ -16,6 +16,7 @@ import uvloop
 
 from faust_ext import ConfigurationError, ProcessDied, ProcessPool
 from tests.processes.functions import act, count_run
+from tests.support.wait import until
 
 
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
@@ -27,14 +28,6 @@ def run(request):
 def pool():
     yield (pool := ProcessPool(2))
     pool.close()
-
-
-async def until(condition):
-    for _ in range(6000):
-        if result := condition():
-            return result
-        await asyncio.sleep(0.01)
-    raise AssertionError("waited in vain")
 
 
 def test_values_and_errors_come_back_to_their_own_callers(pool, run):

@@ -1,15 +1,14 @@
 """A worker that ends by force takes its children along, so that its successor can start."""
 
-import contextlib
 import os
 import signal
 import socket
 
-import psutil
 import pytest
 
 from tests.supervision.apps import EXIT_CODE, HEAD
 from tests.support.net import free_port
+from tests.support.pids import has_ended
 from tests.support.wait import wait_until
 
 APP = (
@@ -47,14 +46,6 @@ async def work(stream):
 )
 
 
-def running(pids):
-    found = []
-    for pid in pids:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            found += [pid] if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE else []
-    return found
-
-
 @pytest.mark.parametrize(
     ("ending", "sensor", "code"),
     [
@@ -72,10 +63,11 @@ def test_children_end_with_the_worker(kafka, workers, ending, sensor, code):
     (children,) = workers.wait_events("children")
     try:
         assert (worker.stop() if ending == "stop" else worker.wait()) == code
-        wait_until(lambda: not running(children["pids"]), 5, "the children to end")
+        wait_until(lambda: all(map(has_ended, children["pids"])), 5, "the children to end")
         for each in (port, worker.web_port):
             socket.create_server(("127.0.0.1", each)).close()
-        assert running([children["detached"]])
+        assert not has_ended(children["detached"])
     finally:
-        for pid in running([*children["pids"], children["detached"]]):
-            os.kill(pid, signal.SIGKILL)
+        for pid in [*children["pids"], children["detached"]]:
+            if not has_ended(pid):
+                os.kill(pid, signal.SIGKILL)

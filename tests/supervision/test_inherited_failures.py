@@ -5,7 +5,8 @@ import pytest
 from faust_ext.core.offsets.checkpoint import make_commit, reader_id
 from faust_ext.core.offsets.progress import Progress
 from tests.e2e.apps import HEAD, REPORT, wait_reason
-from tests.engine.rig import Cluster, in_loop
+from tests.engine.rig import Cluster
+from tests.support.wait import in_loop
 
 STALL = 1.5
 APP = (

@@ -11,8 +11,7 @@ from tests.consumer.kafka_rig import (
     wait_reasons,
     wait_well,
 )
-from tests.consumer.test_topic_life import PARKING
-from tests.e2e.apps import HEAD, REPORT, numbered
+from tests.e2e.apps import HEAD, PARKING, REPORT, numbered
 from tests.support.client import KafkaClient
 from tests.support.kafka import ApacheKafka
 from tests.support.workers import Workers

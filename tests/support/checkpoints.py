@@ -1,7 +1,6 @@
 """Checkpoints without a committer or a broker."""
 
 from faust_ext.consumer.overflow import Overflow
-from faust_ext.consumer.ports import TopicUnavailable
 
 
 def commit_of(partition, limit=4096):
@@ -32,19 +31,12 @@ class CheckpointLog:
 
     def __init__(self):
         self.records = []
-        self.available = True
-        self.bytes_written = 0
 
     async def write(self, records):
-        if not self.available:
-            raise TopicUnavailable("it is forbidden")
         self.records += records
-        self.bytes_written += sum(len(key) + len(value or b"") for key, value in records)
         return list(range(len(self.records) - len(records), len(self.records)))
 
     async def read(self, wanted):
-        if not self.available:
-            raise TopicUnavailable("it is forbidden")
         stored = ((offset, *each) for offset, each in enumerate(self.records) if each)
         return {key: value for at, key, value in stored if value and at in wanted.get(key, ())}
 

@@ -23,6 +23,7 @@ import psutil
 from tests.support.locks import locked
 from tests.support.net import free_port
 from tests.support.paths import CHECKOUT
+from tests.support.tools import run_tool
 from tests.support.wait import wait_until
 
 VERSION = "4.4.0"
@@ -101,7 +102,7 @@ def fetch_jars():
             return
         with tempfile.TemporaryDirectory(dir=JARS.parent) as scratch:
             Path(scratch, "pom.xml").write_text(POM)
-            _run("mvn", "-B", "-q", "dependency:copy-dependencies", cwd=scratch)
+            run_tool("mvn", "-B", "-q", "dependency:copy-dependencies", cwd=scratch)
             Path(scratch, "target", "dependency").rename(JARS)
 
 
@@ -111,12 +112,6 @@ def archive_classes():
         if not CLASSES.exists():
             with ApacheKafka(archiving=True) as broker:
                 broker.stop()
-
-
-def _run(*command, cwd=None):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    if result.returncode:
-        raise RuntimeError(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
 
 
 def _new_cluster_id():
@@ -219,7 +214,7 @@ class ApacheKafka:
         properties = self._directory / "server.properties"
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         tool = "kafka.tools.StorageTool"
-        _run(*self._java, tool, "format", "-t", self._cluster_id, "-c", str(properties))
+        run_tool(*self._java, tool, "format", "-t", self._cluster_id, "-c", str(properties))
 
     def _started(self):
         if self._process.poll() is not None:

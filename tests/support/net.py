@@ -1,8 +1,11 @@
-"""Loopback ports, and an AWS environment that cannot reach AWS."""
+"""Loopback ports and servers, and an AWS environment that cannot reach AWS."""
 
+import contextlib
 import os
 import random
 import socket
+import socketserver
+import threading
 
 FAKE_AWS_ENV = {
     "AWS_ACCESS_KEY_ID": "testing",
@@ -25,6 +28,22 @@ def free_port():
             except OSError:
                 continue
         return port
+
+
+@contextlib.contextmanager
+def serving(answer):
+    """The address of a server that calls `answer` with each connection."""
+
+    def handle(connection, *_):
+        with contextlib.suppress(OSError):
+            answer(connection)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handle) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
 
 
 def fake_aws_env():

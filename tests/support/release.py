@@ -1,12 +1,12 @@
 """The last release, installed from git's history, to run beside the present code."""
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from tests.support.locks import locked
 from tests.support.paths import CHECKOUT
+from tests.support.tools import run_tool
 
 RELEASE = "d370322"
 # The release refuses to start on any other series, whichever the present code runs on.
@@ -41,19 +41,11 @@ def released_path():
 def _install(scratch):
     archive, source, target = scratch / "source.tar", scratch / "source", scratch / "target"
     git("archive", "--prefix=source/", "--output", archive, RELEASE)
-    _run("tar", "-xf", archive, "-C", scratch)
-    _run(*_PIP, "--target", target, "--no-deps", source)
-    _run(*_PIP, "--target", target, f"aiokafka=={RELEASED_AIOKAFKA}.*")
+    run_tool("tar", "-xf", archive, "-C", scratch)
+    run_tool(*_PIP, "--target", target, "--no-deps", source)
+    run_tool(*_PIP, "--target", target, f"aiokafka=={RELEASED_AIOKAFKA}.*")
     return target
 
 
 def git(*arguments, stdin=""):
-    return _run("git", "-C", CHECKOUT, *arguments, stdin=stdin)
-
-
-def _run(*command, stdin=""):
-    command = list(map(str, command))
-    result = subprocess.run(command, input=stdin, capture_output=True, text=True)
-    if result.returncode:
-        raise RuntimeError(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
-    return result.stdout
+    return run_tool("git", "-C", CHECKOUT, *arguments, stdin=stdin)

@@ -1,6 +1,6 @@
 """The release takes over what only the present code writes."""
 
-from tests.consumer import test_large_checkpoints as large
+from tests.consumer import apps as large
 from tests.support.promises import check_nothing_lost
 from tests.upgrade.versions import HEAD
 

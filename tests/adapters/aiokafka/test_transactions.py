@@ -1,8 +1,13 @@
 """Aborted records reach nobody, and recovery ends wherever a changelog does."""
 
 from tests.adapters.faust.tables.rig import changelog
-from tests.consumer.kafka_rig import delete_records, open_transaction, wait_reasons, wait_well
-from tests.consumer.test_checkpoints import wait_checkpoint
+from tests.consumer.kafka_rig import (
+    delete_records,
+    open_transaction,
+    wait_checkpoint,
+    wait_reasons,
+    wait_well,
+)
 from tests.e2e.apps import HEAD, REPORT, STICKY, offsets_run
 
 BOTH = (

@@ -8,7 +8,8 @@ import pytest
 from faust_ext.core.record import Record
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.scheduling.tombstones import TombstoneOrder
-from tests.engine.rig import Cluster, in_loop
+from tests.engine.rig import Cluster
+from tests.support.wait import in_loop
 
 KAFKA_KEYS = [b"\0\1", b"\0\2", b"a", None]
 OPTIONS = {

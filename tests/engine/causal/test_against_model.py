@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from faust_ext.core.offsets.checkpoint import read_checkpoint
 from faust_ext.core.offsets.progress import Progress
 from tests.engine.causal.model import PARTITIONS, graphs, is_finished, outcome
-from tests.engine.rig import Cluster, causal, in_loop
+from tests.engine.rig import Cluster, causal
+from tests.support.wait import in_loop
 
 
 class Simulation:

@@ -15,7 +15,8 @@ from faust_ext.core.scheduling.chains import ChainState
 from faust_ext.engine.causal_topic import encode_chain_state
 from faust_ext.errors import ConfigurationError
 from faust_ext.options import AgentOptions
-from tests.engine.rig import TOPIC, Cluster, causal, in_loop
+from tests.engine.rig import TOPIC, Cluster, causal
+from tests.support.wait import in_loop
 
 
 @pytest.fixture

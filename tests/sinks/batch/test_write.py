@@ -10,11 +10,12 @@ from multiprocessing import get_context
 import pytest
 
 from faust_ext import BatchSink, ConfigurationError, Keyed, PartialWrite, RejectedValue, SinkStopped
-from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import Host, offer_all, still_held
 from tests.support.paths import ROOT
+from tests.support.wait import in_loop, until
 
 
-@on_a_loop
+@in_loop
 async def test_a_blocking_write_runs_in_the_given_executor_with_serialized_values():
     calls = []
 
@@ -29,7 +30,7 @@ async def test_a_blocking_write_runs_in_the_given_executor_with_serialized_value
     assert calls == [("mine_0", ["1", "2"])]
 
 
-@on_a_loop
+@in_loop
 async def test_a_process_pool_can_run_it():
     with Host(None), ProcessPoolExecutor(1, get_context("spawn")) as pool:
         sink = BatchSink(operator.itemgetter(0), executor=pool)
@@ -39,7 +40,7 @@ async def test_a_process_pool_can_run_it():
 
 
 @pytest.mark.parametrize("hands_on", ["a coroutine", "a future"])
-@on_a_loop
+@in_loop
 async def test_work_that_a_plain_function_hands_on_is_waited_for(hands_on):
     began, release = threading.Event(), threading.Event()
 
@@ -58,7 +59,7 @@ async def test_work_that_a_plain_function_hands_on_is_waited_for(hands_on):
         assert not still_held(completions)
 
 
-@on_a_loop
+@in_loop
 async def test_calls_overlap_up_to_max_in_flight():
     release = asyncio.Event()
 
@@ -75,7 +76,7 @@ async def test_calls_overlap_up_to_max_in_flight():
         assert sink.stats()["calls"] == 10
 
 
-@on_a_loop
+@in_loop
 async def test_a_thread_that_outlasts_its_time_out_is_never_overtaken():
     calls, release = [], threading.Event()
 
@@ -109,7 +110,7 @@ def raises(error):
         (lambda values: (print(value) for value in values), "returned a generator"),
     ],
 )
-@on_a_loop
+@in_loop
 async def test_a_write_that_cannot_work_ends_the_worker_with_its_records_held(write, says):
     with Host(None) as host:
         host.adopt(sink := BatchSink(write))
@@ -123,7 +124,7 @@ async def test_a_write_that_cannot_work_ends_the_worker_with_its_records_held(wr
 @pytest.mark.parametrize("put", [lambda call: call, asyncio.ensure_future])
 @pytest.mark.parametrize("flush", [lambda call: call, asyncio.ensure_future])
 @pytest.mark.parametrize("early", [False, True])
-@on_a_loop
+@in_loop
 async def test_a_value_for_no_record_is_rejected_to_whoever_flushes_it(put, flush, early):
     with Host(None):
         sink = BatchSink(raises(RejectedValue("too long")), name="ledger", linger=0 if early else 9)
@@ -134,7 +135,7 @@ async def test_a_value_for_no_record_is_rejected_to_whoever_flushes_it(put, flus
         await sink.flush()
 
 
-@on_a_loop
+@in_loop
 async def test_a_flush_does_not_wait_for_ever_on_a_value_that_nothing_proves_bad():
     with Host(None):
         sink = BatchSink(raises(RuntimeError()), attempts=1)

@@ -1,12 +1,12 @@
 """Runs sinks without a worker."""
 
-import asyncio
-import functools
-import time
 from dataclasses import dataclass, field
 
 from faust_ext.sinks.base import SinkHost
 from faust_ext.sinks.firehose.sink import FirehoseSink
+from tests.support.wait import in_loop
+
+on_a_loop = in_loop
 
 
 class Completion:
@@ -63,19 +63,3 @@ def offer_all(sink, values):
 
 def still_held(completions):
     return [index for index, completion in enumerate(completions) if completion.held]
-
-
-async def until(condition, timeout=30):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.005)
-    return result
-
-
-def on_a_loop(test):
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        asyncio.run(asyncio.wait_for(test(*args, **kwargs), 60))
-
-    return run

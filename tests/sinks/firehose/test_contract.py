@@ -10,7 +10,8 @@ from moto.server import ThreadedMotoServer
 
 from faust_ext import SinkStopped
 from faust_ext.testing import FirehoseDouble
-from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import Host, offer_all, still_held
+from tests.support.wait import in_loop, until
 
 
 class Service:
@@ -74,7 +75,7 @@ def test_a_missing_stream_is_not_found(service):
 
 @pytest.mark.parametrize("own_client", [True, False])
 @pytest.mark.parametrize("pack", [False, True])
-@on_a_loop
+@in_loop
 async def test_the_stored_objects_split_into_the_original_events(service, pack, own_client):
     events = [{"n": n, "text": 'line\nbreak "é" \u2028 🙂' * (n % 7)} for n in range(1200)]
     with Host(service.endpoint_url) as host:
@@ -88,7 +89,7 @@ async def test_the_stored_objects_split_into_the_original_events(service, pack, 
     assert not still_held(completions)
 
 
-@on_a_loop
+@in_loop
 async def test_a_missing_stream_stops_the_sink(service):
     with Host(service.endpoint_url) as host:
         sink = host.sink("missing")
@@ -97,7 +98,7 @@ async def test_a_missing_stream_stops_the_sink(service):
             await sink.flush()
 
 
-@on_a_loop
+@in_loop
 async def test_a_stopped_sink_does_not_cut_short_the_flush_of_another(service):
     with Host(service.endpoint_url) as host:
         offer_all(host.sink("missing"), [1])

@@ -11,7 +11,8 @@ from botocore.config import Config
 from faust_ext import SinkStopped
 from faust_ext.sinks.stats import COUNTERS, GAUGES
 from faust_ext.testing.firehose_service import MALFORMED_SHAPES
-from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import Host, offer_all, still_held
+from tests.support.wait import in_loop, until
 
 NEVER = 3600
 
@@ -24,7 +25,7 @@ def either_client(request, double):
     return {"client": boto3.client("firehose", endpoint_url=double.endpoint_url, config=config)}
 
 
-@on_a_loop
+@in_loop
 async def test_only_failed_entries_are_sent_again(double, either_client):
     double.fail_entries(every=2, calls=1)
     with Host(double.endpoint_url) as host:
@@ -36,7 +37,7 @@ async def test_only_failed_entries_are_sent_again(double, either_client):
     assert not still_held(completions)
 
 
-@on_a_loop
+@in_loop
 async def test_an_entry_that_always_fails_stays_held_and_holds_up_no_other(double):
     double.fail_entries(containing=b"secret")
     with Host(double.endpoint_url) as host:
@@ -55,7 +56,7 @@ async def test_an_entry_that_always_fails_stays_held_and_holds_up_no_other(doubl
     assert len(double.lines()) == 2000
 
 
-@on_a_loop
+@in_loop
 async def test_no_call_passes_the_size_limit(double):
     sizes = [1_023_999, 1_023_999, 1_023_999, 927_999, 0, 999_999, 7, 1_000_000] * 2
     values = [bytes([65 + index]) * size for index, size in enumerate(sizes)]
@@ -68,7 +69,7 @@ async def test_no_call_passes_the_size_limit(double):
 
 
 @pytest.mark.parametrize("shape", MALFORMED_SHAPES)
-@on_a_loop
+@in_loop
 async def test_a_malformed_200_is_retried(double, either_client, shape):
     double.answer_malformed(shape, calls=1)
     with Host(double.endpoint_url) as host:
@@ -79,7 +80,7 @@ async def test_a_malformed_200_is_retried(double, either_client, shape):
     assert [call.accepted for call in double.calls()] == [0, 5]
 
 
-@on_a_loop
+@in_loop
 async def test_a_call_whose_answer_is_lost_is_repeated(double):
     double.accept_and_drop(calls=1)
     with Host(double.endpoint_url) as host:
@@ -89,7 +90,7 @@ async def test_a_call_whose_answer_is_lost_is_repeated(double):
     assert double.events() == [1, 2, 1, 2]
 
 
-@on_a_loop
+@in_loop
 async def test_a_hanging_call_times_out_and_is_repeated(double):
     double.hang(calls=1)
     with Host(double.endpoint_url) as host:
@@ -99,7 +100,7 @@ async def test_a_hanging_call_times_out_and_is_repeated(double):
     assert set(double.events()) == {1}
 
 
-@on_a_loop
+@in_loop
 async def test_a_call_without_an_answer_shows_in_health(double):
     double.hang()
     with Host(double.endpoint_url) as host:
@@ -118,7 +119,7 @@ async def test_a_call_without_an_answer_shows_in_health(double):
         ("ExpiredTokenException", 400),
     ],
 )
-@on_a_loop
+@in_loop
 async def test_a_passing_error_is_retried_by_the_sink_and_not_by_botocore(double, code, status):
     double.fail_calls(code, status=status, calls=2)
     with Host(double.endpoint_url) as host:
@@ -129,7 +130,7 @@ async def test_a_passing_error_is_retried_by_the_sink_and_not_by_botocore(double
     assert sink.stats()["calls"] == len(double.calls()) == 3
 
 
-@on_a_loop
+@in_loop
 async def test_an_outage_is_waited_out(double):
     double.stop()
     with Host(double.endpoint_url) as host:
@@ -158,7 +159,7 @@ async def test_an_outage_is_waited_out(double):
         ("SomethingNew", "proxy"),
     ],
 )
-@on_a_loop
+@in_loop
 async def test_a_fatal_error_names_stream_cause_and_fix_and_releases_nothing(double, code, remedy):
     double.fail_calls(code)
     with Host(double.endpoint_url) as host:
@@ -179,7 +180,7 @@ async def test_a_fatal_error_names_stream_cause_and_fix_and_releases_nothing(dou
         (["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "no AWS credentials"),
     ],
 )
-@on_a_loop
+@in_loop
 async def test_missing_aws_configuration_is_fatal(double, monkeypatch, tmp_path, unset, words):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("BOTO_CONFIG", str(tmp_path / "none"))
@@ -192,7 +193,7 @@ async def test_missing_aws_configuration_is_fatal(double, monkeypatch, tmp_path,
     assert still_held(completions) == [0]
 
 
-@on_a_loop
+@in_loop
 async def test_an_executor_that_was_shut_down_is_fatal(double):
     with Host(double.endpoint_url) as host:
         with ThreadPoolExecutor(1) as executor:
@@ -203,7 +204,7 @@ async def test_an_executor_that_was_shut_down_is_fatal(double):
     assert still_held(completions) == [0]
 
 
-@on_a_loop
+@in_loop
 async def test_an_error_in_the_background_is_fatal(double):
     with Host(double.endpoint_url) as host:
         (completion,) = offer_all(host.sink(), [1])
@@ -212,7 +213,7 @@ async def test_an_error_in_the_background_is_fatal(double):
     assert "ZeroDivisionError" in message
 
 
-@on_a_loop
+@in_loop
 async def test_a_batch_closes_on_count_and_the_rest_on_hurry(double):
     with Host(double.endpoint_url) as host:
         sink = host.sink(linger=NEVER)
@@ -234,7 +235,7 @@ async def test_a_batch_closes_on_count_and_the_rest_on_hurry(double):
     ],
     ids=["linger", "bytes", "buffered records", "buffered bytes"],
 )
-@on_a_loop
+@in_loop
 async def test_a_short_batch_closes_on(double, options, value):
     with Host(double.endpoint_url) as host:
         completions = offer_all(host.sink(**options), [value, value])
@@ -242,7 +243,7 @@ async def test_a_short_batch_closes_on(double, options, value):
     assert [call.records for call in double.calls()] == [2]
 
 
-@on_a_loop
+@in_loop
 async def test_flush_does_not_wait_for_later_values(double):
     double.fail_entries(containing=b"late")
     with Host(double.endpoint_url) as host:
@@ -256,7 +257,7 @@ async def test_flush_does_not_wait_for_later_values(double):
 
 
 @pytest.mark.parametrize("pack", [False, True])
-@on_a_loop
+@in_loop
 async def test_throttling_slows_the_sink_instead_of_multiplying_its_calls(double, pack):
     quota = 400_000
     double.throttle(bytes_per_second=quota)
@@ -270,7 +271,7 @@ async def test_throttling_slows_the_sink_instead_of_multiplying_its_calls(double
     assert 0 < sink.stats()["throttled_records"] < 8000
 
 
-@on_a_loop
+@in_loop
 async def test_stats_agree_with_the_service(double):
     double.fail_entries(every=5, code="ServiceUnavailableException", calls=1)
     started = time.monotonic()

@@ -1,32 +1,15 @@
 """What only this host gets wrong ends the worker after `refusal_timeout`, and not before."""
 
-import contextlib
 import json
-import socketserver
 import ssl
 import subprocess
-import threading
 import time
 
 import pytest
 
-from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
-from tests.support.net import free_port
-
-
-@contextlib.contextmanager
-def serving(handle):
-    """Calls `handle` with each connection to a loopback port."""
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self):
-            with contextlib.suppress(OSError):
-                handle(self.request)
-
-    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"127.0.0.1:{server.server_address[1]}"
-        server.shutdown()
+from tests.sinks.firehose.rig import Host, offer_all, still_held
+from tests.support.net import free_port, serving
+from tests.support.wait import in_loop, until
 
 
 def answering(reply):
@@ -65,7 +48,7 @@ async def gives_up(endpoint):
 
 
 @pytest.mark.parametrize("bundle", ["default", "missing", "not certificates"])
-@on_a_loop
+@in_loop
 async def test_a_wrong_ca_bundle(untrusted, monkeypatch, tmp_path, bundle):
     (tmp_path / "not certificates").write_text("oops")
     if bundle != "default":
@@ -74,7 +57,7 @@ async def test_a_wrong_ca_bundle(untrusted, monkeypatch, tmp_path, bundle):
 
 
 @pytest.mark.parametrize("fault", ["closed", "wants a password", "bad address"])
-@on_a_loop
+@in_loop
 async def test_a_bad_proxy(untrusted, monkeypatch, fault):
     with answering(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n") as address:
         others = {"closed": f"127.0.0.1:{free_port()}", "bad address": "127.0.0.1:port"}
@@ -83,7 +66,7 @@ async def test_a_bad_proxy(untrusted, monkeypatch, fault):
 
 
 @pytest.mark.parametrize("outage", ["handshake dropped", "gateway has no upstream"])
-@on_a_loop
+@in_loop
 async def test_an_outage_that_every_host_would_have_is_waited_out(monkeypatch, outage):
     reply = b"" if outage == "handshake dropped" else b"HTTP/1.1 503 Unavailable\r\n\r\n"
     with answering(reply) as address, Host(f"https://{address}") as host:
@@ -114,7 +97,7 @@ def printed(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("at_first", [True, False], ids=["at the start", "at a renewal"])
 @pytest.mark.parametrize("text", ["", "[]", credentials(-60)], ids=["nothing", "junk", "expired"])
-@on_a_loop
+@in_loop
 async def test_credentials_that_fail_for_a_while_are_retried(double, printed, text, at_first):
     # Credentials this close to their end are renewed for every call.
     printed.write_text(text if at_first else credentials(30))
@@ -133,7 +116,7 @@ async def test_credentials_that_fail_for_a_while_are_retried(double, printed, te
     assert double.events()[-1] == 1
 
 
-@on_a_loop
+@in_loop
 async def test_credentials_that_keep_failing_end_the_worker(double, printed):
     printed.write_text("")
     assert "credential_process" in await gives_up(double.endpoint_url)

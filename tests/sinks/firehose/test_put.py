@@ -12,15 +12,8 @@ import pytest
 from faust_ext import FirehoseSink, SinkStopped
 from faust_ext.errors import ConfigurationError, RejectedValue
 from faust_ext.worker.scope import current_scope
-from tests.sinks.firehose.rig import (
-    Completion,
-    Host,
-    Scope,
-    offer_all,
-    on_a_loop,
-    still_held,
-    until,
-)
+from tests.sinks.firehose.rig import Completion, Host, Scope, offer_all, still_held
+from tests.support.wait import in_loop, until
 
 OVERSIZE = "x" * 1_024_000
 
@@ -35,13 +28,13 @@ def sink_threads(stream):
     return [t for t in threading.enumerate() if t.name.startswith(f"firehose-{stream}")]
 
 
-@on_a_loop
+@in_loop
 async def test_use_without_install_says_so():
     with pytest.raises(ConfigurationError, match=r"faust_ext\.install"):
         await FirehoseSink("events").put(1)
 
 
-@on_a_loop
+@in_loop
 async def test_put_holds_the_record_in_hand_until_delivery(double):
     sink = FirehoseSink("events", endpoint_url=double.endpoint_url)
     with Host(double.endpoint_url):
@@ -55,7 +48,7 @@ async def test_put_holds_the_record_in_hand_until_delivery(double):
 
 
 @pytest.mark.parametrize("bad", [OVERSIZE, object()], ids=["oversize", "unserializable"])
-@on_a_loop
+@in_loop
 async def test_a_rejected_value_harms_no_neighbour(double, bad):
     with Host(double.endpoint_url) as host:
         sink = host.sink()
@@ -68,7 +61,7 @@ async def test_a_rejected_value_harms_no_neighbour(double, bad):
     assert (double.events(), completion.held, host.fatal) == ([1, 2], 0, [])
 
 
-@on_a_loop
+@in_loop
 async def test_a_rejected_value_alone_makes_no_call(double):
     with Host(double.endpoint_url) as host:
         sink = host.sink(on_reject="skip")
@@ -80,7 +73,7 @@ async def test_a_rejected_value_alone_makes_no_call(double):
     assert not still_held(completions)
 
 
-@on_a_loop
+@in_loop
 async def test_a_rejection_in_a_plain_agent_is_fatal_and_keeps_the_record(double):
     with Host(double.endpoint_url) as host:
         completion = enter_agent(has_failure_policy=False)
@@ -90,7 +83,7 @@ async def test_a_rejection_in_a_plain_agent_is_fatal_and_keeps_the_record(double
     assert "on_reject=" in host.fatal[0]
 
 
-@on_a_loop
+@in_loop
 async def test_a_callback_takes_a_rejected_value_over(double):
     taken = []
     with Host(double.endpoint_url) as host:
@@ -103,13 +96,13 @@ async def test_a_callback_takes_a_rejected_value_over(double):
 
 
 @pytest.mark.parametrize("callback", [lambda *_: 1 / 0, lambda *_: asyncio.sleep(0)])
-@on_a_loop
+@in_loop
 async def test_a_callback_that_did_not_finish_leaves_the_value_rejected(double, callback):
     with Host(double.endpoint_url) as host, pytest.raises(RejectedValue, match="on_reject"):
         await host.sink(on_reject=callback).put(OVERSIZE)
 
 
-@on_a_loop
+@in_loop
 async def test_a_full_buffer_makes_callers_wait_and_starves_none(double):
     double.hang()
     progress = [0] * 5
@@ -135,7 +128,7 @@ async def test_a_full_buffer_makes_callers_wait_and_starves_none(double):
 
 
 @pytest.mark.parametrize("ending", ["close", "fatal"])
-@on_a_loop
+@in_loop
 async def test_waiters_hear_that_the_sink_stopped_and_their_records_stay_held(double, ending):
     double.hang(calls=1)
     double.fail_calls("AccessDeniedException")
@@ -178,7 +171,7 @@ def test_a_sink_works_again_after_its_app_restarts(double):
     assert abandoned.held == 2
 
 
-@on_a_loop
+@in_loop
 async def test_a_redirected_host_replaces_the_client_of_a_sink(double):
     class Unused:
         def put_record_batch(self, **arguments):
@@ -192,7 +185,7 @@ async def test_a_redirected_host_replaces_the_client_of_a_sink(double):
     assert double.events() == [1]
 
 
-@on_a_loop
+@in_loop
 async def test_two_running_apps_cannot_share_a_sink(double):
     with Host(double.endpoint_url) as first:
         sink = first.sink()
@@ -203,7 +196,7 @@ async def test_two_running_apps_cannot_share_a_sink(double):
     assert double.events() == [1]
 
 
-@on_a_loop
+@in_loop
 async def test_threads_are_fixed_and_end_with_the_sink(double):
     with Host(double.endpoint_url) as host:
         sink = host.sink("other", max_in_flight=3)
@@ -216,7 +209,7 @@ async def test_threads_are_fixed_and_end_with_the_sink(double):
     await until(lambda: not sink_threads("other"))
 
 
-@on_a_loop
+@in_loop
 async def test_a_shared_executor_gets_one_job_a_batch_and_is_left_running(double):
     class Counting(ThreadPoolExecutor):
         jobs = 0
@@ -236,7 +229,7 @@ async def test_a_shared_executor_gets_one_job_a_batch_and_is_left_running(double
     assert double.events("events") == double.events("other") == list(range(2000))
 
 
-@on_a_loop
+@in_loop
 async def test_the_client_is_made_off_the_event_loop(double):
     loop_ran = threading.Event()
 

@@ -10,7 +10,8 @@ from faust_ext import FirehoseSink, RejectedValue, Retry
 from faust_ext.testing import FirehoseDouble
 from tests.engine.flow.rig import simulated
 from tests.sinks.batch.rig import Pipeline, Store
-from tests.sinks.firehose.rig import Host, offer_all, on_a_loop, still_held, until
+from tests.sinks.firehose.rig import Host, offer_all, still_held
+from tests.support.wait import in_loop, until
 
 ROUTE = itemgetter("to")
 
@@ -25,7 +26,7 @@ def routed(host, **options):
     return sink, rejected
 
 
-@on_a_loop
+@in_loop
 async def test_each_stream_gets_its_values_in_batches_of_its_own(double):
     other = enum.Enum("Streams", {"OTHER": "other"}, type=str).OTHER
     with Host(double.endpoint_url) as host:
@@ -39,7 +40,7 @@ async def test_each_stream_gets_its_values_in_batches_of_its_own(double):
     assert sorted(call.stream for call in double.calls()) == ["events", "events", "other", "other"]
 
 
-@on_a_loop
+@in_loop
 async def test_a_missing_stream_rejects_its_values_and_the_rest_go_on(double):
     with Host(double.endpoint_url) as host:
         sink, rejected = routed(host, pack=True, max_buffered_records=1000)
@@ -53,7 +54,7 @@ async def test_a_missing_stream_rejects_its_values_and_the_rest_go_on(double):
     assert not host.fatal and not still_held(completions)
 
 
-@on_a_loop
+@in_loop
 async def test_bad_names_take_no_place_from_good_ones_and_the_limit_holds():
     with FirehoseDouble(["a", "b", "c"]) as double, Host(double.endpoint_url) as host:
         sink, rejected = routed(host, max_streams=2, linger=0)
@@ -94,7 +95,7 @@ async def test_values_past_the_limit_among_good_ones_do_not_end_the_worker():
     assert len(pipeline.given_up("skipped")) == pipeline.sink.stats()["accepted_records"] == 600
 
 
-@on_a_loop
+@in_loop
 async def test_a_stream_that_fails_holds_up_no_other():
     class Client:
         def put_record_batch(self, DeliveryStreamName, Records):
@@ -114,7 +115,7 @@ async def test_a_stream_that_fails_holds_up_no_other():
     assert len(still_held(slow)) == 2000
 
 
-@on_a_loop
+@in_loop
 async def test_health_shows_no_name_that_may_be_a_values_text(double):
     with Host(double.endpoint_url) as host:
         double.fail_calls()
@@ -122,7 +123,7 @@ async def test_health_shows_no_name_that_may_be_a_values_text(double):
         assert (await until(sink.trouble)).startswith("a new Firehose stream: ")
 
 
-@on_a_loop
+@in_loop
 async def test_denied_streams_reject_values_only_once_another_has_worked(double):
     with Host(double.endpoint_url) as host:
         sink, rejected = routed(host, refusal_timeout=0.2)
@@ -142,7 +143,7 @@ async def test_denied_streams_reject_values_only_once_another_has_worked(double)
 
 
 @pytest.mark.parametrize("value", [{}, {"to": None}, {"to": 'secret"}'}, {"to": "x" * 65}])
-@on_a_loop
+@in_loop
 async def test_a_value_with_no_usable_name_is_rejected_at_once(double, value):
     with Host(double.endpoint_url) as host, pytest.raises(RejectedValue) as rejection:
         await host.sink(ROUTE).put(value)

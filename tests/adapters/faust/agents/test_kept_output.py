@@ -7,7 +7,7 @@ import pytest
 
 import faust_ext
 from faust_ext import BatchSink, FirehoseSink, Keyed, RejectedValue
-from tests.engine.rig import in_loop
+from tests.support.wait import in_loop
 
 
 @pytest.fixture

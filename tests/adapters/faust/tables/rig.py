@@ -1,6 +1,13 @@
 """What the tests of stateful agents share."""
 
 import json
+import time
+
+from confluent_kafka import Producer
+
+from tests.support.client import unique
+
+QUICK = {"stream_recovery_delay": 0, "table_cleanup_interval": 0.2}
 
 HEAD = """
 import asyncio, os, time
@@ -47,3 +54,28 @@ def wait_through(workers, *topics, timeout=180):
     for topic in topics:
         workers.wait_until(lambda: workers.broker.partitions(topic), timeout, topic)  # noqa: B023
         workers.wait_committed(topic, timeout=timeout)
+
+
+def produce_at(kafka, topic, records):
+    """Each record is a key, a value and a time, and goes to the partition that its key ends in.
+
+    They go in a transaction, so that a backlog ends in an offset that is no record.
+    """
+    name = unique("test")
+    producer = Producer({"bootstrap.servers": kafka.address, "transactional.id": name})
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    for key, value, seconds in records:
+        place = {"partition": int(key[-1]) % 4, "timestamp": int(seconds * 1000)}
+        producer.produce(topic, json.dumps(value), key, **place)
+    producer.commit_transaction(30)
+    kafka.wait_for_markers(name)
+
+
+def long_ago():
+    return time.time() // 10 * 10 - 600
+
+
+def closings(workers, table, **fields):
+    events = workers.events("closed", table=table, **fields)
+    return sorted((event["key"], event["start"], event["value"]) for event in events)

@@ -5,8 +5,7 @@ import time
 
 from confluent_kafka.admin import ConfigResource
 
-from tests.adapters.faust.tables.rig import HEAD, changelog
-from tests.adapters.faust.tables.test_windows import QUICK, closings, long_ago, produce_at
+from tests.adapters.faust.tables.rig import HEAD, QUICK, changelog, closings, long_ago, produce_at
 
 APP = (
     HEAD

@@ -1,10 +1,10 @@
 """State and forwarded records are read whole, whatever the reset policy or Kafka's metadata say."""
 
 import pytest
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.adapters.faust.tables.rig import HEAD, changelog, repartition, stored, wait_through
+from tests.consumer.kafka_rig import delete_records
 from tests.support.proxy import LEADER_NOT_AVAILABLE
 
 LATEST = {"consumer_auto_offset_reset": "latest"}
@@ -58,9 +58,7 @@ def counted_to_ten(workers, policy="compact"):
 
 def test_a_changelog_that_was_trimmed_is_recovered_under_latest(kafka, workers):
     topic = counted_to_ten(workers, "compact,delete")
-    start = TopicPartition(changelog(workers, "counts"), 0, 5)
-    for deletion in kafka.admin.delete_records([start]).values():
-        deletion.result()
+    delete_records(kafka, changelog(workers, "counts"), 5)
     workers.start(COUNT, topic=topic, settings=LATEST)
     workers.wait_committed(topic)
     assert stored(workers, "counts") == {"a": 11}

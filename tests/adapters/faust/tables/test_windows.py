@@ -1,17 +1,14 @@
 """Every key's window closes, once, with all of its records in it."""
 
 import json
-import time
 from collections import Counter
 
 import pytest
 from confluent_kafka import Producer
 
-from tests.adapters.faust.tables.rig import HEAD, changelog
+from tests.adapters.faust.tables.rig import HEAD, QUICK, changelog, closings, long_ago, produce_at
 from tests.e2e.apps import REPORT, wait_reason
-from tests.support.client import unique
 
-QUICK = {"stream_recovery_delay": 0, "table_cleanup_interval": 0.2}
 KEYS = [f"key{n}" for n in range(40)]
 
 CLOSING = (
@@ -26,31 +23,6 @@ def windowed(name, closed=None):
     return app.Table(name, default=int, partitions=4, on_window_close=closed or noting(name))
 """
 )
-
-
-def produce_at(kafka, topic, records):
-    """Each record is a key, a value and a time, and goes to the partition that its key ends in.
-
-    They go in a transaction, so that a backlog ends in an offset that is no record.
-    """
-    name = unique("test")
-    producer = Producer({"bootstrap.servers": kafka.address, "transactional.id": name})
-    producer.init_transactions(30)
-    producer.begin_transaction()
-    for key, value, seconds in records:
-        place = {"partition": int(key[-1]) % 4, "timestamp": int(seconds * 1000)}
-        producer.produce(topic, json.dumps(value), key, **place)
-    producer.commit_transaction(30)
-    kafka.wait_for_markers(name)
-
-
-def long_ago():
-    return time.time() // 10 * 10 - 600
-
-
-def closings(workers, table, **fields):
-    events = workers.events("closed", table=table, **fields)
-    return sorted((event["key"], event["start"], event["value"]) for event in events)
 
 
 def test_every_key_closes_whatever_its_partition_and_its_callback_do(kafka, workers):
