@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -13,7 +13,7 @@ from faust_ext.common.faults import Fault
 from faust_ext.common.text import describe_error
 from faust_ext.core.scheduling.backoffs import Backoffs
 from faust_ext.core.scheduling.chains import BrokenChain
-from faust_ext.core.scheduling.job import FailureState, Job, Origin
+from faust_ext.core.scheduling.job import FailureState, Job, Origin, lane_of
 from faust_ext.engine.alarm import Alarm
 from faust_ext.engine.counters import StageCounters
 from faust_ext.engine.dead_letters import dead_letter_headers
@@ -111,7 +111,7 @@ class FailurePolicy:
         self._disposals = 0
         self._failed_since_success = False
         self._surrendered = False
-        self.backoffs = Backoffs()
+        self.backoffs = Backoffs(lane_of)
         self.log = FailureLog(self._agent)
         #: Jobs that have failed and not yet finished, oldest first, and those out of attempts.
         self.failing: dict[Job, None] = {}
@@ -381,6 +381,10 @@ class FailurePolicy:
     def recall(self, wanted: Callable[[Job], bool]) -> list[Job]:
         """Take jobs out of their backoff early."""
         return self.backoffs.extract(wanted)
+
+    def recall_lane(self, lane: Hashable) -> list[Job]:
+        """As ``recall``, without a scan. ``lane`` is as ``lane_of`` gives it."""
+        return self.backoffs.extract_lane(lane)
 
     def postpone(self, jobs: Sequence[Job], delay: float) -> None:
         """Keep them, and their lanes, for that many seconds."""

@@ -146,7 +146,7 @@ class Job:
         self.record = record
         #: None is a lane of its own.
         self.lane = lane
-        #: The order of arrival at the agent.
+        #: The order of arrival at the agent, or 0 once back from disk. It only sets who goes first.
         self.sequence = sequence
         self.size = size
         #: What waits behind it in its lane.
@@ -177,3 +177,9 @@ class Job:
         if self.event is None:
             self.event = self.origin.event_for(self)
         return self.event
+
+
+def lane_of(job: Job) -> Hashable:
+    """Unlike ``job.lane``, it is no other reader's, and no two unordered jobs share one."""
+    origin: object = job.origin
+    return job if job.lane is None else (origin, job.lane)
