@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Hashable
 
-from faust_ext.core.scheduling.job import Job
+from faust_ext.core.scheduling.job import Job, lane_of
 from faust_ext.engine.batch import Batch
 from faust_ext.engine.dispatcher import Dispatcher
 from faust_ext.engine.sink_output import SinkOutput
-from faust_ext.engine.trails import lane_of
 from faust_ext.worker.kafka import OutputDropped
 
 
@@ -35,7 +34,10 @@ class OutputTracker:
             if isinstance(held, Job) and not self._dispatcher.key_extractor.needs_graph:
                 lane = lane_of(held)
                 awaited = staged or held.failure is not None or self._dispatcher.trails.rejects_all
-            self.current = SinkOutput(held, lane, self._claim, self._changed, awaited=awaited)
+            number = next(self._dispatcher.trails.output_numbers)
+            self.current = SinkOutput(
+                held, lane, self._claim, self._changed, number=number, awaited=awaited
+            )
         return self.current
 
     def _changed(self, output: SinkOutput) -> None:

@@ -22,6 +22,7 @@ class SinkOutput:
         "completion",
         "error",
         "lane",
+        "number",
         "on_change",
         "void",
     )
@@ -33,10 +34,13 @@ class SinkOutput:
         claim: Callable[[Job], Claim],
         on_change: Callable[[SinkOutput], None] | None,
         *,
+        number: int,
         awaited: bool,
     ) -> None:
         self.completion = completion
         self.lane = lane
+        #: Higher for an attempt of the stage that gave its first value later.
+        self.number = number
         self.awaited = awaited
         #: Called when a value is rejected, and when the last is stored.
         self.on_change = on_change

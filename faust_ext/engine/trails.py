@@ -11,19 +11,14 @@ whole trail goes back to the head of its lane. That waits until no other job of 
 from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from itertools import count
 
-from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
+from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin, lane_of
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.engine.ports import Observers
 from faust_ext.engine.setbacks import Setbacks
 from faust_ext.engine.sink_output import SinkOutput
-
-
-def lane_of(job: Job) -> Hashable:
-    """Unlike ``job.lane``, it is no other reader's, and no two unordered jobs share one."""
-    origin: object = job.origin
-    return job if job.lane is None else (origin, job.lane)
 
 
 @dataclass(slots=True)
@@ -66,7 +61,10 @@ class Trails:
         self.rewinding: dict[Hashable, float] = {}
         self.rejects_all = False
         self._limit = limit
-        #: The sequence of the newest job whose values were stored, and rejections of newer ones.
+        #: Outputs count in the order in which they were made. By order of arrival, a backlog
+        #: would be older than what other keys had stored meanwhile, and so never be in a run.
+        self.output_numbers = count()
+        #: The number of the newest output that was stored, and the rejections of newer ones.
         self._newest_stored = -1
         self._rejections = 0
         #: Lanes whose rejection is past the limit. Values still on their way may end the run.
@@ -96,12 +94,12 @@ class Trails:
         return True
 
     def _output_changed(self, output: SinkOutput) -> None:
-        if output.error is None and output.jobs[0].sequence > self._newest_stored:
+        if output.error is None and output.number > self._newest_stored:
             self.note_stored(output)
         self._advance(output.lane)
 
     def note_stored(self, output: SinkOutput) -> None:
-        self._newest_stored = max(self._newest_stored, output.jobs[0].sequence)
+        self._newest_stored = max(self._newest_stored, output.number)
         self._rejections, self.rejects_all = 0, False
         if self._undecided:
             self._decide(at_last=False)
@@ -119,7 +117,7 @@ class Trails:
                 continue
             if output.error is None:
                 return
-            in_a_run = job.sequence > self._newest_stored
+            in_a_run = output.number > self._newest_stored
             past_limit = in_a_run and 0 < self._limit <= self._rejections
             if past_limit and not at_last:
                 self._undecided[lane] = None
@@ -178,7 +176,7 @@ class Trails:
         for each, output in zip(trail.jobs, trail.outputs, strict=True):
             self._take_back(each, output)
         # The lane's present head may be backing off, and would keep this one from its turn.
-        self._lanes.requeue(self._failures.recall(lambda each: lane_of(each) == lane))
+        self._lanes.requeue(self._failures.recall_lane(lane))
         self._on_rewind()
 
     def _take_back(self, job: Job, output: SinkOutput | None) -> None:
