@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from faust_ext.core.scheduling.causal import CausalIndex
 from faust_ext.core.scheduling.controls import Controls
 from faust_ext.core.scheduling.graph import Graph
-from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
+from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin, lane_of
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.engine.actor_scheduler import ActorScheduler
 from faust_ext.engine.admission import Admission
@@ -31,7 +31,7 @@ from faust_ext.engine.setbacks import Setbacks
 from faust_ext.engine.shelf import Shelf
 from faust_ext.engine.sink_output import SinkOutput
 from faust_ext.engine.spill_file import SpillFile
-from faust_ext.engine.trails import Trails, lane_of
+from faust_ext.engine.trails import Trails
 from faust_ext.options import AgentOptions
 from faust_ext.settings import Settings
 from faust_ext.worker.fault_handler import FaultHandler
@@ -47,7 +47,6 @@ class Dispatcher:
     # Most of these are read for every record, which is quickest from slots.
     __slots__ = (
         "_faults",
-        "_has_had_tombstones",
         "_linger_disabled",
         "_observers",
         "_worker",
@@ -60,6 +59,7 @@ class Dispatcher:
         "failures",
         "flow",
         "guard",
+        "has_had_tombstones",
         "key_extractor",
         "lanes",
         "lease",
@@ -146,7 +146,13 @@ class Dispatcher:
         # Shelved lanes that go on failing must leave actors for the keys that work.
         awake = max(1, options.concurrency // 2)
         self.shelf = Shelf(
-            spill, self.lanes, self.failures, self.setbacks, most_awake=awake, stays=trails.has
+            spill,
+            self.lanes,
+            self.failures,
+            self.setbacks,
+            most_awake=awake,
+            stays=trails.has,
+            on_return=self.update_admits_all,
         )
         self.guard = CrashGuard(agent, self, crash_watch, in_hand)
         self.quarantine = Quarantine(
@@ -161,7 +167,7 @@ class Dispatcher:
         self.stopping = self._linger_disabled = False
         #: While set, a job that has not failed, of an open reader, may skip ``admission``.
         self.admits_all = False
-        self._has_had_tombstones = False
+        self.has_had_tombstones = False
 
     @property
     def may_start(self) -> bool:
@@ -238,7 +244,7 @@ class Dispatcher:
         self.admits_all = False
 
     def tombstone_arrived(self) -> None:
-        self._has_had_tombstones, self.admits_all = True, False
+        self.has_had_tombstones, self.admits_all = True, False
 
     def controls_changed(self) -> None:
         self.flow.set_paused(self.agent in self.controls.paused_agents)
@@ -273,7 +279,7 @@ class Dispatcher:
 
     def update_admits_all(self) -> None:
         self.paced = self.flow.is_in_use or bool(self.setbacks.jobs)
-        unusual = self.key_extractor.needs_graph or self._has_had_tombstones or self.paced
+        unusual = self.key_extractor.needs_graph or self.has_had_tombstones or self.paced
         unusual |= self.reads_kafka and self.guard.in_force
         unusual |= bool(self.trails.rewinding or self.ownership.senders_claim)
         self.admits_all = not (unusual or self.controls or self.admission.halted)

@@ -54,7 +54,8 @@ class _ClosedReader:
 class Shelf:
     """One stage's. ``most_awake`` bounds the lanes that are back for an attempt and still fail.
 
-    ``stays`` tells a job whose lane must remain in memory.
+    ``stays`` tells a job whose lane must remain in memory. ``on_return`` is called when lanes have
+    come back, perhaps with setbacks.
     """
 
     def __init__(
@@ -65,7 +66,8 @@ class Shelf:
         setbacks: Setbacks,
         *,
         most_awake: int,
-        stays: Callable[[Job], bool] = lambda job: False,
+        stays: Callable[[Job], bool],
+        on_return: Callable[[], None],
     ) -> None:
         self._file = file
         self._table = ShelfTable(file)
@@ -73,6 +75,7 @@ class Shelf:
         self._failures = failures
         self._setbacks = setbacks
         self._stays = stays
+        self._on_return = on_return
         self._most_awake = min(most_awake, _STEADY_WAKES)
         self._numbers: dict[Origin, int] = {}
         #: Open readers by number, and the partitions of closed ones that still have rows.
@@ -236,6 +239,7 @@ class Shelf:
         self._file.discard([row.id for row in taken])
         self._rows -= len(taken)
         self._lanes.requeue(jobs)
+        self._on_return()
         return jobs
 
     def origin_closed(self, origin: Origin) -> None:

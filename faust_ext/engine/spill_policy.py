@@ -114,7 +114,6 @@ class SpillPolicy:
             self._next_shelving = now + (0 if self._shelve() else _BUSY_SECONDS)
         room = max(1, self._most_stuck // 2) if dispatcher.may_start else 0
         dispatcher.shelf.wake(now, records=room, size=max(1, self._most_stuck_bytes // 2))
-        dispatcher.update_admits_all()
 
     def _held(self, shared: bool) -> Collection[Job]:
         """Ready jobs that will not make room soon. Keys that work may lie further on in the log."""
