@@ -272,6 +272,21 @@ class Actor:
             self._tell_observers.append(self._observers.record_started(self.stream, job))
         return True
 
+    def prepare_follower(self, job: Job) -> bool:
+        """Whether it can join the batch in hand. If not, it stays as it is, in its lane."""
+        dispatcher = self.dispatcher
+        if not dispatcher.admission.lets_follow(job):
+            return False
+        if job.value is UNDECODED:
+            try:
+                job.value = job.origin.decode(job.record)
+            except Exception:
+                return False  # ``prepare`` meets the error again, and reports it
+        dispatcher.counters.started += 1
+        if self._observers.listening:
+            self._tell_observers.append(self._observers.record_started(self.stream, job))
+        return True
+
     def hold_batch(self, batch: Batch) -> None:
         """The batch is about to get its first job, so a drain must wait for it."""
         self.completion = self.batch = batch

@@ -5,7 +5,11 @@ While jobs are ready and may start, some actor is always running, waking or abou
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+
+from faust_ext.core.scheduling.job import Job
+from faust_ext.engine.batch import Batch, OpenLanes
 
 #: How long actors whose bodies never wait may keep the event loop.
 _TURN_SECONDS = 0.005
@@ -31,6 +35,7 @@ class ActorScheduler:
         self.ends: float | None = None
         #: Held by the one actor that is filling a batch.
         self.batch_lock = asyncio.Lock()
+        self._open_lanes: OpenLanes | None = None
 
     def begin(self, now: float) -> float:
         self.ends = now + _TURN_SECONDS
@@ -72,6 +77,20 @@ class ActorScheduler:
         """One actor is enough while bodies do not wait. The end of its turn wakes the rest."""
         if self._ready and not self._waking and not self._giving_way:
             self._wake(1)
+
+    @contextmanager
+    def filling(self, batch: Batch) -> Iterator[OpenLanes]:
+        """For the holder of ``batch_lock``, to learn which of its lanes grow."""
+        self._open_lanes = OpenLanes(batch)
+        try:
+            yield self._open_lanes
+        finally:
+            self._open_lanes = None
+
+    def jobs_arrived(self, partition: int, jobs: Sequence[Job]) -> None:
+        if self._open_lanes is not None:
+            self._open_lanes.jobs_arrived(partition, jobs)
+        self.wake_batch_filler()
 
     def wake_batch_filler(self) -> None:
         """It sleeps among the idlers, so if there is one they are all woken."""

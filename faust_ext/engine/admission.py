@@ -125,6 +125,29 @@ class Admission:
             return False
         return not guarded or owner.guard.lets_start(job)
 
+    def lets_follow(self, job: Job) -> bool:
+        """Whether it may join a batch behind the job before it in its lane.
+
+        It must refuse all that ``admit`` would. It changes nothing, since only the first job of
+        a lane may be set aside: one that is refused here meets ``admit`` in its turn.
+        """
+        owner, origin = self._owner, job.origin
+        controls, guard = owner.controls, owner.guard
+        if job.failure or origin.closed or owner.trails.has(job):
+            return False
+        if self.halted and origin.tp in self.halted:
+            return False
+        if owner.ownership.senders_claim and owner.ownership.claim(job) != "ours":
+            return False
+        if controls and (controls.pauses(job) or controls.skips(job)):
+            return False
+        if origin.tombstones is not None and origin.tombstones.is_early(job):
+            return False
+        guarded = owner.reads_kafka and guard.in_force
+        if guarded and (owner.quarantine.has_case(job) or not guard.is_cleared(job)):
+            return False
+        return not (owner.paced and owner.flow.is_early(job))
+
     def _place_again(self, job: Job, failure: FailureState, error: Exception) -> bool:
         """An attempt at a record whose lanes could not be worked out when it arrived."""
         owner, origin, undecoded = self._owner, job.origin, failure.undecoded

@@ -1,5 +1,6 @@
 """The records that an actor has in hand at once, with ``take()``."""
 
+from collections.abc import Hashable, Iterable
 from contextvars import ContextVar
 
 from faust_ext.core.scheduling.job import Job
@@ -53,6 +54,35 @@ class Batch:
         if not self._holds:
             for job in self.jobs:
                 job.release()
+
+
+class OpenLanes:
+    """The lanes of a filling batch that have more jobs, found without a walk of all its lanes."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        #: How many of the batch's jobs have been looked at.
+        self._seen = 0
+        self._open: list[Job] = []
+        #: Lane ends with nothing behind them, by partition and lane.
+        self._exhausted: dict[tuple[int, Hashable], Job] = {}
+
+    def jobs_arrived(self, partition: int, jobs: Iterable[Job]) -> None:
+        for job in jobs if self._exhausted else ():
+            if (end := self._exhausted.pop((partition, job.lane), None)) is not None:
+                self._open.append(end)
+
+    def ends(self) -> list[Job]:
+        """The batch's last job of each such lane."""
+        batch = self._batch
+        candidates, self._open = [*self._open, *batch.jobs[self._seen :]], []
+        self._seen = len(batch.jobs)
+        for end in filter(batch.lane_ends.__contains__, candidates):
+            if end.next is not None:
+                self._open.append(end)
+            elif end.lane is not None:
+                self._exhausted[end.origin.partition, end.lane] = end
+        return list(self._open)
 
 
 #: The batch that a task was given, or that was in hand when the task was started.

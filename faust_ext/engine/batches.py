@@ -8,9 +8,9 @@ from time import monotonic
 from typing import TypeVar
 
 from faust_ext.core.scheduling.graph import Graph
-from faust_ext.core.scheduling.job import UNDECODED, Job
+from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
-from faust_ext.engine.batch import Batch
+from faust_ext.engine.batch import Batch, OpenLanes
 from faust_ext.engine.dispatcher import Dispatcher
 
 T = TypeVar("T")
@@ -63,14 +63,16 @@ class Batches(AsyncIterator[list[T]]):
             await actor.wait_for_room()
         await asyncio.sleep(0)
         # One actor fills at a time, or a trickle would be spread over many small batches.
-        async with actor.dispatcher.scheduler.batch_lock:
-            return await _fill(actor, self._size, self._within)
+        scheduler, batch = actor.dispatcher.scheduler, Batch()
+        async with scheduler.batch_lock:
+            with scheduler.filling(batch) as lanes:
+                await _fill(actor, batch, lanes, self._size, self._within)
+        return batch
 
 
-async def _fill(actor: Actor, size: int, within: float) -> Batch:
+async def _fill(actor: Actor, batch: Batch, lanes: OpenLanes, size: int, within: float) -> None:
     dispatcher = actor.dispatcher
     ready = dispatcher.lanes.ready
-    batch = Batch()
     deadline = math.inf
     while len(batch.jobs) < size and not dispatcher.stopping:
         actor.check_after_wait(batch if batch.jobs else None)
@@ -93,25 +95,15 @@ async def _fill(actor: Actor, size: int, within: float) -> Batch:
                     break
                 # Few lanes to a batch leave the most for other actors.
                 _extend_lanes(actor, batch, size, [job])
-        elif not (
-            dispatcher.may_start and _extend_lanes(actor, batch, size, list(batch.lane_ends))
-        ):
+        elif not (dispatcher.may_start and _extend_lanes(actor, batch, size, lanes.ends())):
             left = deadline - monotonic()
             if batch.jobs and (left <= 0 or dispatcher.draining):
                 break
             if batch.out_of_room or dispatcher.has_halted(batch.jobs):
                 break
-            # With keys= or causal=, what waits behind a job cannot join its batch.
-            if isinstance(dispatcher.lanes, Graph) and any(
-                map(dispatcher.lanes.holds_up, batch.jobs)
-            ):
-                break
-            if dispatcher.key_extractor.keys_from_values and any(
-                map(_holds_up_a_tombstone, batch.jobs)
-            ):
+            if _holds_up_others(dispatcher, batch):
                 break
             await dispatcher.scheduler.idle(None if left == math.inf else left)
-    return batch
 
 
 def _may_begin(dispatcher: Dispatcher) -> bool:
@@ -130,6 +122,14 @@ def _runs_alone(dispatcher: Dispatcher, job: Job) -> bool:
     return dispatcher.paced and dispatcher.flow.outage.runs_alone(job, monotonic())
 
 
+def _holds_up_others(dispatcher: Dispatcher, batch: Batch) -> bool:
+    """Whether jobs wait for it that cannot join it, as any does with ``keys=`` or ``causal=``."""
+    lanes = dispatcher.lanes
+    if isinstance(lanes, Graph) and lanes.has_blocked and any(map(lanes.holds_up, batch.jobs)):
+        return True
+    return dispatcher.has_had_tombstones and any(map(_holds_up_a_tombstone, batch.jobs))
+
+
 def _holds_up_a_tombstone(job: Job) -> bool:
     """Or is a tombstone that holds up others. Neither kind can share a batch with the other."""
     return job.origin.tombstones is not None and job.origin.tombstones.holds_up(job)
@@ -137,30 +137,12 @@ def _holds_up_a_tombstone(job: Job) -> bool:
 
 def _extend_lanes(actor: Actor, batch: Batch, size: int, ends: list[Job]) -> bool:
     """Add what waits behind these jobs of the batch. Anything unusual is left for ``admit``."""
-    dispatcher, before = actor.dispatcher, len(batch.jobs)
-    controls = dispatcher.controls
+    lanes, before = actor.dispatcher.lanes, len(batch.jobs)
     for end in ends:
         while len(batch.jobs) < size:
-            job = dispatcher.lanes.follower(end)
-            if job is None or job.failure or job.origin.closed or dispatcher.trails.has(job):
+            job = lanes.follower(end)
+            if job is None or not actor.prepare_follower(job):
                 break
-            if dispatcher.has_halted((job,)) or (
-                dispatcher.paced and dispatcher.flow.is_early(job)
-            ):
-                break
-            guard = dispatcher.guard
-            if dispatcher.reads_kafka and guard.in_force and not guard.is_cleared(job):
-                break
-            if controls and (controls.pauses(job) or controls.skips(job)):
-                break
-            if job.origin.tombstones is not None and job.origin.tombstones.is_early(job):
-                break
-            if job.value is UNDECODED:
-                try:
-                    job.value = job.origin.decode(job.record)
-                except Exception:
-                    break
-            actor.prepare(job)
             batch.add(job, end)
             end = job
     return len(batch.jobs) > before

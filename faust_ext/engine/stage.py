@@ -204,7 +204,7 @@ class Stage:
         self.lanes.add(reader.partition, jobs)
         if self.causality is not None and self.controls.skipped:
             self._hasten_skips()
-        self.dispatcher.scheduler.wake_batch_filler()  # its lanes may have grown
+        self.dispatcher.scheduler.jobs_arrived(reader.partition, jobs)
         self.dispatcher.wake()
 
     def reader_closed(self, reader: PartitionReader) -> None:

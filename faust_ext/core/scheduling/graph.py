@@ -119,6 +119,11 @@ class Graph(Lanes):
         for job in self.index.reach(chain, number):
             self.unblock(job)
 
+    @property
+    def has_blocked(self) -> bool:
+        """False while no job here waits for another."""
+        return bool(self._blocked_in_memory or self.shelved)
+
     def holds_up(self, job: Job) -> bool:
         """Whether some job here waits for this one's lanes or chain."""
         assert type(job) is GraphJob
