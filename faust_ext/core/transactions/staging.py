@@ -176,13 +176,19 @@ class Staging:
                 record.release()
 
     def note_failed(self, attempt: Attempt, records: Sequence[Source]) -> None:
-        """They may be skipped or dead-lettered over what it read, so that is committed first."""
+        """A record may be skipped or dead-lettered over what it read, so that is committed first.
+
+        No record of a larger batch is: each runs again alone, and comes here if it fails then.
+        """
+        if len(records) != 1 or not self._held:
+            return
+        (record,) = records
         read: list[Hashable] = [n for n in attempt.reads if n[2] is None or n in self._latest]
-        for record in records if read and self._held else ():
+        if read:
             self._failed.get(record, []).clear()  # which lets the earlier one go
-            self._failed[record] = follows = [*read]
+            self._failed[record] = read
             record.hold()
-            self._held.append(_Held(self.begin(), (record,), follows, [], empty=True))
+            self._held.append(_Held(self.begin(), (record,), read, [], empty=True))
 
     # Changes that no record makes, as a timer's.
 

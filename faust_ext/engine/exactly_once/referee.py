@@ -89,11 +89,15 @@ class Referee:
         return lost
 
     def note_conflicts(self, jobs: Sequence[Job], lost: dict[Name, bool]) -> None:
-        """Their next attempts claim these keys too. That also takes a batch apart."""
+        """A single record's next attempt claims these keys too.
+
+        A batch is only taken apart, since nothing tells which of its records used which key.
+        """
         for job in jobs:
             failure = job.failure = job.failure or FailureState()
-            before = failure.contested or {}
-            failure.contested = before | {n: c or before.get(n, False) for n, c in lost.items()}
+            if len(jobs) == 1:
+                before = failure.contested or {}
+                failure.contested = before | {n: c or before.get(n, False) for n, c in lost.items()}
 
     def accept(
         self, attempt: Attempt, dispatcher: Dispatcher | None, jobs: Sequence[Job], *, held: bool
