@@ -20,6 +20,10 @@ AGENTS = {
 }
 
 
+def changelog(table):
+    return f"{GROUP}-{table}-changelog"
+
+
 def forwarded_id(partition, offset):
     """A payment may be forwarded twice, so each copy is named by its place."""
     return offset * PARTITIONS + partition

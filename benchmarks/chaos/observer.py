@@ -9,7 +9,7 @@ import time
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from benchmarks.chaos.facts import BY_ACCOUNT, DEAD_LETTERS, GROUP, RECEIPTS, TABLES
+from benchmarks.chaos.facts import BY_ACCOUNT, DEAD_LETTERS, GROUP, RECEIPTS, TABLES, changelog
 
 _OFFSETS_TOPIC = "__consumer_offsets"
 _SAMPLE_SECONDS = 0.05
@@ -91,7 +91,7 @@ class Observer:
     def save_topics(self, kafka):
         """What the workers wrote to Kafka, as a `read_committed` reader sees it."""
         topics = {name: name for name in (BY_ACCOUNT, RECEIPTS, DEAD_LETTERS)}
-        topics |= {table: f"{GROUP}-{table}-changelog" for table in TABLES}
+        topics |= {table: changelog(table) for table in TABLES}
         (self._directory / "topics").mkdir()
         for name, topic in topics.items():
             kafka.wait_for_transactions(topic)

@@ -9,7 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from confluent_kafka import KafkaException
 
 from benchmarks.chaos.cluster import Cluster
-from benchmarks.chaos.facts import AGENTS, BY_ACCOUNT, DEAD_LETTERS, GROUP, PARTITIONS, RECEIPTS
+from benchmarks.chaos.facts import (
+    AGENTS,
+    BY_ACCOUNT,
+    DEAD_LETTERS,
+    GROUP,
+    PARTITIONS,
+    RECEIPTS,
+    TABLES,
+    changelog,
+)
 from benchmarks.chaos.faults import Dealer
 from benchmarks.chaos.feed import TOPICS, Feed
 from benchmarks.chaos.fleet import Fleet, is_ready
@@ -21,6 +30,8 @@ from tests.support.workers import Workers
 
 WORKERS = 3
 _START_SECONDS = 120
+#: Kafka compacts the changelogs all through the run, which also keeps recovery short.
+_COMPACTED = {"cleanup.policy": "compact", "segment.ms": 15_000}
 #: For a sink that is still sending what its worker has already committed.
 _LAST_OUTPUT_SECONDS = 1.0
 
@@ -41,6 +52,8 @@ def run(plan, directory):
 
         for topic in (*AGENTS, RECEIPTS, DEAD_LETTERS):
             kafka.create_topic(name=topic, partitions=1 if topic == DEAD_LETTERS else PARTITIONS)
+        for table in TABLES:
+            kafka.create_topic(name=changelog(table), partitions=PARTITIONS, config=_COMPACTED)
         env = {**double.env, "CHAOS_DIRECTORY": directory}
         fleet = Fleet(workers, plan, cluster, env, observer, stopping)
         dealer = Dealer(directory, plan, fleet, cluster, double, observer)

@@ -19,13 +19,22 @@ def note(event, details):
 
 
 def journal_the_worker(app):
-    """Note each assignment, through Faust's own signal, and what the process holds."""
+    """Note each assignment, how far tables have recovered, and what the process holds."""
     process = psutil.Process()
 
     @app.on_partitions_assigned.connect
     async def assigned(sender, partitions, **_):
         names = " ".join(f"{topic}:{number}" for topic, number in partitions)
         note("assigned", f"{app.consumer_generation_id} {names}")
+
+    unrecovered = 0
+
+    @app.timer(1.0)
+    async def recovery():
+        nonlocal unrecovered
+        before, unrecovered = unrecovered, app.tables.recovery.active_remaining_total()
+        if 0 < before != unrecovered:
+            note("recovered", unrecovered)
 
     @app.timer(1.0)
     async def gauges():

@@ -170,6 +170,8 @@ class Evidence:
                 held = self._begin_terms(worker, time, int(details[0]), details[1:])
             elif event in ("fatal", "poisoned"):
                 self._note_doom(worker, time, event, details[0])
+            elif event == "recovered":
+                worker.recovered.append(time)
             else:
                 worker.gauges.append((time, *map(int, details)))
 

@@ -52,14 +52,18 @@ def check_idleness(evidence, report):
 
 
 def _standstills(evidence, place, seconds):
-    """(worker, start, end), where a record of the partition waited and none was finished."""
+    """(worker, start, end), where a record waited, none was finished and no table was recovered."""
     logs = [log for (_, each), log in evidence.logs.items() if each == place]
     log = sorted(chain(*logs), key=attrgetter("offset"))
     finishes = sorted(run.end for task in log for run in task.runs if run.done)
     # Records are fed in log order, so the first that is not done has waited longest.
     all_done_by = list(accumulate((0 if t.poison else t.done_at for t in log), max))
     for pid, began, ended in _holdings(evidence, place):
-        for start, end in _gaps([(began, ended)], finishes, seconds):
+        # A worker that was told to stop has a time limit of its own.
+        stops = evidence.faults_within(-inf, inf, ("term",), pid)
+        held = [(began, min([ended, *(stop["began"] for stop in stops)]))]
+        unfinished = _gaps(held, finishes, seconds)
+        for start, end in _gaps(unfinished, evidence.workers[pid].recovered, seconds):
             if (first := bisect_left(all_done_by, end)) < len(log):
                 start = max(start, log[first].fed)
                 if end - start > seconds:

@@ -96,6 +96,8 @@ class Worker:
     runs: list = field(default_factory=list)
     #: (time, memory, threads, tasks, file handles, Python's memory blocks)
     gauges: list = field(default_factory=list)
+    #: When it was seen to have read further in the changelogs that it was recovering.
+    recovered: list = field(default_factory=list)
     #: (time, status)
     health: list = field(default_factory=list)
 

@@ -158,20 +158,23 @@ def test_a_worker_that_idles_while_a_record_waits_is_a_zombie(history, outage, b
 
 
 @pytest.mark.parametrize(
-    ("fed", "status", "frozen", "broken"),
+    ("fed", "status", "excuse", "broken"),
     [
-        (0, "ok", False, {"false health"}),
-        (0, "degraded", False, set()),
-        (15, "ok", False, set()),
-        (0, "ok", True, set()),
+        (0, "ok", None, {"false health"}),
+        (0, "degraded", None, set()),
+        (15, "ok", None, set()),
+        (0, "ok", "frozen", set()),
+        (0, "ok", "recovering", set()),
     ],
 )
 def test_health_may_not_say_ok_while_a_record_waits_and_nothing_moves(
-    history, fed, status, frozen, broken
+    history, fed, status, excuse, broken
 ):
     history.input[2][-1] = fed
-    if frozen:
+    if excuse == "frozen":
         history.fault("freeze", 5, 15, pid=2)
+    elif excuse == "recovering":
+        history.journals[2].append("recovered 11 500")
     history.assign(12, 2, 2, 1)  # a rebalance resets no clock
     history.run(1, 1, 0, 1)
     history.run(25, 2, 2)
