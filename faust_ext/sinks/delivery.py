@@ -20,6 +20,8 @@ logger = logging.getLogger("faust_ext.sinks.delivery")
 #: Fewer failures in a row than this are routine, and stay out of health and the log.
 FAILURES_TO_REPORT = 3
 SLOW_CALL_SECONDS = 5.0
+#: The longest wait before a retry, in seconds, unless the destination asks for more.
+MAX_BACKOFF = 5.0
 _WARNING_INTERVAL = 30.0
 
 

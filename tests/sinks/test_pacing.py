@@ -8,7 +8,7 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from faust_ext.sinks.pacing import Pacer, backoff
+from faust_ext.sinks.firehose.pacing import Pacer, backoff
 
 RECORD = 200
 SECONDS = 30

@@ -16,8 +16,13 @@ from faust_ext.sinks.batch.backlog import Backlog, Batch, Entry
 from faust_ext.sinks.batch.blame import Blame
 from faust_ext.sinks.batch.call import Call, CallCutShort
 from faust_ext.sinks.batch.options import Options
-from faust_ext.sinks.delivery import FAILURES_TO_REPORT, SLOW_CALL_SECONDS, Delivery, Reports
-from faust_ext.sinks.pacing import MAX_BACKOFF
+from faust_ext.sinks.delivery import (
+    FAILURES_TO_REPORT,
+    MAX_BACKOFF,
+    SLOW_CALL_SECONDS,
+    Delivery,
+    Reports,
+)
 from faust_ext.worker.scope import TrackedOutput
 from faust_ext.worker.threads import DaemonThreads
 

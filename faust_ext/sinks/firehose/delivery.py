@@ -17,7 +17,7 @@ from faust_ext.sinks.firehose.backlog import Backlog, Entry
 from faust_ext.sinks.firehose.call_errors import THROTTLING_CODES, Failure, Verdict, diagnose
 from faust_ext.sinks.firehose.client import FirehoseClient
 from faust_ext.sinks.firehose.limits import billed_size
-from faust_ext.sinks.pacing import FIRST_BACKOFF, Pacer, backoff
+from faust_ext.sinks.firehose.pacing import FIRST_BACKOFF, Pacer, backoff
 
 T = TypeVar("T")
 

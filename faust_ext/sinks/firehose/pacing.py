@@ -10,9 +10,9 @@ import random
 from collections import deque
 
 from faust_ext.common.backoff import backoff_delay
+from faust_ext.sinks.delivery import MAX_BACKOFF
 
 FIRST_BACKOFF = 0.05
-MAX_BACKOFF = 5.0
 
 #: Seconds over which accepted bytes are summed to find our share of the quota.
 _WINDOW = 1.0
