@@ -18,6 +18,7 @@ from faust_ext.cli.check.run import check_app
 from faust_ext.cli.lag import group_report, group_status
 from faust_ext.cli.redrive import Redrive
 from faust_ext.cli.remedies import remedy_for
+from faust_ext.cli.reset_progress import reset_progress
 from faust_ext.cli.send import SendReport, check_file, send_file
 from faust_ext.cli.target import CommandError, Target
 from faust_ext.cli.workers import whole_report, whole_status
@@ -315,9 +316,9 @@ def redrive(topic: str, dry_run: bool, pass_over: bool, include_old: bool, as_js
 @click.option("--all", "everything", is_flag=True, help="Also chains that end before the commit.")
 @_dry_run
 @_json
-def reset_progress(agent: str | None, everything: bool, dry_run: bool, as_json: bool) -> None:
+def forget_progress(agent: str | None, everything: bool, dry_run: bool, as_json: bool) -> None:
     """Forget causal progress, after a deliberate rewind."""
-    reset = interventions.reset_progress(_target(), agent, everything=everything, dry_run=dry_run)
+    reset = reset_progress(_target(), agent, everything=everything, dry_run=dry_run)
     result = asyncio.run(reset)
     verb = "Would forget" if dry_run else "Forgot"
     lines = [f"{verb} {n:,} chains of {name}." for name, n in result["forgotten"].items()]
