@@ -12,12 +12,10 @@ import enum
 import faulthandler
 import inspect
 import logging
-import os
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from faust.types import AppT
 
@@ -30,7 +28,8 @@ from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.common.faults import Fault
 from faust_ext.common.text import describe_traceback, printable
 from faust_ext.engine.engine import Engine
-from faust_ext.supervision.children import end_children, end_children_with_process
+from faust_ext.supervision.children import end_children_with_process
+from faust_ext.supervision.forced_exit import RESPONSE_SECONDS, end_process, log_within, run_within
 from faust_ext.worker.lease import Lease
 from faust_ext.worker.state import Worker, WorkerEvent
 
@@ -44,10 +43,6 @@ _RECORDS_END, _COMMIT_END, _LEAVE_END, _LOG_END, _CALLBACK_END = 1 / 3, 0.5, 0.7
 _REAPER_END, _FLUSH_END = 0.2, 0.95
 #: A worker that leaves its group last scales those shares by this, to keep time for leaving.
 _BEFORE_LEAVING = 0.8
-#: How long a thread or loop that works takes to respond, at the very most.
-_RESPONSE_SECONDS = 2.0
-#: For killing child processes. Twice this must fit in the extra second of faulthandler's timer.
-_CHILDREN_SECONDS = 0.4
 
 
 class ShutdownMode(enum.Enum):
@@ -127,8 +122,8 @@ class Surrender:
                     faulthandler.dump_traceback_later(self._seconds + 1, exit=True, file=2)
                 # It runs no Python either, so another process has to kill our children.
                 # Wait for that to start, or an on_surrender that holds the GIL could prevent it.
-                seconds = min(_RESPONSE_SECONDS, self._time_left(_REAPER_END))
-                _within(seconds, end_children_with_process)
+                seconds = min(RESPONSE_SECONDS, self._time_left(_REAPER_END))
+                run_within(seconds, end_children_with_process)
             if (consumer := self._consumer) is not None:
                 with contextlib.suppress(Exception):
                     self._drain(consumer)
@@ -138,7 +133,7 @@ class Surrender:
                     self._leave(consumer, _LEAVE_END)
             log_within(logging.CRITICAL, self._log_message, self._time_for(_LOG_END))
             if self._callback is not None:
-                _within(self._time_for(_CALLBACK_END), self._call_back)
+                run_within(self._time_for(_CALLBACK_END), self._call_back)
             if self._exit_process and self._mode is not ShutdownMode.NO_COMMIT:
                 self._clean_up()
         finally:
@@ -178,7 +173,7 @@ class Surrender:
         group, app = consumer.group, self._app
         with contextlib.suppress(Exception, concurrent.futures.CancelledError):
             if consumer_loop(consumer) is not None:
-                seconds = min(_RESPONSE_SECONDS, self._time_left(by) / 2)
+                seconds = min(RESPONSE_SECONDS, self._time_left(by) / 2)
                 self._left = group.leave(even_if_static=True).result(seconds)
 
         def leave_afresh() -> None:
@@ -186,7 +181,7 @@ class Surrender:
                 self._left = asyncio.run(leave_by_new_connection(app, group.member))
 
         if not self._left:
-            _within(self._time_left(by), leave_afresh)
+            run_within(self._time_left(by), leave_afresh)
 
     def _log_message(self) -> str:
         fault = self._fault
@@ -227,7 +222,7 @@ class Surrender:
 
     def _clean_up(self) -> None:
         """Do what the app's stop would: let the error hooks finish, and leave the lifespans."""
-        seconds = min(_RESPONSE_SECONDS, self._time_for(_CALLBACK_END) / 2)
+        seconds = min(RESPONSE_SECONDS, self._time_for(_CALLBACK_END) / 2)
 
         async def clean_up() -> None:
             await self._engine.finish_reports(seconds)
@@ -241,49 +236,13 @@ class Surrender:
         responded = threading.Event()
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(responded.set)
-        return responded.wait(min(_RESPONSE_SECONDS, self._time_for(_CALLBACK_END) / 2))
+        return responded.wait(min(RESPONSE_SECONDS, self._time_for(_CALLBACK_END) / 2))
 
     def _stop_app(self) -> None:
         if self._consumer is not None:
             self._consumer.halt()
             cancel_busy_agents(self._consumer.ack_tracker)
         self._stopping = self._loop.create_task(self._app.stop())
-
-
-def log_within(level: int, compose: Callable[[], str], seconds: float) -> None:
-    """Log a message, or put it on standard error if logging hangs."""
-    if not _within(min(seconds / 2, _RESPONSE_SECONDS), lambda: log.log(level, "%s", compose())):
-        _within(seconds / 2, lambda: os.write(2, f"{compose()}\n".encode(errors="replace")))
-
-
-def end_process(
-    code: int, seconds: float, last_step: Callable[[], None] = lambda: None
-) -> NoReturn:
-    """Flush the logs, kill the children and exit. ``sys.exit`` would wait for stuck threads."""
-    try:
-        _within(min(seconds, _RESPONSE_SECONDS), _flush)
-        _within(2 * _CHILDREN_SECONDS, lambda: end_children(_CHILDREN_SECONDS))
-        last_step()
-    finally:
-        os._exit(code)
-
-
-def _flush() -> None:
-    for stream in (sys.__stdout__, sys.__stderr__, *logging.getLogger().handlers):
-        with contextlib.suppress(Exception):
-            if stream is not None:
-                stream.flush()
-
-
-def _within(seconds: float, work: Callable[[], object]) -> bool:
-    """Run ``work`` on a thread of its own, and say whether it ended in time."""
-    thread = threading.Thread(target=work, name="faust_ext surrender step", daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:
-        return False
-    thread.join(seconds)
-    return not thread.is_alive()
 
 
 async def _awaited(result: Awaitable[object]) -> None:

@@ -14,15 +14,10 @@ from faust_ext.adapters.faust.transport import started_consumer
 from faust_ext.common.faults import Fault
 from faust_ext.common.stacks import thread_stacks
 from faust_ext.supervision.crash import CrashSensor
+from faust_ext.supervision.forced_exit import end_process, log_within
 from faust_ext.supervision.forks import note_stop_signal, separate_signals_of_forks
 from faust_ext.supervision.signals import SignalTap
-from faust_ext.supervision.surrender import (
-    EXIT_CODE,
-    ShutdownMode,
-    SurrenderTarget,
-    end_process,
-    log_within,
-)
+from faust_ext.supervision.surrender import EXIT_CODE, ShutdownMode, SurrenderTarget
 from faust_ext.worker.rest import rest_seconds
 
 _TICK_SECONDS, _LONGEST_TICK_SECONDS = 0.1, 0.5
