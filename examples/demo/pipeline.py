@@ -116,8 +116,7 @@ async def feed(lines, total, broker, worker):
         worker.check(last_progress)
         return offsets
 
-    # The broker drops whole batches, so leave room for one that is partly committed.
-    pace = Pace(committed, max_bytes=broker.RETAINED_BYTES - 1536 * 1024)
+    pace = Pace(committed, max_bytes=broker.SAFE_BYTES_AHEAD)
     producer = AIOKafkaProducer(
         bootstrap_servers=broker.address, linger_ms=5, max_batch_size=256 * 1024
     )

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager
 
 from faust_ext.common.checks import bad_value
 from faust_ext.common.faults import Fault
-from faust_ext.common.text import describe_traceback
+from faust_ext.common.text import describe_traceback, name_of
 from faust_ext.errors import ConfigurationError
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.waits import Waits
@@ -41,7 +41,7 @@ class Lifespans:
             raise bad_value("@ext.lifespan's function", function, "one with no arguments") from None
         if self._in_force:
             raise ConfigurationError(
-                f"The lifespan {_name_of(function)} was defined after the app had started, so it "
+                f"The lifespan {name_of(function)} was defined after the app had started, so it "
                 "would never be entered. Import its module before the worker starts."
             )
         self._functions.append(function)
@@ -77,7 +77,7 @@ class _Run:
     """One lifespan in a task of its own, since a task group must be left where it was entered."""
 
     def __init__(self, function: LifespanFunction, faults: FaultHandler) -> None:
-        self.name = _name_of(function)
+        self.name = name_of(function)
         self._faults = faults
         #: Gives the context variables that it has set, for the lifespans inside it.
         self.entered: asyncio.Future[contextvars.Context] = asyncio.Future()
@@ -128,7 +128,3 @@ def _manager_of(function: LifespanFunction) -> AbstractAsyncContextManager[objec
     if isinstance(made, AbstractAsyncContextManager):
         return made
     return contextlib.asynccontextmanager(lambda: made)()
-
-
-def _name_of(function: LifespanFunction) -> str:
-    return getattr(function, "__name__", type(function).__name__)

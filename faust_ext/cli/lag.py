@@ -9,7 +9,6 @@ from typing import Literal, TypedDict
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Span
-from faust_ext.adapters.aiokafka.group import connection_options
 from faust_ext.adapters.aiokafka.members import (
     LEADER_TOPIC_SUFFIX,
     GroupState,
@@ -157,8 +156,7 @@ def partition_lag(
 
 
 async def _roster(target: Target, timeout: float, wait_until_stable: bool) -> Roster:
-    broker, deadline = target.broker, time.monotonic() + timeout
-    options = {"bootstrap_servers": broker} if broker else connection_options(target.app)
+    options, deadline = target.connection_options(), time.monotonic() + timeout
     while True:
         roster = await read_roster(options, target.group, timeout)
         if roster.state != "rebalancing" or not wait_until_stable or time.monotonic() > deadline:

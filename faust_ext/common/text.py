@@ -45,3 +45,9 @@ def describe_traceback(error: BaseException) -> str:
     """Indented, so that a line break in an error's text cannot pass for a new log entry."""
     lines = "".join(traceback.format_exception(error)).splitlines()
     return textwrap.indent("\n".join(map(printable, lines[-200:])), "    ")
+
+
+def name_of(function: object) -> str:
+    """What logs, health and the status call a user's function."""
+    inner = getattr(function, "func", function)  # that of a functools.partial
+    return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")

@@ -1,7 +1,7 @@
 """A worker's state as plain data, which any thread may read once it is made.
 
 Its size and cost follow the agents, their actors and the partitions, never the records waiting.
-Only the count in ``blocked.py`` looks at records, and at a bounded number.
+Only ``blocked.py`` and ``stuck_keys.py`` look at records.
 """
 
 import os
@@ -19,6 +19,7 @@ from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.consumer import Consumer
 from faust_ext.adapters.faust.roster import own_member_id
 from faust_ext.adapters.faust.transport import started_consumer
+from faust_ext.common.text import name_of
 from faust_ext.consumer.partition import Partition, Reader
 from faust_ext.core.offsets.checkpoint import reader_id
 from faust_ext.engine.engine import Engine
@@ -166,7 +167,7 @@ def _node(part: object) -> Node:
         return {"kind": "topic", "name": ", ".join(part.topics)}
     if isinstance(part, ChannelT):
         return {"kind": "channel", "name": "in memory"}
-    return {"kind": "function", "name": getattr(part, "__name__", type(part).__name__)}
+    return {"kind": "function", "name": name_of(part)}
 
 
 def _sink(sink: BufferedSink) -> SinkStatus:

@@ -246,12 +246,6 @@ def is_on_reject(value: object) -> bool:
     return value in ("fail", "skip") or is_plain_function(value)
 
 
-def name_of(function: object) -> str:
-    """The name of a sink that is made from this function."""
-    inner = getattr(function, "func", function)  # that of a functools.partial
-    return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
-
-
 def _keep_record_uncommitted() -> None:
     """Whatever the agent makes of the error that follows, its record must run again."""
     scope = current_scope.get()

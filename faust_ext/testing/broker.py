@@ -58,6 +58,9 @@ class EmbeddedBroker:
     DEFAULT_PARTITIONS = 4
     RETAINED_BYTES = 5 * 1024 * 1024
     RETAINED_BATCHES = 100_000
+    #: How far a producer may safely be ahead of the commits. Whole batches are dropped, so this
+    #: leaves room for one that is partly committed.
+    SAFE_BYTES_AHEAD = RETAINED_BYTES - 1536 * 1024
 
     def __init__(self) -> None:
         self._library = _librdkafka()

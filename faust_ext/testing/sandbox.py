@@ -28,8 +28,6 @@ from faust_ext.testing.firehose import FirehoseDouble
 
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 30.0
-# The broker drops whole batches, so leave room for one that is partly committed.
-_BYTES_AHEAD = EmbeddedBroker.RETAINED_BYTES - 1536 * 1024
 
 NO_TRANSACTIONS = (
     "The embedded broker has no transactions, so it cannot give exactly-once. A failed attempt "
@@ -177,7 +175,7 @@ class Sandbox:
             offsets = await self._committed(admin)
             return {tp.partition: offset for tp, offset in offsets.items() if tp.topic == topic}
 
-        return Pace(committed, max_bytes=_BYTES_AHEAD)
+        return Pace(committed, max_bytes=EmbeddedBroker.SAFE_BYTES_AHEAD)
 
     async def wait_done(self, admin: Admin) -> None:
         """Wait until the worker has committed everything in the topics that it reads.

@@ -7,6 +7,7 @@ from typing import Any
 
 from faust_ext.common.checks import unknown_name
 from faust_ext.common.faults import is_always_fatal
+from faust_ext.common.text import name_of
 from faust_ext.errors import RejectedValue
 from faust_ext.options import ErrorTest
 from faust_ext.sinks.base import Serialized, SinkHost
@@ -14,7 +15,7 @@ from faust_ext.sinks.batch.backlog import claims_on
 from faust_ext.sinks.batch.delivery import BatchDelivery
 from faust_ext.sinks.batch.options import Options, Write
 from faust_ext.sinks.delivery import Reports
-from faust_ext.sinks.sink import OnReject, Sink, name_of
+from faust_ext.sinks.sink import OnReject, Sink
 from faust_ext.worker.scope import Completion
 
 #: The two kinds of time-out are one from Python 3.11 on.

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 from faust_ext.common.checks import unknown_name
+from faust_ext.common.text import name_of
 from faust_ext.errors import RejectedValue
 from faust_ext.sinks.base import Serialized, SinkHost
 from faust_ext.sinks.delivery import Reports
@@ -16,7 +17,7 @@ from faust_ext.sinks.firehose.delivery import FirehoseDelivery, StreamDelivery
 from faust_ext.sinks.firehose.encoding import Serializer, make_encoder
 from faust_ext.sinks.firehose.options import Options
 from faust_ext.sinks.firehose.router import RoutedValue, Router, stream_of
-from faust_ext.sinks.sink import OnReject, Sink, name_of
+from faust_ext.sinks.sink import OnReject, Sink
 from faust_ext.worker.scope import Completion
 
 
