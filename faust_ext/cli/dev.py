@@ -33,7 +33,7 @@ def run_dev(
     total = None
     if path is not None:
         topic, total = _input_topic(target, topic), check_file(path, key)
-    port = _free_port(port or target.app.conf.web_port)
+    port = _require_free_port(port or target.app.conf.web_port)
     directory = Path(output)
 
     async def run(sandbox: Sandbox) -> None:
@@ -87,7 +87,7 @@ def _input_topic(target: Target, topic: str | None) -> str:
     return topic
 
 
-def _free_port(port: int) -> int:
+def _require_free_port(port: int) -> int:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

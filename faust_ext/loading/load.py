@@ -45,13 +45,11 @@ class Loaded:
     """What the broker has confirmed so far."""
 
     records: int = 0
-    last_line: int = 0
     #: For each partition written to, the offset after the last record.
     end_offsets: dict[int, int] = field(default_factory=dict)
 
-    def add(self, line_number: int, stored: RecordMetadata) -> None:
+    def add(self, stored: RecordMetadata) -> None:
         self.records += 1
-        self.last_line = line_number
         self.end_offsets[stored.partition] = stored.offset + 1
 
 
@@ -172,7 +170,7 @@ class _Sender:
             self._unconfirmed.clear()
             await asyncio.gather(*later, return_exceptions=True)
             raise self._failure(number, error) from error
-        self.loaded.add(number, stored)
+        self.loaded.add(stored)
         if self._pace:
             self._pace.stored(stored.partition, stored.offset, size)
         self._on_progress(self.loaded)

@@ -36,7 +36,7 @@ METRICS = {
     "live": Metric("gauge", (), "1 unless the worker has failed."),
     "ready": Metric("gauge", (), "1 while the worker is in its group and running records."),
     "health": Metric("gauge", ("status",), "1 for the present status: ok, degraded or failed."),
-    "snapshot_age_seconds": Metric("gauge", (), "Age of the figures below; normally under 1."),
+    "snapshot_age_seconds": Metric("gauge", (), "Age of all other metrics; normally under 1."),
     "records_total": Metric(
         "counter",
         (*_STAGE, "outcome"),

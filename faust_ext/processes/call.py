@@ -117,7 +117,7 @@ class _Submitted(Executor):
         return cast("Future[T]", self._outcome)
 
 
-def check_function(function: object) -> None:
+def check_runnable(function: object) -> None:
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise TypeError(
             f"ProcessPool.run was given {printable(repr(function), 200)}. Give a plain (not async) "

@@ -193,7 +193,10 @@ class Children:
                 child.kill()
 
     def _excuse_waiters(self, seconds: float) -> None:
-        """Or one call that hangs would time out the records that queue behind it."""
+        """Keep the wait for a free child out of a record's ``timeout``.
+
+        Otherwise one call that hangs would time out the records that queue behind it.
+        """
         behind = (itertools.islice(child.sent.values(), 1, None) for child in self._children)
         calls = itertools.chain(self._queue, *behind)
         waiting = {call.waiting_actor for call in calls if call and not call.ended}

@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar, cast
 from faust_ext.common.checks import check_count
 from faust_ext.engine.actor import Actor
 from faust_ext.errors import ConfigurationError
-from faust_ext.processes.call import Call, check_function
+from faust_ext.processes.call import Call, check_runnable
 from faust_ext.processes.children import Children, live
 from faust_ext.processes.protocol import CHILD_NAME
 from faust_ext.worker.scope import current_scope
@@ -54,7 +54,7 @@ class ProcessPool:
         children = self._children
         if children is None or children.loop is not loop or children.closed:
             children = self._open(loop)
-        check_function(function)
+        check_runnable(function)
         call = Call(function, args, kwargs, actor)
         children.submit(call)
         try:

@@ -69,8 +69,7 @@ class _ForkHooks(threading.local):
 @functools.cache
 def separate_signals_of_forks(worker_pid: int) -> None:
     """Only a process's first call does anything, because hooks cannot be removed."""
-    if hasattr(os, "register_at_fork"):
-        hooks = _ForkHooks(worker_pid)
-        os.register_at_fork(
-            before=hooks.before, after_in_parent=hooks.unblock, after_in_child=hooks.in_child
-        )
+    hooks = _ForkHooks(worker_pid)
+    os.register_at_fork(
+        before=hooks.before, after_in_parent=hooks.unblock, after_in_child=hooks.in_child
+    )

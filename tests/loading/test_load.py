@@ -32,12 +32,12 @@ def test_every_record_is_stored_and_each_key_in_order(broker):
 
 
 def test_the_records_before_a_bad_line_are_stored_and_counted(broker, tmp_path):
-    topic, path, lines_seen = broker.create_topic(), tmp_path / "input", []
+    topic, path, counts = broker.create_topic(), tmp_path / "input", []
     path.write_text("1\n\n2\noops\n3\n")
     with pytest.raises(InputError, match="line 4"):
-        send(broker, topic, read_lines(path), on_progress=lambda n: lines_seen.append(n.last_line))
+        send(broker, topic, read_lines(path), on_progress=lambda n: counts.append(n.records))
     assert [record.json for record in broker.read(topic)] == [1, 2]
-    assert lines_seen == [1, 3]
+    assert counts == [1, 2]
 
 
 @pytest.mark.parametrize("size", [100_000, 2_000_000], ids=["by the broker", "by the client"])

@@ -36,7 +36,7 @@ class Batch:
     #: If a bad value may have made it fail, or the batch that it is part of: how many calls had
     #: succeeded by then.
     failing_since: int | None = None
-    #: These very entries have failed so.
+    #: Whether this batch itself has failed in that way, and not only one that it was split from.
     has_failed: bool = False
 
 

@@ -79,7 +79,7 @@ class Blame:
         self._last_stored = None
 
     def probe_succeeded(self, probe: Entry) -> bool:
-        """Whether that may spare it a call in its turn."""
+        """Whether the probe now counts as stored, and need not be written again in its turn."""
         self._successes += 1
         if self.is_repeat(probe):
             self._repeat_failed = False
