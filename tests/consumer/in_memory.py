@@ -45,7 +45,7 @@ class Pending:
     """Something that a member is waiting for."""
 
     member: "Member"
-    #: "fetch", "lookup", "commit" or its "answer", "gate", "body" or "output".
+    #: One of the ``WAITS`` of ``steps.py``, here or in ``tests/exactly_once``.
     kind: str
     #: The partition and offset of a body's or an output's record.
     place: tuple | None = None

@@ -63,7 +63,7 @@ def later(wait):
 @pytest.mark.parametrize("wait", [directly, gathered, timed, beside_a_failure])
 @in_loop
 async def test_a_background_tasks_thread_does_not_keep_a_key(tmp_path, monkeypatch, wait, fails):
-    monkeypatch.setattr(lingering, "_BACKGROUND_SECONDS", 0.2, raising=False)
+    monkeypatch.setattr(lingering, "_BACKGROUND_SECONDS", 0.2)
     tasks = []
 
     async def ship(go):
@@ -101,7 +101,7 @@ async def test_a_background_tasks_thread_does_not_keep_a_key(tmp_path, monkeypat
 )
 @in_loop
 async def test_a_call_that_the_body_gave_up_on_keeps_its_key(tmp_path, monkeypatch, wait):
-    monkeypatch.setattr(lingering, "_BACKGROUND_SECONDS", 0, raising=False)
+    monkeypatch.setattr(lingering, "_BACKGROUND_SECONDS", 0)
 
     async def body(actor, go):
         async for _ in actor:

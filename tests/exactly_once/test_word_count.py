@@ -1,6 +1,5 @@
 """Counts words through kills, freezes and joins, and compares the table with a Counter."""
 
-import itertools
 import random
 import signal
 import time
@@ -12,7 +11,7 @@ from tests.adapters.faust.tables.rig import changelog, repartition, stored, wait
 from tests.adapters.faust.tables.text import text, totals
 
 APP = """
-import os, random
+import random
 from tests.support.app import *
 app = make_app(
     broker_session_timeout=3,
@@ -22,13 +21,12 @@ app = make_app(
 )
 ext = faust_ext.install(app)
 counts = app.Table("counts", default=int)
-RAISES = float(os.environ["RAISES"])
 
 @ext.agent(app.topic(TOPIC), retry=faust_ext.Retry(attempts=10, initial=0.01))
 async def count(stream):
     async for word in stream.flat_map(str.split).group_by(str, name="word", partitions=8):
         counts[word] += 1
-        if random.random() < RAISES:
+        if random.random() < 0.001:
             note("raised")
             raise ValueError("after its write")
 """
@@ -64,21 +62,21 @@ class Fleet:
         self._workers.wait_members(len(self._alive), timeout=120)
 
 
-def count_through_faults(workers, *, words, faults, store, guarantee, raises=0.001, seed=1):
+def count_through_faults(workers, *, words, faults, store, guarantee):
     """The counts that are too high and those that are too low, as two Counters."""
-    kafka, draw = workers.broker, random.Random(seed)
-    topic, lines = kafka.create_topic(partitions=4), text(words, seed)
+    kafka, draw = workers.broker, random.Random(1)
+    topic, lines = kafka.create_topic(partitions=4), text(words)
     settings = {"store": store, "processing_guarantee": guarantee}
-    fleet = Fleet(workers, draw.choice, topic=topic, settings=settings, env={"RAISES": raises})
+    fleet = Fleet(workers, draw.choice, topic=topic, settings=settings)
 
     def written():
         return sum(kafka.end_offsets(changelog(workers, "counts")).values())
 
-    for number, fault in enumerate(itertools.islice(itertools.cycle(KINDS), faults)):
+    for number, fault in enumerate(faults):
         # Each fault finds work under way, however fast the machine is.
         fleet.settle()
         before = written()
-        kafka.produce(topic, [(None, line) for line in lines[number::faults]])
+        kafka.produce(topic, [(None, line) for line in lines[number :: len(faults)]])
         workers.wait_until(lambda: written() > before, 120, "counting to go on")  # noqa: B023
         time.sleep(draw.uniform(0, 0.1))  # to any step of a commit
         fault(fleet)
@@ -89,17 +87,15 @@ def count_through_faults(workers, *, words, faults, store, guarantee, raises=0.0
     return counted - wanted, wanted - counted
 
 
-KINDS = [Fleet.kill, Fleet.freeze, Fleet.join]
-
-
 @pytest.mark.parametrize("store", ["memory://", "rocksdb://"])
 def test_counts_are_exact_through_a_kill_a_freeze_and_a_join(kafka, workers, store):
-    options = {"words": 45_000, "faults": 3, "store": store, "guarantee": "exactly_once"}
+    faults = [Fleet.kill, Fleet.freeze, Fleet.join]
+    options = {"words": 45_000, "faults": faults, "store": store, "guarantee": "exactly_once"}
     assert count_through_faults(workers, **options) == ({}, {})
     assert workers.events("raised")
 
 
-def test_the_same_check_fails_at_least_once(kafka, workers):
-    options = {"words": 15_000, "faults": 1, "store": "memory://", "guarantee": "at_least_once"}
-    too_high, _ = count_through_faults(workers, **options)
+def test_at_least_once_counts_too_many_when_bodies_raise_after_their_write(kafka, workers):
+    options = {"words": 15_000, "store": "memory://", "guarantee": "at_least_once"}
+    too_high, _ = count_through_faults(workers, faults=[lambda fleet: None], **options)
     assert too_high

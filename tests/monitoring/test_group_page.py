@@ -163,7 +163,7 @@ def test_any_worker_shows_the_whole_group_although_one_is_frozen(kafka, workers,
     assert "Traceback" not in viewer.log()
 
 
-def test_the_first_release_is_shown_and_a_worker_without_pages_is_not_asked(kafka, workers):
+def test_a_worker_of_0_1_0_is_shown_and_one_without_pages_is_not_asked(kafka, workers):
     if reason := why_no_history():
         pytest.skip(reason)
     topic = kafka.create_topic(partitions=3)

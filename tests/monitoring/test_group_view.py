@@ -26,7 +26,7 @@ URL = "http://127.0.0.1:6066"
 
 
 def status(partition=0, *, stuck=False, **fields):
-    """With only the fields of the first release, unless more are given."""
+    """With only the fields of 0.1.0, unless more are given."""
     place = {"topic": "orders", "partition": partition}
     reader = {"agent": "work", "done": 0, "running": 0, "delivering": 0, "waiting": 9 * stuck}
     row = {"committed": 0, "end": 9, "unfetched": 0, "fetching": True, "oldest_age": None}
@@ -223,7 +223,7 @@ async def test_keys_reach_only_a_viewer_who_may_see_them():
     assert "secret" not in json.dumps(hidden)
     assert "5ec2e7" not in json.dumps(hidden)
     assert list(dict.fromkeys(seen)) == ["Bearer token", None]
-    # The first release does not count what is blocked.
+    # 0.1.0 does not count what is blocked.
     assert hidden["notes"][0].startswith("The group is idle, not short of capacity")
 
 

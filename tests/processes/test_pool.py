@@ -43,7 +43,12 @@ def test_values_and_errors_come_back_to_their_own_callers(pool, run):
 
 
 def test_what_cannot_be_pickled_is_named_and_costs_no_child(pool):
+    async def pids():
+        await pool.run(act, "echo")
+        return {child._process.pid for child in pool._children._children}
+
     async def main():
+        before = await pids()
         for call, problem in [
             ((lambda: 1,), "The function .*<lambda> cannot be pickled.*top level"),
             ((act, "echo", threading.Lock()), "An argument of act cannot be pickled"),
@@ -54,6 +59,8 @@ def test_what_cannot_be_pickled_is_named_and_costs_no_child(pool):
                 await pool.run(*call)
         with pytest.raises(TypeError, match="not async"):
             await pool.run(asyncio.sleep, 0)
+        assert len(before) == 2
+        assert await pids() == before
 
     asyncio.run(main())
 

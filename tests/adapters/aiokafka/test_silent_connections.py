@@ -71,6 +71,7 @@ def test_start_up_outlasts_failed_metadata_requests_and_needs_no_right_to_idempo
     asked, proxy.answer = [], answer
     worker, _, out, records = start_copying(workers, ext_control=True)
 
-    assert {*map(str, by_key(workers.broker.read(out)))} == {*map(str, by_key(records))}
+    copies = workers.broker.read(out)
+    assert {(r.key, r.json) for r in copies} == {(r.key, r.json) for r in records}
     assert "does not allow idempotent writes" in worker.log()
     assert worker.stop() == 0

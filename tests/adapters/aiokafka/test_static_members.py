@@ -64,6 +64,7 @@ def test_a_static_member_that_comes_back_changed_runs_and_one_that_is_unchanged_
 
     deploy(SLOW, 0)
     changed = deploy(COUNTING, 4)
+    assert changed
     assert deploy(COUNTING, 8) == changed[-1:]
     deploy(COUNTING, 12, canonical_url="http://127.0.0.1:1")
     deploy(SLOW, 16)
