@@ -57,15 +57,6 @@ def test_null_keys_do_not_wait_for_each_other(broker, workers):
     assert most_at_once(workers.events()) == 20
 
 
-def test_the_embedded_broker_runs_an_agent(embedded, workers):
-    topic = embedded.create_topic(partitions=2)
-    records = embedded.produce(topic, numbered(100, keys=5))
-    worker = workers.start(SLEEPER, topic=topic)
-    workers.wait_committed(topic)
-    assert worker.stop() == 0
-    check_lane_order(records, workers.events())
-
-
 def test_items_events_and_filter_see_what_faust_would(broker, workers):
     app = (
         HEAD

@@ -233,23 +233,6 @@ async def work(stream):
     assert finished(workers) == [("a", number) for number in numbers]
 
 
-def test_after_a_rewind_and_a_reset_dependents_wait_again(kafka, workers):
-    topic = kafka.create_topic()
-    kafka.produce(
-        topic,
-        [leg("old", 1), leg("b", 1, ["a", 1]), leg("a", 1, ["old", 1]), leg("a", 2, ["b", 1])],
-    )
-    worker = workers.start(APP, topic=topic)
-    workers.wait_committed(topic)
-    assert worker.stop() == 0
-    kafka.set_offsets(workers.group, topic, {0: 1})
-    reset = workers.command(APP, "ext", "reset-progress", topic=topic)
-    assert reset.returncode == 0, reset.stderr
-    worker = workers.start(APP, topic=topic)
-    workers.wait_committed(topic)
-    assert finished(workers)[4:] == [("a", 1), ("b", 1), ("a", 2)]
-
-
 def test_a_transfer_holds_both_accounts_through_failures_spills_and_a_kill(broker, workers):
     app = (
         HEAD

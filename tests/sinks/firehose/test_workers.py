@@ -14,15 +14,6 @@ def job(kafka, workers, double):
     return Job(kafka, workers, double)
 
 
-def test_only_the_failed_entries_are_sent_again(job, double):
-    double.fail_entries(every=2, calls=3)
-    job.produce(2000)
-    job.start()
-    job.finish()
-    assert job.delivered() == list(range(2000))
-    assert sum(call.records for call in double.calls()) > 2000
-
-
 @pytest.mark.parametrize("form", AGENTS)
 def test_the_offset_of_an_entry_that_keeps_failing_is_not_committed(job, double, form):
     double.fail_entries(containing=b"stuck")

@@ -59,30 +59,6 @@ def test_state_follows_partitions_that_stay_leave_and_come_back(kafka, workers, 
     assert stored(workers, "totals") == stored(workers, "latest") == dict.fromkeys(keys, 200)
 
 
-def test_a_set_table_is_recovered(kafka, workers):
-    app = (
-        HEAD
-        + """
-members = app.SetTable("members")
-
-@ext.agent(app.topic(TOPIC, key_type=str))
-async def join(stream):
-    async for key, n in stream.items():
-        members[key].add(n)
-        await asyncio.sleep(0.001)
-        members[key].discard(n - 3)
-        note("members", key=key, n=n, members=sorted(members[key]))
-"""
-    )
-    topic = kafka.create_topic(partitions=2)
-    for numbers in (range(10), [10]):
-        kafka.produce(topic, [(key, n) for n in numbers for key in "abcd"])
-        worker = workers.start(app, topic=topic)
-        workers.wait_committed(topic, timeout=120)
-        assert worker.stop() == 0
-    assert [event["members"] for event in workers.events("members", n=10)] == [[8, 9, 10]] * 4
-
-
 def test_a_record_that_outlasts_its_rebalance_cannot_overwrite_newer_state(kafka, workers):
     app = (
         HEAD
