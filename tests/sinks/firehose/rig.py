@@ -4,9 +4,6 @@ from dataclasses import dataclass, field
 
 from faust_ext.sinks.base import SinkHost
 from faust_ext.sinks.firehose.sink import FirehoseSink
-from tests.support.wait import in_loop
-
-on_a_loop = in_loop
 
 
 class Completion:
