@@ -18,15 +18,10 @@ from mode import Seconds, want_seconds
 from faust_ext.adapters.aiokafka.batch_sender import BatchSender, SenderOptions
 from faust_ext.adapters.aiokafka.policies import PolicyCheck
 from faust_ext.adapters.aiokafka.topics import NewTopic, Topics, default_to_cluster_replication
+from faust_ext.adapters.faust.output.producer_front import ProducerClient, ProducerFront
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.output.send_sensors import SendSensors
-from faust_ext.adapters.faust.output.sending import (
-    ProducerClient,
-    ProducerFront,
-    Send,
-    begin_send,
-    current_send,
-)
+from faust_ext.adapters.faust.output.sending import Send, begin_send, current_send
 from faust_ext.adapters.faust.tables.changelog import ChangelogWriter
 from faust_ext.adapters.faust.tables.guard import TableGuard
 from faust_ext.adapters.faust.tables.rollback import roll_back_tables

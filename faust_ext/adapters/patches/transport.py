@@ -167,27 +167,6 @@ PATCHES = (
         "Faust's default of one replica would beat the cluster's own default.",
     ),
     Patch(
-        "adapters.aiokafka.rights",
-        Kind.DECLARED,
-        "aiokafka.protocol.api:Request",
-        "API_KEY",
-        "Sends the first versions of Metadata and DescribeGroups that list the client's rights.",
-    ),
-    Patch(
-        "adapters.aiokafka.rights",
-        Kind.DECLARED,
-        "aiokafka.protocol.api:RequestStruct",
-        "API_KEY API_VERSION RESPONSE_TYPE SCHEMA",
-        "The form of those versions.",
-    ),
-    Patch(
-        "adapters.aiokafka.rights",
-        Kind.DECLARED,
-        "aiokafka.protocol.api:Response",
-        "API_KEY API_VERSION SCHEMA",
-        "The form of their answers.",
-    ),
-    Patch(
         "adapters.faust.assignor",
         Kind.REPLACED,
         "faust.assignor.partition_assignor:PartitionAssignor",

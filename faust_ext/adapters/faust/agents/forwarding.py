@@ -10,7 +10,11 @@ from faust_ext.adapters.faust.agents.stream import KeyedStream
 from faust_ext.adapters.faust.agents.topology import RepartitionStep
 from faust_ext.adapters.faust.encoding import Encoder
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
-from faust_ext.adapters.faust.output.sending import continue_trace, send_traced, sends_are_traced
+from faust_ext.adapters.faust.output.trace_headers import (
+    continue_trace,
+    send_traced,
+    sends_are_traced,
+)
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.actor import Actor
 from faust_ext.worker.kafka import OutputDropped

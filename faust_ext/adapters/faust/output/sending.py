@@ -1,73 +1,35 @@
-"""aiokafka's producer as a front for our writer.
-
-Its ``send`` stays aiokafka's own, because tracing libraries wrap that method.
-"""
+"""A message on its way from a call of ``send`` to our writer, or to its attempt."""
 
 import asyncio
 import functools
 import logging
-import time
 from collections.abc import Generator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from aiokafka import AIOKafkaProducer
 from aiokafka.structs import RecordMetadata, TopicPartition
 from faust.exceptions import ProducerSendError
-from faust.types import TP, FutureMessage, PendingMessage, TopicT
+from faust.types import TP
 
-from faust_ext.adapters.aiokafka.connections import Client, Connection
-from faust_ext.adapters.aiokafka.topics import Topics
 from faust_ext.adapters.aiokafka.write_queue import Entry, WriteQueue
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record, is_fenced
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
+from faust_ext.adapters.faust.output.trace_headers import trace_headers
 from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.core.transactions.writes import Write
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.exactly_once.current import own_attempt
 from faust_ext.worker.kafka import Headers, OutputDropped
 from faust_ext.worker.scope import Scope, current_scope, waiting_for_output
-from faust_ext.worker.waits import Waits
-
-if TYPE_CHECKING:
-    from faust_ext.adapters.faust.spans import Tracer
 
 log = logging.getLogger("faust_ext.transport.producer")
 
 _CREATE_TIME, _LOG_APPEND_TIME = 0, 1
 #: As a count of drops it matches none, so the send is refused.
 _ALREADY_DROPPED = -1
-#: How long start-up looks for a broker, which is time enough to outlast a passing fault.
-_BOOTSTRAP_SECONDS = 10.0
 
 
-def sends_are_traced() -> bool:
-    return hasattr(AIOKafkaProducer.send, "__wrapped__")
-
-
-def _trace_headers(record_writer: RecordWriter) -> Headers:
-    """Empty where aiokafka is instrumented, since that adds its own."""
-    tracer = record_writer.sensors.tracer
-    return () if tracer is None or sends_are_traced() else tracer.headers()
-
-
-def continue_trace(tracer: "Tracer", headers: Headers) -> Headers:
-    """A forwarded record's headers, with the running code's trace context in place of its own."""
-    trace = tracer.headers()
-    names = {name for name, _ in trace}
-    kept = [header for header in headers if header[0] not in names]
-    return kept if sends_are_traced() else [*kept, *trace]
-
-
-async def send_traced(
-    topic: TopicT, partition: int, key: bytes | None, value: bytes | None, headers: Headers
-) -> None:
-    """Send bytes the long way, as Faust's own ``group_by`` does, so that the tracer sees them."""
-    fields: Any = (topic, key, value, partition, None, list(headers), None, None, None)
-    await topic.publish_message(FutureMessage(PendingMessage(*fields)), wait=False)
-
-
-class _Answer(asyncio.Future[RecordMetadata]):
+class Answer(asyncio.Future[RecordMetadata]):
     """Kafka's answer to a send. Waiting for it does not count towards a record's time-out."""
 
     def __await__(self) -> Generator[Any, None, RecordMetadata]:
@@ -92,7 +54,7 @@ class Send:
     def __init__(self, record_writer: RecordWriter, scope: Scope | None) -> None:
         self._writer = record_writer
         #: Taken now, since ``send_soon`` goes on in another task.
-        self.trace = _trace_headers(record_writer)
+        self.trace = trace_headers(record_writer)
         self._scope = scope
         self._completion = None if scope is None else scope.completion
         self._queue: WriteQueue | None = None
@@ -115,9 +77,9 @@ class Send:
 
     def enqueue(
         self, tp: TP, key: bytes | None, value: bytes | None, headers: Headers, timestamp: int
-    ) -> _Answer:
+    ) -> Answer:
         record_writer, fenced = self._writer, self._drops is not None
-        self._answer = _Answer()
+        self._answer = Answer()
         if fenced and self._drops != record_writer.drops:
             self.refused(OutputDropped())
             return self._answer
@@ -169,7 +131,7 @@ class StagedSend(Send):
 
     def __init__(self, record_writer: RecordWriter, attempt: Attempt) -> None:
         self._writer = record_writer
-        self.trace = _trace_headers(record_writer)
+        self.trace = trace_headers(record_writer)
         self._attempt = attempt
         self._staged = False
         self._expected = True
@@ -186,8 +148,8 @@ class StagedSend(Send):
 
     def enqueue(
         self, tp: TP, key: bytes | None, value: bytes | None, headers: Headers, timestamp: int
-    ) -> _Answer:
-        answer = _Answer()
+    ) -> Answer:
+        answer = Answer()
         if self._attempt.open:
             size = self._writer.measure(key, value, headers)
             self._attempt.send(Write(*tp, key, value, headers, timestamp, size))
@@ -234,97 +196,3 @@ def _warn_of_unstaged_sends(agent: str) -> None:
 
 #: Carries a send through aiokafka's and Faust's code, which have no argument for it.
 current_send: ContextVar[Send | None] = ContextVar("faust_ext_send", default=None)
-
-
-class ProducerClient(Client):
-    """The producer's client, which waits out an outage when it looks a topic up."""
-
-    topics: Topics
-    _session_timeout: float
-
-    @classmethod
-    def of(cls, front: "ProducerFront", waits: Waits, session_timeout: float) -> "ProducerClient":
-        """Adopt the client of a producer that has not started."""
-        client = cls.adopt(front.client, bootstrap_seconds=_BOOTSTRAP_SECONDS)
-        client.topics = Topics(waits, client)
-        client._session_timeout = session_timeout
-        return client
-
-    async def _wait_on_metadata(self, topic: str) -> list[int]:
-        return await self.topics.follow(topic, self._request_timeout_ms / 1000)
-
-    def _connected(self, connection: Connection) -> None:
-        # A write must not arrive after the session has ended and its partition has a new owner.
-        connection.limit_resending(self._session_timeout / 2)
-
-
-class ProducerFront(AIOKafkaProducer):  # type: ignore[misc]
-    """An ``AIOKafkaProducer`` whose ``send`` ends in our writer. Its own sender never starts."""
-
-    record_writer: RecordWriter
-
-    def write_through(self, record_writer: RecordWriter) -> None:
-        """Call it before ``start``."""
-        self.record_writer = record_writer
-
-    async def start(self) -> None:
-        self._message_accumulator = self  # so that send() calls our add_message
-        try:
-            await self.client.bootstrap()
-        except BaseException:
-            await self.stop()
-            raise
-
-    async def flush(self) -> None:
-        await self.record_writer.sender.flush()
-
-    async def stop(self) -> None:
-        self._closed = True
-        self.record_writer.sender.close()
-        await self.client.close()
-
-    def _partition(
-        self,
-        topic: str,
-        partition: int | None,
-        key: object,
-        value: object,
-        serialized_key: bytes | None,
-        serialized_value: bytes | None,
-    ) -> int:
-        known = self.record_writer.topics.partitions[topic]
-        if partition is None:
-            return self.record_writer.partition_for(topic, _as_bytes(serialized_key))
-        if not 0 <= partition < len(known):
-            self.client.force_metadata_update()  # it may have been added since
-            raise AssertionError(f"Unrecognized partition {partition}: {topic} has {len(known)}")
-        return partition
-
-    async def add_message(
-        self,
-        tp: TopicPartition,
-        key: bytes | None,
-        value: bytes | None,
-        timeout: float,
-        timestamp_ms: int | None = None,
-        headers: Headers = (),
-    ) -> _Answer:
-        """What ``send`` calls, once it has checked the size and chosen the partition."""
-        key, value = _as_bytes(key), _as_bytes(value)
-        headers = [(name, _as_bytes(header)) for name, header in headers]
-        timestamp = int(time.time() * 1000) if timestamp_ms is None else timestamp_ms
-        if self.record_writer.full:
-            with waiting_for_output():
-                await self.record_writer.wait_for_room()
-        send = current_send.get()
-        if send is None or send.queued:
-            send = begin_send(self.record_writer)
-        # A sender that gives a trace context of its own keeps it.
-        if send.trace and dict(send.trace).keys().isdisjoint(name for name, _ in headers):
-            headers += send.trace
-        return send.enqueue(TP(*tp), key, value, headers, timestamp)
-
-
-def _as_bytes(data: bytes | None) -> bytes | None:
-    """A copy of a buffer that the caller could still change. Raises for any other type."""
-    return data if data is None or type(data) is bytes else bytes(memoryview(data))
