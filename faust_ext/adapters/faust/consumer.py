@@ -28,12 +28,13 @@ from faust_ext.adapters.faust.checkpoint_topic import KafkaCheckpointTopic
 from faust_ext.adapters.faust.consumer_ports import FaustEvents, FaustOutput, FaustRecovery
 from faust_ext.adapters.faust.exactly_once import ExactlyOnce
 from faust_ext.adapters.faust.holder import ThreadHolder
-from faust_ext.adapters.faust.idleness import Idleness, guard_steps
+from faust_ext.adapters.faust.idleness import Idleness
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.port import FaustPlainAgents
 from faust_ext.adapters.faust.relay import Relay
 from faust_ext.adapters.faust.relayed import RelayedTopics
 from faust_ext.adapters.faust.tables.in_use import ChangelogsInUse
+from faust_ext.adapters.faust.tables.recovery_steps import guard_steps
 from faust_ext.common.faults import Fault
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.committer import Committer

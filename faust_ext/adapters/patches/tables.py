@@ -12,7 +12,7 @@ PATCHES = (
         relies_on=("faust.tables.recovery:Recovery._restart_recovery",),
     ),
     Patch(
-        "adapters.faust.idleness",
+        "adapters.faust.tables.recovery_steps",
         Kind.REPLACED,
         "faust.tables.recovery:Recovery",
         "_wait",
