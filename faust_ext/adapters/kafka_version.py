@@ -1,7 +1,8 @@
 """Supplies ``aiokafka.util.parse_kafka_version``, which Faust imports and aiokafka 0.15 lacks.
 
-Importing this module does it. It is the only change that faust_ext makes to a whole process.
-Faust needs the name when it loads its aiokafka driver, which is when the first agent is defined.
+Importing this module does it. It is the only patch of Faust, mode or aiokafka that holds for the
+whole process. Faust needs the name when it loads its aiokafka driver, which is when the first agent
+is defined.
 """
 
 import aiokafka.util

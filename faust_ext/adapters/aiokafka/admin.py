@@ -1,4 +1,4 @@
-"""Kafka as the commands see it: a client that never joins the app's group."""
+"""A client that never joins the app's group, for commands and for a worker's own topics."""
 
 import asyncio
 import contextlib
@@ -60,7 +60,7 @@ class Span(NamedTuple):
 
 
 class Admin:
-    """Reads and writes topics and a group's commits, for the commands and the test tools.
+    """Reads and writes topics and a group's commits, for commands, workers and test tools.
 
     Use it with ``async with``. ``options`` are aiokafka's, for the connection. ``timeout`` is
     the seconds to wait for each answer.

@@ -44,9 +44,10 @@ class FetchRounds:
         self._metadata_updates += 1
 
     def _choose_actions(self, assignment: object) -> tuple[object, ...]:
-        """aiokafka chooses again after 0.2 s, which only a fetch that is sure to end can spare it.
+        """Lengthen aiokafka's 0.2 s wait between rounds while a running fetch is sure to end it.
 
-        It may take a broker for busy whose task has just ended, and nothing else would wake it.
+        Otherwise the short wait stays: aiokafka may take a broker for busy whose task has just
+        ended, and then only that time-out makes it fetch from the broker again.
         """
         fetches, resets, timeout, no_leader, resumptions = self._stock_actions(assignment)
         fetcher = self._fetcher

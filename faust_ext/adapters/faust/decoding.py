@@ -20,7 +20,8 @@ from faust_ext.core.record import Record
 #: Stands for the topic of an in-memory channel's items, in logs and reports.
 CHANNEL = "<channel>"
 _TOPIC_NAME = re.compile(rb"(?!\.\.?$)[\w.-]{1,249}")
-#: Faust's codec then decides. It takes NaN, 1e999 and lone surrogates, which msgspec does not.
+#: After one of these from the fast decoder, Faust's codec gets the value: it accepts NaN, 1e999
+#: and lone surrogates, which msgspec refuses.
 _REFUSED = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 
 

@@ -62,9 +62,6 @@ class PlainRun:
         #: It ended in a way that Faust's restart deals with, so its last acks count.
         self.excused = False
         self._cancelled = False
-        #: When it was last seen to move or to have nothing to do, and ``taken`` at that time.
-        self.moved_at = self.began
-        self.taken_then = 0
 
     @property
     def completion(self) -> Completion | None:
