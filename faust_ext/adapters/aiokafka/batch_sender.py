@@ -25,6 +25,7 @@ from aiokafka.protocol.transaction import InitProducerIdRequest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import SILENCE_SECONDS, UNANSWERED, UNSUPPORTED, Client
+from faust_ext.adapters.aiokafka.error_codes import error_name
 from faust_ext.adapters.aiokafka.write_queue import NO_PRODUCER_ID, Entry, WriteQueue
 from faust_ext.common.text import counted
 from faust_ext.worker.fault_handler import FaultHandler
@@ -53,7 +54,6 @@ _BAD_REQUEST = {17, 21, 29, 44, 76}
 _BAD_SEQUENCE = {45, 47, 59, 90}
 #: An old broker refuses idempotence, for lack of an ACL or for the topic's message format.
 _NO_IDEMPOTENCE = {31, 43}
-_UNKNOWN_TO_AIOKAFKA = {87: "INVALID_RECORD", 89: "THROTTLING_QUOTA_EXCEEDED"}
 
 
 @dataclass(frozen=True)
@@ -357,12 +357,6 @@ def _describe(now: float, lapsed: bool, queue: WriteQueue) -> str:
         f"waiting {now - queue.moved_at:.0f} s to write {counted(len(queue.entries), 'record')} "
         f"to {queue.tp.topic}[{queue.tp.partition}] ({cause})"
     )
-
-
-def error_name(code: int) -> str:
-    if code in errors.kafka_errors:
-        return str(errors.kafka_errors[code].message)
-    return _UNKNOWN_TO_AIOKAFKA.get(code, f"error {code}")
 
 
 def _warn_of_repeats(code: int) -> None:

@@ -8,8 +8,8 @@ from aiokafka import errors
 from aiokafka.client import ConnectionGroup
 from aiokafka.protocol.api import Request, Response
 
-from faust_ext.adapters.aiokafka.batch_sender import error_name
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
+from faust_ext.adapters.aiokafka.error_codes import error_name
 from faust_ext.common.backoff import backoff_delay
 from faust_ext.engine.ports import WriteFailed
 

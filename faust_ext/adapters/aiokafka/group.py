@@ -17,6 +17,7 @@ from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, serve
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import Client
+from faust_ext.adapters.aiokafka.error_codes import FORBIDDEN
 from faust_ext.adapters.aiokafka.joins import Joins
 from faust_ext.adapters.aiokafka.peers import Peers
 from faust_ext.consumer.ports import (
@@ -40,7 +41,6 @@ _CANCELLATIONS = 100
 _REFRESH_SECONDS = 1.0
 _PEERS_SECONDS = 5.0
 _JOIN_CHECK_SECONDS = 0.5
-_FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
 _COMMIT_FAILURES: list[tuple[tuple[type[Exception], ...], type[CommitFailed]]] = [
     ((errors.OffsetMetadataTooLargeError,), MetadataTooLarge),
     # How Kafka 3 and Kafka 4 answer a commit that does not fit into one batch of the offsets topic.
@@ -62,7 +62,7 @@ _COORDINATOR_GONE = (
 )
 #: Errors of the coordinator that trying again cannot mend.
 _FATAL = (
-    *_FORBIDDEN,
+    *FORBIDDEN,
     errors.InconsistentGroupProtocolError,
     errors.InvalidSessionTimeoutError,
     errors.InvalidGroupIdError,
@@ -204,7 +204,7 @@ class GroupClient:
             if self._fenced:
                 raise errors.IllegalGenerationError("the worker has surrendered")
             await self.call(self._commit(membership, commits))
-        except _FORBIDDEN:
+        except FORBIDDEN:
             raise
         except errors.KafkaError as error:
             raise commit_failure(error) from error

@@ -9,9 +9,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from faust.types import TP
 
-from faust_ext.adapters.aiokafka.batch_sender import error_name
 from faust_ext.adapters.aiokafka.connections import Client
 from faust_ext.adapters.aiokafka.coordinators import Coordinator
+from faust_ext.adapters.aiokafka.error_codes import (
+    GROUP_FORBIDDEN,
+    TOPIC_FORBIDDEN,
+    UNKNOWN_TOPIC,
+    error_name,
+)
 from faust_ext.adapters.aiokafka.transaction_requests import (
     ask_to_add_group,
     ask_to_add_partitions,
@@ -23,8 +28,7 @@ from faust_ext.engine.ports import WriteFailed
 
 #: Stands for the partition that holds the group's offsets, which only Kafka can name.
 OFFSETS = TP("__consumer_offsets", -1)
-#: Kafka's error codes for a topic that is gone, and for a topic or group that is now forbidden.
-_OUT_OF_REACH = {3, 29, 30}
+_OUT_OF_REACH = {UNKNOWN_TOPIC, TOPIC_FORBIDDEN, GROUP_FORBIDDEN}
 _NO_LEADER = -1
 
 

@@ -21,11 +21,11 @@ from aiokafka.protocol.group import (
 from aiokafka.protocol.types import Int32, Schema, String
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
+from faust_ext.adapters.aiokafka.error_codes import FENCED_INSTANCE
 from faust_ext.adapters.aiokafka.peers import MARK
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.worker.lease import Lease
 
-_FENCED_INSTANCE_ID = 82
 #: A third kind of connection, after aiokafka's two.
 _JOIN_CONNECTION = 2
 
@@ -187,7 +187,7 @@ class Session:
 
     def _check_for_fence(self, reply: Response) -> Response:
         """Notice that another worker has joined with this one's instance id."""
-        if getattr(reply, "error_code", 0) == _FENCED_INSTANCE_ID:
+        if getattr(reply, "error_code", 0) == FENCED_INSTANCE:
             reply.error_code = errors.UnknownMemberIdError.errno
             self._lease.end()
             self._replaced = True

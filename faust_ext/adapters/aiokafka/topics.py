@@ -14,6 +14,7 @@ from aiokafka.protocol.api import Request, RequestStruct
 from aiokafka.protocol.metadata import MetadataRequest
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
+from faust_ext.adapters.aiokafka.error_codes import FORBIDDEN, THROTTLED
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.worker.scope import waiting_for_output
 from faust_ext.worker.waits import Waits
@@ -25,8 +26,6 @@ Result = TypeVar("Result")
 CLUSTER_DEFAULT = -1
 _RETRY_SECONDS = 0.2
 _CREATE_MS = 10_000
-_THROTTLED = 89
-_FORBIDDEN = (errors.TopicAuthorizationFailedError, errors.GroupAuthorizationFailedError)
 
 
 async def until_answered(
@@ -37,7 +36,7 @@ async def until_answered(
         while True:
             try:
                 return await ask()
-            except (*_FORBIDDEN, errors.IllegalStateError):
+            except (*FORBIDDEN, errors.IllegalStateError):
                 raise
             except UNANSWERED as error:
                 if not wait.error:
@@ -91,7 +90,7 @@ def create_request(new: NewTopic, *, validate_only: bool = False) -> Request:
 
 def is_passing(code: int) -> bool:
     """Whether another try may create a topic that Kafka has refused with this code."""
-    return errors.for_code(code).retriable or code in (errors.NotControllerError.errno, _THROTTLED)
+    return errors.for_code(code).retriable or code in (errors.NotControllerError.errno, THROTTLED)
 
 
 class Topics:

@@ -22,17 +22,11 @@ from aiokafka.protocol.types import (
 )
 from faust.types import TP
 
+from faust_ext.adapters.aiokafka.by_topic import by_topic
 from faust_ext.adapters.aiokafka.coordinators import Coordinator
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
 from faust_ext.adapters.aiokafka.tagged import TAGS, TEXT, TaggedRequest
 from faust_ext.adapters.aiokafka.transaction_sender import Identity
-
-
-def by_topic(tps: Iterable[TP]) -> list[tuple[str, list[int]]]:
-    topics: dict[str, list[int]] = {}
-    for topic, partition in tps:
-        topics.setdefault(topic, []).append(partition)
-    return [*topics.items()]
 
 
 def own_code(reply: Response) -> list[int]:
@@ -47,7 +41,7 @@ async def ask_to_add_partitions(
     def codes(reply: Response) -> dict[TP, int]:
         return {TP(topic, number): code for topic, each in reply.errors for number, code in each}
 
-    request = AddPartitionsToTxnRequest(*identity, by_topic(tps))
+    request = AddPartitionsToTxnRequest(*identity, [*by_topic(tps).items()])
     return codes(await coordinator.ask(request, lambda reply: codes(reply).values(), math.inf))
 
 

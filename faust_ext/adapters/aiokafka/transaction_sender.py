@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from faust.types import TP
 
-from faust_ext.adapters.aiokafka.batch_sender import BatchSender, SenderOptions, error_name
+from faust_ext.adapters.aiokafka.batch_sender import BatchSender, SenderOptions
 from faust_ext.adapters.aiokafka.connections import Client
+from faust_ext.adapters.aiokafka.error_codes import error_name
 from faust_ext.adapters.aiokafka.write_queue import Entry, WriteQueue
 from faust_ext.core.transactions.writes import Write
 from faust_ext.engine.ports import WriteFailed, WritesRefused

@@ -18,9 +18,19 @@ from aiokafka.protocol.api import Response
 from aiokafka.protocol.transaction import InitProducerIdRequest
 from faust.types import TP
 
-from faust_ext.adapters.aiokafka.batch_sender import error_name
+from faust_ext.adapters.aiokafka.by_topic import by_topic
 from faust_ext.adapters.aiokafka.connections import Client, detached
 from faust_ext.adapters.aiokafka.coordinators import Coordinator
+from faust_ext.adapters.aiokafka.error_codes import (
+    BAD_TRANSACTION_TIMEOUT,
+    FENCED_INSTANCE,
+    GROUP_FORBIDDEN,
+    NOT_ATTEMPTED,
+    TOPIC_FORBIDDEN,
+    TRANSACTIONAL_ID_FORBIDDEN,
+    UNKNOWN_TOPIC,
+    error_name,
+)
 from faust_ext.adapters.aiokafka.group import GroupClient, commit_failure
 from faust_ext.adapters.aiokafka.lost_markers import OFFSETS, LostMarkers
 from faust_ext.adapters.aiokafka.transaction_requests import (
@@ -29,7 +39,6 @@ from faust_ext.adapters.aiokafka.transaction_requests import (
     ask_to_add_group,
     ask_to_add_partitions,
     ask_to_end,
-    by_topic,
     own_code,
 )
 from faust_ext.adapters.aiokafka.transaction_sender import Identity, TransactionSender, write_all
@@ -42,9 +51,6 @@ from faust_ext.worker.waits import Waits
 
 T = TypeVar("T")
 
-# Kafka's error codes.
-_UNKNOWN_TOPIC, _TOPIC_FORBIDDEN, _GROUP_FORBIDDEN = 3, 29, 30
-_BAD_TIMEOUT, _ID_FORBIDDEN, _NOT_ATTEMPTED, _FENCED_INSTANCE = 50, 53, 55, 82
 #: What a commit is answered with once the broker has aborted its transaction.
 _ABORTED = {47, 48, 90}
 _NO_SUCH_PARTITION = 2**31 - 1
@@ -154,9 +160,9 @@ class KafkaTransactions:
                     return answer
 
     def _check_init(self, code: int) -> None:
-        if code == _ID_FORBIDDEN:
+        if code == TRANSACTIONAL_ID_FORBIDDEN:
             raise errors.TransactionalIdAuthorizationFailed(self._id)
-        if code == _BAD_TIMEOUT:
+        if code == BAD_TRANSACTION_TIMEOUT:
             raise ConfigurationError(
                 f"ext_transaction_timeout={self._timeout:g} is above the brokers' "
                 "transaction.max.timeout.ms. Lower the one or raise the other."
@@ -219,16 +225,16 @@ class KafkaTransactions:
         missing_at = time.monotonic() + self._timeout / 2
         while new := writes.keys() - self._partitions:
             codes = await ask_to_add_partitions(self._coordinator, identity, new)
-            refused = {tp: code for tp, code in codes.items() if code not in (0, _NOT_ATTEMPTED)}
+            refused = {tp: code for tp, code in codes.items() if code not in (0, NOT_ATTEMPTED)}
             if not refused:
                 self._partitions |= new
                 return
-            tp, code = min(refused.items(), key=lambda entry: entry[1] == _UNKNOWN_TOPIC)
+            tp, code = min(refused.items(), key=lambda entry: entry[1] == UNKNOWN_TOPIC)
             answer = f"{tp.topic}[{tp.partition}] answered {error_name(code)}"
-            if code == _UNKNOWN_TOPIC and time.monotonic() < missing_at:
+            if code == UNKNOWN_TOPIC and time.monotonic() < missing_at:
                 self._client().force_metadata_update()
                 await asyncio.sleep(_RETRY_SECONDS)
-            elif code in (_UNKNOWN_TOPIC, _TOPIC_FORBIDDEN):
+            elif code in (UNKNOWN_TOPIC, TOPIC_FORBIDDEN):
                 alike = [w for each in refused if refused[each] == code for w in writes[each]]
                 raise WritesRefused(alike, errors.for_code(code)(answer))
             else:
@@ -242,7 +248,7 @@ class KafkaTransactions:
             "the coordinator of transactions",
             lambda: ask_to_add_partitions(self._coordinator, identity, tps),
         )
-        return sorted(tp.topic for tp, code in codes.items() if code == _TOPIC_FORBIDDEN)
+        return sorted(tp.topic for tp, code in codes.items() if code == TOPIC_FORBIDDEN)
 
     async def add_offsets(self, membership: Membership, commits: Mapping[TP, Commit]) -> None:
         try:
@@ -266,9 +272,9 @@ class KafkaTransactions:
             return max(codes(await self._group_coordinator.ask(request, codes, math.inf)), key=abs)
 
         if code := await self._in_time(add):
-            code = errors.UnknownMemberIdError.errno if code == _FENCED_INSTANCE else code
+            code = errors.UnknownMemberIdError.errno if code == FENCED_INSTANCE else code
             error = errors.for_code(code)(f"the offsets of {self._group_id}: {error_name(code)}")
-            if code in (_TOPIC_FORBIDDEN, _GROUP_FORBIDDEN, _ID_FORBIDDEN):
+            if code in (TOPIC_FORBIDDEN, GROUP_FORBIDDEN, TRANSACTIONAL_ID_FORBIDDEN):
                 raise error
             known = code in errors.kafka_errors
             raise commit_failure(error) if known else WriteFailed(error_name(code))
@@ -290,13 +296,15 @@ class KafkaTransactions:
         def codes(reply: Response) -> list[int]:
             return [reply.error_code, *(p[4] for _, each, _ in reply.topics for p in each)]
 
-        request = StableOffsetFetch(self._group_id, [(*e, {}) for e in by_topic(tps)], True, {})
+        request = StableOffsetFetch(
+            self._group_id, [(*e, {}) for e in by_topic(tps).items()], True, {}
+        )
 
         async def ask() -> Response:
             reply = await self._group_coordinator.ask(request, codes, time.monotonic() + 1)
-            if (code := max(codes(reply), key=abs)) in (_TOPIC_FORBIDDEN, _GROUP_FORBIDDEN):
+            if (code := max(codes(reply), key=abs)) in (TOPIC_FORBIDDEN, GROUP_FORBIDDEN):
                 raise errors.for_code(code)(self._group_id)
-            if code not in (0, _UNKNOWN_TOPIC):
+            if code not in (0, UNKNOWN_TOPIC):
                 raise WriteFailed(error_name(code))
             return reply
 

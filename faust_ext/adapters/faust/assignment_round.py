@@ -154,12 +154,5 @@ def keep_claims(claims: dict[str, list[int]], keep: Callable[[TP], bool]) -> Non
         claims[topic] = [number for number in numbers if keep(TP(topic, number))]
 
 
-def by_topic(tps: Iterable[TP]) -> dict[str, list[int]]:
-    numbers: dict[str, list[int]] = {}
-    for tp in sorted(tps):
-        numbers.setdefault(tp.topic, []).append(tp.partition)
-    return numbers
-
-
 def partitions_in(topics: Mapping[str, Iterable[int]]) -> frozenset[TP]:
     return frozenset(TP(topic, number) for topic, numbers in topics.items() for number in numbers)

@@ -1,7 +1,7 @@
 """Faust's assignor, made to hand over only what moves. See docs/internals/formats.md.
 
-Members and the leader each add a note to Faust's JSON, which stock and released workers pass over.
-Faust still chooses the balance, and ``assignment_round.py`` adjusts it.
+Members and the leader each add a note to Faust's JSON, which stock Faust and faust_ext before 0.2
+pass over. Faust still chooses the balance, and ``assignment_round.py`` adjusts it.
 """
 
 from collections import defaultdict
@@ -15,11 +15,11 @@ from faust.assignor.partition_assignor import PartitionAssignor
 from faust.serializers import codecs
 from faust.types import TP
 
+from faust_ext.adapters.aiokafka.by_topic import by_topic
 from faust_ext.adapters.aiokafka.peers import NOTE
 from faust_ext.adapters.faust.app_parts import serves_faust_pages
 from faust_ext.adapters.faust.assignment_round import (
     AssignmentRound,
-    by_topic,
     keep_claims,
     partitions_in,
 )

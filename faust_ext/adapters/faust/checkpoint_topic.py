@@ -24,6 +24,10 @@ _RETRY_SECONDS = 60.0
 _READ_SECONDS, _READ_RETRY_SECONDS = 30.0, 0.5
 
 
+def checkpoint_topic_name(app_id: str) -> str:
+    return f"{app_id}-ext-checkpoints"
+
+
 class _Answers:
     """Gathers the offsets of one call's records, which Kafka answers for in order."""
 
@@ -50,7 +54,7 @@ class KafkaCheckpointTopic:
     def __init__(self, app: Any, waits: Waits) -> None:
         self._app = app
         self._waits = waits
-        self.name = f"{app.conf.id}-ext-checkpoints"
+        self.name = checkpoint_topic_name(app.conf.id)
         self._preparing: asyncio.Task[str | None] | None = None
         self._prepare_again_at = 0.0
         self._sender: BatchSender | None = None

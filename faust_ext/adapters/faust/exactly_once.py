@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from aiokafka import errors
-from faust.types import AgentT, TopicT
+from faust.types import TopicT
 
 from faust_ext.adapters.aiokafka.connections import UNSUPPORTED, Client
 from faust_ext.adapters.aiokafka.group import GroupClient
@@ -15,6 +15,7 @@ from faust_ext.adapters.aiokafka.transaction_sender import Identity, Transaction
 from faust_ext.adapters.aiokafka.transactions import KafkaTransactions
 from faust_ext.adapters.faust.checkpoint_topic import KafkaCheckpointTopic
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
+from faust_ext.adapters.faust.topic_sinks import channel_behind
 from faust_ext.common.faults import Fault
 from faust_ext.consumer.ports import TopicUnavailable, Transactions
 from faust_ext.core.transactions.writes import Write
@@ -150,7 +151,7 @@ class ExactlyOnce:
             if agent.options.causal is not None:
                 yield causal_topic_name(self._app.conf.id)
             for sink in agent.sinks:
-                if isinstance(topic := sink.channel if isinstance(sink, AgentT) else sink, TopicT):
+                if isinstance(topic := channel_behind(sink), TopicT):
                     yield topic.get_topic_name()
 
     def close(self) -> None:

@@ -11,9 +11,11 @@ from dataclasses import dataclass, replace
 from faust.types import AgentT, AppT, CollectionT, TopicT
 from mode import want_seconds
 
+from faust_ext.adapters.aiokafka.members import LEADER_TOPIC_SUFFIX
 from faust_ext.adapters.aiokafka.policies import declared_policy
 from faust_ext.adapters.aiokafka.topics import NewTopic, default_to_cluster_replication
 from faust_ext.adapters.faust.agents.staged_agent import StagedAgent
+from faust_ext.adapters.faust.checkpoint_topic import checkpoint_topic_name
 from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.control_topic import control_topic_name
 from faust_ext.adapters.faust.repartition_plan import RepartitionPlan
@@ -211,10 +213,10 @@ def _service_uses(app: AppT) -> Iterator[TopicUse]:
         yield _own(compacted(control_topic_name(app)), Role.CONTROL)
     if any(map(is_causal, app.agents.values())):
         yield _own(compacted(causal_topic_name(app.conf.id)), Role.PROGRESS)
-    checkpoints = compacted(f"{app.conf.id}-ext-checkpoints")
+    checkpoints = compacted(checkpoint_topic_name(app.conf.id))
     yield _own(checkpoints, Role.CHECKPOINTS, essential=is_exactly_once(conf))
     if not app.conf.topic_disable_leader:
-        name = f"{app.conf.id}-__assignor-__leader"
+        name = app.conf.id + LEADER_TOPIC_SUFFIX
         yield TopicUse(name, Role.LEADER, NewTopic(name, 1, app.conf.topic_replication_factor, {}))
 
 

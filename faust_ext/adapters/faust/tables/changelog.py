@@ -1,7 +1,7 @@
 """Table writes on their way to a changelog, each holding its record until Kafka has it."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import faust
@@ -14,6 +14,7 @@ from faust_ext.adapters.faust.decoding import CHANNEL
 from faust_ext.adapters.faust.output.fencing import has_lost_its_record
 from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.tables.guard import TableGuard
+from faust_ext.adapters.faust.tables.key_cache import LONGEST_CACHED_KEY, cache_keys
 from faust_ext.adapters.faust.tables.stale_changelog import StaleChangelogFilter, is_read_back
 from faust_ext.adapters.faust.tables.windows import windows_of
 from faust_ext.common.faults import Fault
@@ -22,9 +23,6 @@ from faust_ext.engine.actor import Actor
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import Headers, OutputDropped
 from faust_ext.worker.scope import Completion, current_scope
-
-_CACHED_KEYS = 20_000
-_LONGEST_CACHED_KEY = 100
 
 
 class UnansweredWrite:
@@ -151,13 +149,13 @@ def _short_write(table: Any, changelog: faust.Topic) -> Callable[[Any, Any], Non
     verified = table._verified_source_topics_for_partitions
     app = table.app
 
-    @lru_cache(_CACHED_KEYS)
+    @cache_keys
     def encode_key(key: str) -> Any:
         return changelog.prepare_key(key, "json", None, {})[0]
 
     def on_key_set(key: Any, value: Any) -> None:
         job: Any = _current_event.get(None)
-        usual = type(key) is str and len(key) <= _LONGEST_CACHED_KEY and isinstance(job, Job)
+        usual = type(key) is str and len(key) <= LONGEST_CACHED_KEY and isinstance(job, Job)
         if not usual or job.origin.topic not in verified or job.origin.topic == CHANNEL:
             stock(key, value)
             return

@@ -5,7 +5,6 @@ write to the table.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import cast
 
 from faust import Table, Topic
@@ -13,15 +12,13 @@ from faust.stores.base import Store
 from faust.types import EventT
 
 from faust_ext.adapters.faust.events import current_record
+from faust_ext.adapters.faust.tables.key_cache import LONGEST_CACHED_KEY, cache_keys
 from faust_ext.adapters.faust.tables.stale_changelog import is_read_back
 from faust_ext.core.transactions.attempt import Attempt
 from faust_ext.core.transactions.staging import Staging
 from faust_ext.core.transactions.writes import ABSENT, Change, Name
 
 _Convert = Callable[[object], object]
-
-_CACHED_KEYS = 20_000
-_LONGEST_CACHED_KEY = 100
 
 
 class StagedTable:
@@ -33,7 +30,7 @@ class StagedTable:
         self.staging = staging
         self._changelog = cast(Topic, table.changelog_topic)
         self._topic: str = table.changelog_topic_name
-        self._encode_text = lru_cache(_CACHED_KEYS)(self._encode_key)
+        self._encode_text = cache_keys(self._encode_key)
         #: For each partition, the last offset that has been read from the changelog into the store.
         self._read_to: dict[int, int] = {}
         #: Told of each commit's changes once the store has them.
@@ -47,13 +44,13 @@ class StagedTable:
 
     def encode_key(self, key: Hashable) -> bytes:
         """It is never None, which as a ``Name`` would stand for the whole table."""
-        if type(key) is str and len(key) <= _LONGEST_CACHED_KEY:
+        if type(key) is str and len(key) <= LONGEST_CACHED_KEY:
             return self._encode_text(key)
         return self._encode_key(key)
 
     def name(self, key: Hashable) -> Name:
         """Of the key that the running code means."""
-        if type(key) is str and len(key) <= _LONGEST_CACHED_KEY:  # saves a call
+        if type(key) is str and len(key) <= LONGEST_CACHED_KEY:  # saves a call
             return self._topic, None, self._encode_text(key)
         return self._topic, None, self.encode_key(key)
 
