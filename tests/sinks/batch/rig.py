@@ -89,6 +89,3 @@ class Pipeline(Agent):
 
     async def committed(self, seconds=120):
         await self.until(lambda: self.partition.low == len(self.log), seconds)
-
-    def runs_of(self, offset):
-        return sum(record.offset == offset for _, each in self.attempts for record in each)
