@@ -4,17 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from typing import NamedTuple
 
-from faust_ext.common.faults import Fault
-from faust_ext.common.stacks import thread_stacks
 from faust_ext.consumer.assignment import AssignmentManager
 from faust_ext.consumer.committer import Committer
+from faust_ext.consumer.executor_calls import ExecutorCalls
 from faust_ext.consumer.ports import PlainAgents
 from faust_ext.engine.actor import Actor
 from faust_ext.engine.engine import Engine
-from faust_ext.engine.failure_policy import fault_at
 from faust_ext.engine.stage import Stage
 from faust_ext.settings import Settings
 from faust_ext.sinks.base import SinkHost
@@ -30,10 +27,6 @@ _POLL_SECONDS = 0.005
 _GRACE_SECONDS = 0.5
 _COMMIT_ATTEMPTS = 3
 _COMMIT_RETRY_SECONDS = 0.1
-_EXECUTOR_POLL_SECONDS = 0.05
-#: The part of ``ext_surrender_timeout`` that a stop waits for executors. At one half, the
-#: watchdog would surrender without saying why.
-_STOP_SHARE = 1 / 3
 
 
 class _Scope(NamedTuple):
@@ -75,15 +68,15 @@ class Drain:
         self._task: asyncio.Task[None] | None = None
         self._scope = _Scope(frozenset(), plain_agents=False)
         self._deadline = 0.0
-        self._gave_up_on_executors = False
+        self._executors = ExecutorCalls(settings, worker, faults, engine, sinks)
         #: Whether the last drain ended with nothing cancelled and everything committed.
         self.clean = True
 
     async def run(self, tps: Collection[TP], timeout: float) -> None:
         """Drain before a rejoin or a leave. It returns once the partitions may move."""
-        deadline = time.monotonic() + self._seconds_for_executors(timeout)
+        deadline = time.monotonic() + self._executors.seconds_allowed(timeout)
         halted = await self.finish_and_commit(tps, timeout)
-        await self._outwait_executors(halted, deadline)
+        await self._executors.outwait(halted, deadline)
 
     async def finish_and_commit(self, tps: Collection[TP], timeout: float) -> frozenset[TP]:
         """Give running records ``timeout`` seconds, and commit. Returns what was halted."""
@@ -95,9 +88,9 @@ class Drain:
     async def run_leaving(self, timeout: float) -> None:
         """Drain the partitions that the assignment has halted for a hand-over."""
         tps = self._assignments.leaving
-        deadline = time.monotonic() + self._seconds_for_executors(timeout)
+        deadline = time.monotonic() + self._executors.seconds_allowed(timeout)
         await self._join_or_start(_Scope(tps, plain_agents=False), timeout)
-        await self._outwait_executors(tps, deadline)
+        await self._executors.outwait(tps, deadline)
 
     async def run_plain_agents(self, timeout: float) -> None:
         """Faust cannot keep them going through a rebalance, whatever the other agents do."""
@@ -111,7 +104,7 @@ class Drain:
         """
         deadline = time.monotonic() + timeout
         # After giving up on executors, all that could be committed has been.
-        while not self._gave_up_on_executors:
+        while not self._executors.gave_up:
             if self._task is None or self._task.done():
                 self._scope, self._deadline = scope, deadline
                 self._task = self._faults.spawn("the drain", self._drain(scope))
@@ -239,52 +232,7 @@ class Drain:
             await asyncio.sleep(_POLL_SECONDS)
         return True
 
-    def _seconds_for_executors(self, drain_timeout: float) -> float:
-        settings = self._settings
-        if self._worker.ending:
-            return drain_timeout + settings.ext_surrender_timeout * _STOP_SHARE
-        # The group began to count up to a heartbeat ago, and a surrender must still fit in.
-        limit = settings.broker_rebalance_timeout
-        spare = settings.broker_heartbeat_interval + settings.ext_surrender_timeout
-        return max(limit / 2, limit - spare)
-
     @property
     def executors_busy(self) -> bool:
         """Whether an unfinished record has a call in an executor. Any thread may ask."""
-        writing = any(sink.has_call_in_executor() for sink in list(self._sinks.sinks))
-        return writing or self._call_in_executor(self._assignments.assigned) is not None
-
-    def _call_in_executor(self, tps: frozenset[TP]) -> Fault | None:
-        """Where such a record is, as a fault with no cause yet."""
-        for stage in list(self._engine.stages):
-            if stage.topics and (job := stage.in_executor(tps)) is not None:
-                return fault_at(job, stage.agent)
-        return None
-
-    def _late_writer(self, tps: frozenset[TP]) -> Fault | None:
-        """A call whose write could land after the next owner's, as the fault that it would be."""
-        if writing := [sink.name for sink in self._sinks.sinks if sink.end_stale_calls()]:
-            return Fault(
-                f"a call of the sink {writing[0]!r} has outlasted a rebalance or stop. Give its "
-                "write a time-out of its own"
-            )
-        cause = (
-            "a thread or process that a record started in an executor has outlasted a "
-            "rebalance or stop. Give the blocking call a time-out of its own"
-        )
-        where = self._call_in_executor(tps)
-        return None if where is None else replace(where, cause=cause)
-
-    async def _outwait_executors(self, tps: frozenset[TP], deadline: float) -> None:
-        """A thread cannot be cancelled, and its write could land after the next owner's."""
-        if self._late_writer(tps) is None:
-            return
-        log.warning("Keeping the partitions until cancelled records' calls in executors have ended")
-        while (fault := self._late_writer(tps)) is not None:
-            overdue = time.monotonic() - deadline
-            if overdue >= 0 and not self._gave_up_on_executors:
-                self._gave_up_on_executors = True
-                self._faults.fail(replace(fault, stacks=thread_stacks()))
-            elif overdue >= self._settings.ext_surrender_timeout:
-                return  # an embedded app, whose surrender does not end the process
-            await asyncio.sleep(_EXECUTOR_POLL_SECONDS)
+        return self._executors.any_running(self._assignments.assigned)
