@@ -6,6 +6,15 @@ from typing import NamedTuple
 
 from faust_ext.engine.spill_file import SpillFile
 
+_SCHEMA = """
+CREATE TABLE shelf (
+    id INTEGER PRIMARY KEY, reader INTEGER, offset INTEGER, lane_hash INTEGER,
+    due REAL, timestamp INTEGER, state BLOB, rest BLOB, stage INTEGER
+);
+CREATE INDEX by_lane ON shelf (stage, lane_hash);
+CREATE INDEX by_due ON shelf (stage, due);
+CREATE INDEX by_offset ON shelf (reader, offset);
+"""
 _SELECT = "SELECT id, reader, offset, lane_hash, due, timestamp, state, rest FROM shelf"
 
 
@@ -29,6 +38,7 @@ class ShelfTable:
     """Finds rows by lane, by offset and by when they are due."""
 
     def __init__(self, file: SpillFile) -> None:
+        file.define(_SCHEMA)
         self._file = file
         self._stage = file.reserve(1).start
 

@@ -24,12 +24,19 @@ class SpillFile:
         self._clock = clock
         self._db: sqlite3.Connection | None = None
         self._path: Path | None = None
+        self._schemas: set[str] = set()
         self._last_row = 0
         self._retry_at = -math.inf
         self._refusal = ""
         #: Why the last write was refused. None once a write succeeds or none is needed.
         self.trouble: str | None = None
         self.rows = 0
+
+    def define(self, schema: str) -> None:
+        """Have the file hold these tables too, for ``change``, ``query`` and ``delete``."""
+        if self._db is not None and schema not in self._schemas:
+            self._db.executescript(schema)
+        self._schemas.add(schema)
 
     def clear_trouble(self) -> None:
         self.trouble = None
@@ -130,13 +137,7 @@ class SpillFile:
                 PRAGMA auto_vacuum = FULL;
                 PRAGMA synchronous = OFF;
                 CREATE TABLE spill (id INTEGER PRIMARY KEY, next INTEGER, payload BLOB);
-                CREATE TABLE shelf (
-                    id INTEGER PRIMARY KEY, reader INTEGER, offset INTEGER, lane_hash INTEGER,
-                    due REAL, timestamp INTEGER, state BLOB, rest BLOB, stage INTEGER
-                );
-                CREATE INDEX by_lane ON shelf (stage, lane_hash);
-                CREATE INDEX by_due ON shelf (stage, due);
-                CREATE INDEX by_offset ON shelf (reader, offset);
+                {"".join(self._schemas)}
                 """
             )
         except sqlite3.Error:
