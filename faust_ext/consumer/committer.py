@@ -28,6 +28,7 @@ from faust_ext.consumer.ports import (
     PlainAgents,
     TopicUnavailable,
     UnknownTopic,
+    client_error,
 )
 from faust_ext.core.offsets.draft import Draft
 from faust_ext.settings import Settings
@@ -165,17 +166,25 @@ class Committer:
             self._rested_at = began + _PACING * self.snapshot_seconds
         return drafts, stamps
 
+    async def _commits_for(
+        self, drafts: dict[Partition, Draft], timeout: float | None = None
+    ) -> Commits:
+        """Write what the checkpoints have no room for, and make commits that point to it."""
+        pointers = {}
+        if details := {
+            each.chain: draft.overflow for each, draft in drafts.items() if draft.overflow
+        }:
+            write = self._overflow.write(details)
+            pointers = await (write if timeout is None else self._within(write, timeout))
+        return {each: draft.commit(pointers.get(each.chain)) for each, draft in drafts.items()}
+
     async def _write_overflow(self, drafts: dict[Partition, Draft]) -> Commits | None:
         """The commits that would tell the broker something new, or None if the topic fails."""
-        details = {each.chain: draft.overflow for each, draft in drafts.items() if draft.overflow}
-        pointers = {}
-        if details:
-            try:
-                pointers = await self._within(self._overflow.write(details), _OVERFLOW_SECONDS)
-            except (TopicUnavailable, asyncio.TimeoutError) as reason:
-                self._overflow.failed(str(reason) or "Kafka did not answer in time")
-                return None
-        commits = {each: draft.commit(pointers.get(each.chain)) for each, draft in drafts.items()}
+        try:
+            commits = await self._commits_for(drafts, _OVERFLOW_SECONDS)
+        except (TopicUnavailable, asyncio.TimeoutError) as reason:
+            self._overflow.failed(str(reason) or "Kafka did not answer in time")
+            return None
         return {each: commit for each, commit in commits.items() if commit != each.committed}
 
     async def _delete_needless(self) -> None:
@@ -241,7 +250,7 @@ class Committer:
         self.up_to_date = False
         for partition in unsent:
             partition.note_commit_in_doubt()
-        error = failure.error if isinstance(failure, CommitFailed) else failure
+        error = client_error(failure)
         if isinstance(failure, GenerationEnded):
             log.info("A commit was too late for its generation: %r", error)
             return
@@ -250,7 +259,7 @@ class Committer:
         self._notices["commit"] = self._describe(failure, unsent)
 
     def _describe(self, failure: Exception, unsent: Commits) -> str:
-        error = failure.error if isinstance(failure, CommitFailed) else failure
+        error = client_error(failure)
         reason = f"commits are failing ({type(error).__name__})"
         if isinstance(failure, UnknownTopic):
             reason += f" for {min(partition.tp.topic for partition in unsent)}"

@@ -36,6 +36,11 @@ class CommitFailed(Exception):
         self.error = error
 
 
+def client_error(failure: Exception) -> Exception:
+    """The error to name for a commit that failed."""
+    return failure.error if isinstance(failure, CommitFailed) else failure
+
+
 class GenerationEnded(CommitFailed):
     """The group has rebalanced since the membership that the commit was made for."""
 

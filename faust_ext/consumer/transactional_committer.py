@@ -28,6 +28,7 @@ from faust_ext.consumer.ports import (
     OutcomeUnknown,
     PlainAgents,
     Transactions,
+    client_error,
 )
 from faust_ext.core.offsets.draft import EXACT_CHARACTERS, Draft
 from faust_ext.core.transactions.transaction import Transaction
@@ -193,9 +194,7 @@ class TransactionalCommitter(Committer):
             await self._overflow.delete(deletions)
         if writes := transaction.writes:
             await self._transactions.write(writes)
-        details = {each.chain: draft.overflow for each, draft in drafts.items() if draft.overflow}
-        pointers = await self._overflow.write(details) if details else {}
-        commits = {each: draft.commit(pointers.get(each.chain)) for each, draft in drafts.items()}
+        commits = await self._commits_for(drafts)
         # 4. Add the offsets, which Kafka refuses unless this is still the worker's generation.
         self._involved = transaction, involved
         await self._send_in_parts(membership, dict(commits))
@@ -240,7 +239,7 @@ class TransactionalCommitter(Committer):
         return True
 
     def _describe(self, failure: Exception, unsent: Commits) -> str:
-        error = failure.error if isinstance(failure, CommitFailed) else failure
+        error = client_error(failure)
         return (
             f"commits are failing, so no output is visible ({str(error) or type(error).__name__})"
         )

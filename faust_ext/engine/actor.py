@@ -392,8 +392,7 @@ class Actor:
     def surrender(self, cause: str, error: BaseException) -> None:
         """End the worker over the record in hand, which stays unfinished if the body goes on."""
         self.interrupted = True
-        self.dispatcher.blame(self.jobs, cause, error)
-        self.dispatcher.failures.surrender(cause, self.jobs[0], error)
+        self.dispatcher.failures.blame_and_surrender(cause, self.jobs, error)
 
     # Ending an attempt.
 
@@ -477,8 +476,7 @@ class Actor:
         jobs = self.jobs
         self.leave_unfinished()
         if jobs:
-            self.dispatcher.blame(jobs, cause, error)
-            self.dispatcher.failures.surrender(cause, jobs[0], error)
+            self.dispatcher.failures.blame_and_surrender(cause, jobs, error)
         else:
             self._faults.fail(Fault(cause, error, self.agent))
 

@@ -171,9 +171,7 @@ class FailurePolicy:
         """
         retry = self._options.retry
         if self._faults.is_fatal(error):
-            cause = f"an agent raised {type(error).__name__}"
-            self._owner.blame((job,), cause, error)
-            self.surrender(cause, job, error)
+            self.blame_and_surrender(f"an agent raised {type(error).__name__}", (job,), error)
             return
         if job.origin.closed:
             self.report_uncounted((job,), error)
@@ -231,8 +229,9 @@ class FailurePolicy:
 
     def _apply_policy(self, job: Job, error: BaseException) -> None:
         policy = self._options.on_failure
+        assert job.failure is not None
         # A sink rejects many values at once, with no body's success between. Trails count those.
-        counted = job.failure is None or not job.failure.left_its_lane
+        counted = not job.failure.left_its_lane
         limit = self._settings.ext_max_consecutive_disposals if counted else 0
         if policy == "park" or self._worker.ending:
             self._park(job, error)
@@ -309,6 +308,13 @@ class FailurePolicy:
         if error is not None:
             self._report(job, error, "crash", counted=False)
         self._faults.fail(fault_at(job, self._agent, cause, error))
+
+    def blame_and_surrender(
+        self, cause: str, jobs: Sequence[Job], error: BaseException | None
+    ) -> None:
+        """As ``surrender``, and the next owner learns that these records ended a worker."""
+        self._owner.blame(jobs, cause, error)
+        self.surrender(cause, jobs[0], error)
 
     def _crash(self, cause: str, job: Job, error: BaseException) -> None:
         self._report(job, error, "crash")

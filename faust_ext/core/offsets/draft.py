@@ -21,7 +21,7 @@ from faust_ext.core.offsets.extension import (
     encode_extension,
     sections_between,
 )
-from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.offsets.progress import MANY_RUNS, Progress
 
 #: More pages than this are not tried in the metadata.
 _INLINE_PAGES = 64
@@ -29,8 +29,8 @@ _INLINE_PAGES = 64
 _POINTER_BYTES = 72
 #: With this many characters and the checkpoint topic, no commit leaves a finished record out.
 EXACT_CHARACTERS = 300
-#: Runs of unfinished records in a summary that has a detail behind it, and in one that has not.
-_FEW_RUNS, _MANY_RUNS = 1000, 20_000
+#: Runs of unfinished records in a summary that has a detail behind it.
+_FEW_RUNS = 1000
 
 
 class Source(Protocol):
@@ -55,7 +55,7 @@ class Saved(NamedTuple):
     def summary_is_exact(self) -> bool:
         return not self.saved.page_count
 
-    def progress(self, *, by_key: bool = False, most_runs: int = _MANY_RUNS) -> Progress:
+    def progress(self, *, by_key: bool = False, most_runs: int = MANY_RUNS) -> Progress:
         return self.saved.summary(most_runs)
 
     def exact(self) -> Progress:
@@ -109,7 +109,7 @@ def draft_commit(readers: Mapping[bytes, Source], limit: int, *, may_overflow: b
             return Draft(summary(limit - size, _FEW_RUNS), inline)
     if may_overflow and room >= pointer_room:
         return Draft(summary(room - pointer_room, _FEW_RUNS), extension, detail)
-    return Draft(summary(room, _MANY_RUNS), extension, cut_short=not may_overflow)
+    return Draft(summary(room, MANY_RUNS), extension, cut_short=not may_overflow)
 
 
 def _fit_crash_notes(notes: Mapping[bytes, CrashNotes], room: int) -> Extension:

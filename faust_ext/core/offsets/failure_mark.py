@@ -8,10 +8,10 @@ owner has surrendered over its failures. docs/internals/formats.md specifies how
 from collections.abc import Callable
 from dataclasses import replace
 
-from faust_ext.core.offsets.progress import Progress
+from faust_ext.core.offsets.progress import KEY_HASHES, Progress
 
 #: No key has a CRC-32 this high, so a reader that does not know the mark passes over it.
-MARK_BASE = 2**32
+MARK_BASE = KEY_HASHES
 
 
 class FailureMark:

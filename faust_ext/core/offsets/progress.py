@@ -15,7 +15,9 @@ from faust_ext.core.offsets import pages
 from faust_ext.core.offsets.crash_notes import CrashNotes
 
 #: A frontier with a higher number is no key's, but a mark.
-_KEY_HASHES = 2**32
+KEY_HASHES = 2**32
+#: Runs of unfinished records in a summary that has no detail behind it.
+MANY_RUNS = 20_000
 
 
 def key_hash(key: bytes | None) -> int:
@@ -82,7 +84,7 @@ class Progress:
         beyond = max(0, stop - max(start, self.end))
         runs = zip(self.holes[::2], self.holes[1::2], strict=True)
         listed = sum(max(0, min(stop, last) - max(start, first)) for first, last in runs)
-        firsts = (first for key, first in self.frontiers.items() if key < _KEY_HASHES)
+        firsts = (first for key, first in self.frontiers.items() if key < KEY_HASHES)
         listed += sum(start <= first < stop for first in firsts)
         listed += pages.count(self.missing, start) - pages.count(self.missing, max(start, stop))
         outside = max(0, start - self.low) + max(0, self.end - stop)

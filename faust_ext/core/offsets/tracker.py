@@ -17,7 +17,7 @@ from faust_ext.core.offsets import pages
 from faust_ext.core.offsets.catch_up import CatchUp
 from faust_ext.core.offsets.crash_notes import CrashNotes
 from faust_ext.core.offsets.failure_mark import FailureMark
-from faust_ext.core.offsets.progress import Progress, key_hash
+from faust_ext.core.offsets.progress import MANY_RUNS, Progress, key_hash
 from faust_ext.core.offsets.sieve import Sieve
 
 #: How many of the newest offsets are always described one by one.
@@ -231,7 +231,7 @@ class OffsetTracker(Generic[Entry]):
             progress = catch_up.inherited
         return replace(progress, surrendered=self.surrendered, crashes=None)
 
-    def progress(self, *, by_key: bool = False, most_runs: int = 20_000) -> Progress:
+    def progress(self, *, by_key: bool = False, most_runs: int = MANY_RUNS) -> Progress:
         """A summary. ``by_key`` is shorter for long-stuck keys, but may repeat more."""
         if (inherited := self.inherited) is not None:
             summary = inherited.summary(most_runs)
