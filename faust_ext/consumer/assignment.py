@@ -172,8 +172,10 @@ class AssignmentManager:
                 self.partitions[tp].reread(self._plain_agents.reader_name(tp))
             else:
                 self.partitions[tp] = Partition(tp, found, generation)
-                if tp in committed:
-                    self.partitions[tp].restore(committed[tp], *loaded.get(tp, ())[:2])
+                if (whole := loaded.get(tp)) is not None:
+                    self.partitions[tp].restore(committed[tp], whole.pointer, whole.detail)
+                elif tp in committed:
+                    self.partitions[tp].restore(committed[tp])
         self._worker.handle(WorkerEvent.OPEN)
 
     async def _load(self, commits: Mapping[TP, Commit], epoch: int) -> dict[TP, Loaded]:

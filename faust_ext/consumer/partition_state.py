@@ -1,8 +1,9 @@
 """The one state of an owned partition, and every way in which it can change.
 
-A partition is opened at its last commit, runs, and is halted and drained for each rebalance.
-If the next assignment leaves it here, it goes round again with the records that it has in
-memory. Otherwise it is closed. As for the worker, an event that is not listed is ignored.
+A partition is opened at its last commit, and runs. It is halted and drained when it is to move,
+or when the whole worker halts, as in an eager rebalance. If the next assignment leaves it here,
+it goes round again with the records that it has in memory. Otherwise it is closed. As for the
+worker, an event that is not listed is ignored.
 """
 
 from enum import Enum, auto
@@ -16,7 +17,7 @@ class PartitionState(Enum):
     RUNNING = auto()
     #: No record starts. Those that are running may finish, and what is done is committed.
     HALTED = auto()
-    #: Its last commit has been made. It may have another owner by now, so none follows.
+    #: Its last commit has been made. It may have another owner, so none follows unless it is kept.
     DRAINED = auto()
     #: It has stayed through a rebalance, and waits for its tables to recover.
     KEPT = auto()

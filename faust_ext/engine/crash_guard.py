@@ -12,7 +12,7 @@ from faust_ext.core.scheduling.job import Job, Origin
 from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.core.scheduling.patience import SLOWEST_KILL_SECONDS
 from faust_ext.engine.counters import StageCounters
-from faust_ext.engine.crash_watch import CrashWatch, Progress
+from faust_ext.engine.crash_watch import CrashWatch, TurnState
 from faust_ext.engine.failure_policy import FailurePolicy
 from faust_ext.worker.kafka import TP
 
@@ -251,7 +251,7 @@ class CrashGuard:
         if job is not None:
             self.give_back(job)
 
-    def progress_of(self, job: Job) -> Progress:
+    def turn_state_of(self, job: Job) -> TurnState:
         """Of the suspect whose turn it is."""
         if self._turn_taken and job in self._in_hand():
             return "running"

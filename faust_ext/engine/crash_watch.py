@@ -28,7 +28,7 @@ _SAVE_SECONDS = 3.0
 _START_SECONDS, _MOST_EXTRA_REST = 30.0, 60.0
 
 #: How a suspect's turn stands. "stopped" is by a rebalance, a pause or the like.
-Progress = Literal["waiting", "running", "ended", "failed", "stopped"]
+TurnState = Literal["waiting", "running", "ended", "failed", "stopped"]
 
 
 class Guard(Protocol):
@@ -60,7 +60,7 @@ class Guard(Protocol):
 
     def let_run(self, job: Job | None) -> None: ...
 
-    def progress_of(self, job: Job) -> Progress: ...
+    def turn_state_of(self, job: Job) -> TurnState: ...
 
     def give_back(self, job: Job) -> None: ...
 
@@ -187,17 +187,17 @@ class CrashWatch:
         self.inquiring = True
         await self._commit()
         guard.let_run(job)
-        await self._wait(lambda: guard.progress_of(job) != "waiting", _START_SECONDS)
-        await self._wait(lambda: guard.progress_of(job) != "running", patience)
+        await self._wait(lambda: guard.turn_state_of(job) != "waiting", _START_SECONDS)
+        await self._wait(lambda: guard.turn_state_of(job) != "running", patience)
         self._patience.note_turn(case, time.monotonic() - began)
-        progress = guard.progress_of(job)
+        state = guard.turn_state_of(job)
         guard.let_run(None)
         if self._worker.ending:
             return  # the last commit will say whether it is to blame
         self.inquiring = False
-        if progress in ("running", "ended"):
-            book.acquit(offset, still_running=progress == "running")
-        elif progress == "failed":
+        if state in ("running", "ended"):
+            book.acquit(offset, still_running=state == "running")
+        elif state == "failed":
             book.note_failed(offset)
         else:
             book.call_off()

@@ -2,7 +2,8 @@
 
 Every unfinished job that is first in its lanes is in exactly one place: ``lanes.ready``, an
 actor, a lingering attempt, ``admission``, its reader's ``tombstones``, the causal index, ``flow``,
-``failures``, ``guard``, or on disk in ``shelf``. One that has run may wait in ``trails``.
+``failures``, ``guard``, on disk in ``shelf`` or, under exactly-once, the referee's ``Claims``.
+One that has run may wait in ``trails``.
 """
 
 import time

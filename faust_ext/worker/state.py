@@ -1,7 +1,8 @@
 """The worker's one state, and every way in which it can change.
 
 A worker joins its group, recovers its tables, passes its start gates and runs. A rebalance sends
-it back to joining. A stop or a fatal fault takes it out of that cycle for good.
+it back to joining, although in a cooperative one the partitions that stay run on meanwhile. A stop
+takes it out of that cycle until the app is started again, and a fatal fault does so for good.
 
 An event that the table does not list for the present state is ignored. Events come from Faust's
 callbacks, timers and other threads, so late ones are normal: recovery may end after a stop has
@@ -13,7 +14,7 @@ from enum import Enum, auto
 
 
 class WorkerState(Enum):
-    """Where a worker stands. Kafka's records start only in ``RUNNING``."""
+    """Where a worker stands. Whether a partition's records start is up to its own state."""
 
     #: The app has not started.
     NEW = auto()
@@ -40,7 +41,7 @@ class WorkerEvent(Enum):
     ASSIGN = auto()
     OPEN = auto()
     RESUME = auto()
-    #: All its partitions are halted, for a rebalance or because its session has lapsed.
+    #: A rebalance has begun, or its session has lapsed. Partitions that stay may run on.
     HALT = auto()
     STOP = auto()
     #: The app's services have stopped.

@@ -100,7 +100,9 @@ class Casebook:
     def end_listing(self, running: Iterable[int]) -> None:
         """The commit has been made, so they may start. Others that have not begun ask again."""
         if self.watched and not self._listing:
-            return  # it was another partition's turn, and causal order may come straight back here
+            # This commit listed records of other partitions only. Keep the old list, or records
+            # that causal order makes ready in turn would each need a commit to be listed again.
+            return
         self.listed = self._listing | self.listed.intersection(running)
         self._listing = set()
 

@@ -122,8 +122,8 @@ class Job:
     It is done when nothing holds it: the body holds it first, then any output on its way.
 
     It is a plain record, whose fields others own: the key extractor sets ``lane`` and ``size``,
-    the lanes ``next`` and ``record``, whoever decodes it ``value``, and the dispatcher and the
-    failure policy ``failure``.
+    the lanes ``next`` and ``record``, and whoever decodes it ``value``. Whichever part of the
+    engine finds something wrong with it sets ``failure``, which the dispatcher clears on success.
     """
 
     __slots__ = (

@@ -39,7 +39,7 @@ class Source(Protocol):
 
 
 #: The lanes of some records, under names that no other stage's or partition's have.
-Lanes = Callable[[], Iterable[Hashable]]
+LaneNames = Callable[[], Iterable[Hashable]]
 
 
 class _Held(NamedTuple):
@@ -119,7 +119,7 @@ class Staging:
         """Whether what it read, or what it would be committed with, has been thrown away."""
         return self.broken or attempt.epoch != self._epoch
 
-    def accept(self, attempt: Attempt, records: Sequence[Source], lanes: Lanes | None) -> None:
+    def accept(self, attempt: Attempt, records: Sequence[Source], lanes: LaneNames | None) -> None:
         """Call it just before the body's own hold on each record is released.
 
         With ``lanes`` None, the attempt joins the transaction at once. That is allowed only if
