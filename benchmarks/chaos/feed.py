@@ -21,8 +21,8 @@ TOPICS = {
 _HOT_SHARE, _NULL_SHARE, _DEPENDENT_SHARE, _RAISING_SHARE = 0.3, 0.03, 0.15, 0.001
 #: A ledger record depends on one of the last few seconds.
 _RECENT_SECONDS = 5
-#: Seconds of input by which the median partition, and the worst, may be behind.
-_MEDIAN_LAG, _WORST_LAG = 8, 60
+#: The input waits once half of the partitions are so many seconds of it behind.
+_MOST_LAG = 10
 _STEP_SECONDS = 0.02
 _FLUSH_SECONDS = 180
 
@@ -126,4 +126,4 @@ class Feed:
             (given - self._observer.committed.get(place, 0)) * self.seconds / given
             for place, given in self._given.items()
         )
-        return lags[len(lags) // 2] > _MEDIAN_LAG or lags[-1] > _WORST_LAG
+        return lags[len(lags) // 2] > _MOST_LAG
