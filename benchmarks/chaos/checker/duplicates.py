@@ -13,8 +13,8 @@ from benchmarks.chaos.checker.evidence import FIREHOSE_FAULTS, KAFKA_FAULTS
 from benchmarks.chaos.checker.model import SINKS
 from benchmarks.chaos.checker.workers import cut_off_by
 
-#: From a sink's acceptance to the commit that covers it, with room for a busy machine.
-_COMMIT_SECONDS = 3.0
+#: From a sink's acceptance to the commit that covers it: as a rule, and on a busy machine.
+_COMMIT_SECONDS, _SLOWEST_COMMIT_SECONDS = 3.0, 10.0
 #: From a fault's end until the sink's backoff, or a reconnection, is over.
 _RECOVERY_SECONDS = 6.0
 #: A plain agent's record also waits for the output of those that ran this soon after it.
@@ -77,7 +77,7 @@ class _Causes:
         finished = first.end if first.done else first.start
         safe = self._round_accepted(first) if task.agent == "plain" else self._accepted(first)
         handed_over = min(first.term.superseded, again.term.began)
-        due = min(safe + _COMMIT_SECONDS, handed_over)
+        due = min(self._commit_due(task.place, safe), handed_over)
         outages = evidence.faults_within(finished - _RECOVERY_SECONDS, due, KAFKA_FAULTS, first.pid)
         for outage in outages:
             due = min(max(due, outage["time"] + _RECOVERY_SECONDS), handed_over)
@@ -105,6 +105,13 @@ class _Causes:
         if upsets and drained <= safe:
             return upsets[-1]
         return None
+
+    def _commit_due(self, place, safe):
+        """The first commit seen after that time may have begun before it, but not the second."""
+        commits = self._evidence.commits[place]
+        second = bisect_right(commits, (safe, inf)) + 1
+        seen = commits[second][0] if second < len(commits) else inf
+        return min(max(seen, safe + _COMMIT_SECONDS), safe + _SLOWEST_COMMIT_SECONDS)
 
     def _accepted(self, run):
         """The latest time at which the sink may have learnt that the output was stored."""

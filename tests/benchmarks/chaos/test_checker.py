@@ -86,6 +86,16 @@ def test_only_a_fault_that_stopped_a_commit_explains_a_rerun(sound, killed, at, 
     assert report.violations == ({} if explained else {"unexplained duplicate": 2})
 
 
+@pytest.mark.parametrize(("commits", "broken"), [([5], set()), ([2, 3], {"unexplained duplicate"})])
+def test_a_slow_commit_lets_a_later_kill_explain_a_rerun(sound, commits, broken):
+    for time in commits:
+        sound.commit(time, 0, 0)
+    sound.kill(6, 1)
+    sound.assign(20, 2, 2, 0, 1)
+    sound.run(21, 2, 0, 1)
+    assert sound.broken() == broken
+
+
 def test_a_join_explains_no_rerun(sound):
     sound.fault("join", 4, 5)
     sound.assign(5, 2, 2, 0, 1)
