@@ -13,7 +13,7 @@ from benchmarks.chaos.run import run
 from tests.support.kafka import why_unavailable
 
 _FULL = {"records": 1_000_000, "faults": 52, "seconds": 250}
-_SOAK = {"records": 1_800_000, "faults": 180, "seconds": 3600}
+_SOAK = {"records": 2_000_000, "faults": 120, "seconds": 3600}
 _GUARANTEES = ("at_least_once", "exactly_once")
 _APPS = ("real", "stock", "release", "ledger_bug", "broken")
 
