@@ -167,7 +167,7 @@ class FailurePolicy:
     ) -> None:
         """``hopeless`` means that another attempt would end the same way.
 
-        ``parks`` parks it, whatever ``on_failure`` says.
+        ``parks`` says that a sink's rejections have used up the limit of disposals. That parks it.
         """
         retry = self._options.retry
         if self._faults.is_fatal(error):
@@ -195,6 +195,8 @@ class FailurePolicy:
         failure.rejected = verdict == "final"
         hopeless |= verdict is not None
         self.counts["failed"] += 1
+        if parks:
+            self._disposals = self._settings.ext_max_consecutive_disposals
         if not hopeless and failure.attempts < retry.attempts and retry.applies_to(error):
             if failure.attempts == 1:
                 self.log.note(f"{job.place} failed and will be retried", error, job)

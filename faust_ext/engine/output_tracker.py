@@ -33,12 +33,16 @@ class OutputTracker:
             awaited = True
             if isinstance(held, Job) and not self._dispatcher.key_extractor.needs_graph:
                 lane = lane_of(held)
-                awaited = staged or held.failure is not None or self._dispatcher.trails.rejects_all
+                awaited = staged or held.failure is not None or self._doubts_the_sink()
             number = next(self._dispatcher.trails.output_numbers)
             self.current = SinkOutput(
                 held, lane, self._claim, self._changed, number=number, awaited=awaited
             )
         return self.current
+
+    def _doubts_the_sink(self) -> bool:
+        """After a run of failures, here or under the last owner, only a stored value ends it."""
+        return self._dispatcher.trails.rejects_all or self._dispatcher.failures.has_surrendered()
 
     def _changed(self, output: SinkOutput) -> None:
         if output.error is not None and output is self.current:

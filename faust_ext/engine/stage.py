@@ -192,7 +192,8 @@ class Stage:
     def _has_surrendered(self) -> bool:
         """An agent on an in-memory channel has no checkpoint, so the others' speak for it."""
         others = (each.fails_after_surrender for each in self._channel_failures())
-        return self.failures.has_surrendered() or any(others)
+        # A sink's rejections park records first, and a stop meanwhile must not renew the limit.
+        return self.failures.has_surrendered() or self.dispatcher.trails.rejects_all or any(others)
 
     def jobs_arrived(self, reader: PartitionReader, jobs: Sequence[Job]) -> None:
         self._end_rest()

@@ -46,7 +46,7 @@ async def test_a_backlog_that_is_all_rejected_is_not_all_skipped(tmp_path, place
     assert bool(pipeline.stage.shelf) == (place == "shelved")
     rejecting, delayed = True, False
     await asyncio.sleep(120)
-    assert 0 < len(pipeline.given_up("skipped")) <= 2 * LIMIT
+    assert len(pipeline.given_up("skipped")) == LIMIT
 
 
 @simulated

@@ -9,6 +9,7 @@ import pytest
 from faust_ext import DeadLetter, PartialWrite, RejectedValue, Retry, Throttled
 from tests.engine.flow.rig import PARTITION, now, simulated
 from tests.sinks.batch.rig import Pipeline, Store
+from tests.support.checkpoints import commit_of
 
 
 def keys(count, distinct=10):
@@ -399,7 +400,33 @@ async def test_a_write_that_rejects_everything_does_not_empty_the_topic():
     pipeline.produce(keys(500))
     await asyncio.sleep(120)
     assert "5 records in a row" in pipeline.faults[0].cause
-    assert len(pipeline.given_up("skipped")) <= 10
+    assert len(pipeline.given_up("skipped")) == 5
+
+
+@pytest.mark.parametrize("seconds", [5, 120], ids=["a stop", "a surrender"])
+@simulated
+async def test_the_next_owner_parks_what_a_write_still_rejects(seconds):
+    rejecting = True
+
+    async def write(values):
+        if rejecting:
+            raise PartialWrite(rejected=range(len(values)))
+
+    options = {"on_failure": "skip", "retry": Retry()}
+    options["settings"] = {"ext_max_consecutive_disposals": 5}
+    first = Pipeline(write, **options)
+    first.produce(keys(500))
+    await asyncio.sleep(seconds)
+    assert (len(first.given_up("skipped")), bool(first.faults)) == (5, seconds > 5)
+    commit = commit_of(first.partition)
+    await first.stage.stop()
+
+    second = Pipeline(write, commit=commit, log=first.log, **options)
+    await asyncio.sleep(120)
+    assert (second.given_up("skipped"), second.faults) == ([], [])
+    rejecting = False
+    await second.committed()
+    assert not commit_of(second.partition).metadata
 
 
 @pytest.mark.parametrize("distinct", [2, 1000])
