@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from faust.types import TP
 
+from faust_ext.adapters.faust.agents.channels import senders_awaiting_batches
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.relay import Relay
 from faust_ext.consumer.assignment import AssignmentManager
@@ -149,6 +150,14 @@ class ReaderViews:
             channel.queue for channel in self._relay.channels(tp)
         )
 
+    @cached_property
+    def _awaiting_batches(self) -> set[object]:
+        return senders_awaiting_batches()
+
+    def awaits_a_batch(self, reader: Reader) -> bool:
+        """Whether it has sent items to an in-memory channel whose ``take()`` has room to fill."""
+        return (reader if reader in self._stages else None) in self._awaiting_batches
+
     def holds_up(self, reader: Reader, offset: int) -> bool:
         """Whether that record is unfinished, and not merely waiting for its turn."""
         return self.of(reader).holds_up(reader, offset)
@@ -218,6 +227,8 @@ class ReaderClocks:
             view, agent = views.of(clock.reader), views.agent_of(tp, clock.reader)
             state = view.state(tp, clock.reader)
             stopped, limit = tp in full, slow
+            if state in ("output", "settling") and views.awaits_a_batch(clock.reader):
+                state = "filling"
             if state == "filling" and not stopped:  # take() waits as long as it was told to
                 since = self._moved_at[agent] = now
             elif state in ("queued", "paced", "slowed", "settling"):

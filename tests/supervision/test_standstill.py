@@ -114,6 +114,16 @@ async def fills(stream):
     async for values in stream.take(100, within=999):
         pass
 
+@ext.agent(app.channel())
+async def fills_in_memory(stream):
+    async for values in stream.take(100, within=999):
+        pass
+
+@ext.agent(app.topic(TOPIC + "-few"))
+async def feeds_it(stream):
+    async for value in stream:
+        await fills_in_memory.send(value=value)
+
 @app.agent(app.topic(TOPIC + "-few"))
 async def plain_fills(stream):
     async for values in stream.take(100, within=999):

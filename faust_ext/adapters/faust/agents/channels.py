@@ -6,7 +6,7 @@ one is, or a stop during an outage or a pause would lose it.
 
 import asyncio
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -113,6 +113,11 @@ class ChannelPump:
         in_doubt = any(owner.ownership.claim(job) == "in doubt" for owner, job in hold.records)
         return "in doubt" if in_doubt else "ours"
 
+    def _holds_of_filling_batch(self) -> Iterator[_Hold]:
+        for actor in self._stage.running():
+            if actor.batch and actor.filling and not actor.batch.out_of_room:
+                yield from filter(None, (self._holds.get(job.record.offset) for job in actor.jobs))
+
     async def read_channel(self) -> None:
         """Takes in what was sent for no record."""
         while True:
@@ -136,3 +141,10 @@ class ChannelPump:
                     self._holds.pop(offset).sender.release()
             if not self._holds:
                 self._holding.clear()
+
+
+def senders_awaiting_batches() -> set[object]:
+    """The readers whose items wait for a channel's ``take()`` to fill. None is for plain agents."""
+    holds = [hold for pump in _pumps for hold in pump._holds_of_filling_batch()]
+    origins: set[object] = {job.origin for hold in holds for _, job in hold.records}
+    return origins if all(hold.records for hold in holds) else {*origins, None}
