@@ -11,9 +11,11 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import Service
 
+from faust_ext.adapters.aiokafka.abandoned import AbandonedTopicWatch
+from faust_ext.adapters.aiokafka.admin import Admin
 from faust_ext.adapters.aiokafka.connections import SILENCE_SECONDS, Client
 from faust_ext.adapters.aiokafka.fetch_replies import FetchReplies
-from faust_ext.adapters.aiokafka.group import GroupClient
+from faust_ext.adapters.aiokafka.group import GroupClient, connection_options
 from faust_ext.adapters.aiokafka.joins import Joins
 from faust_ext.adapters.aiokafka.lookups import raise_failed_lookups
 from faust_ext.adapters.aiokafka.peers import Peers
@@ -241,7 +243,10 @@ class Consumer(driver.Consumer):
             self._gates.add(StaticMember(self.app, coordinator, session).wait_for_predecessor)
         guard_steps(self.app.tables.recovery)
         watch = SubscriptionWatch(self._notices, self.group, session)
+        connect = partial(Admin, connection_options(self.app))
+        abandoned = AbandonedTopicWatch(self._notices, self.group, connect)
         self._watches = [
+            self._faults.spawn("the watch on abandoned topics", abandoned.run()),
             self._faults.spawn("the watch on subscribed topics", watch.run()),
             self._faults.spawn("the first join", self.group.watch_first_join()),
         ]

@@ -13,6 +13,7 @@ from typing import Any
 from faust.types import AppT, ChannelT, TopicT
 from faust.types.models import FieldDescriptorT
 
+from faust_ext.adapters.aiokafka.abandoned import REPARTITION_SUFFIX
 from faust_ext.adapters.faust.agents.steps import Step, makes_values
 from faust_ext.common.checks import check_count
 from faust_ext.errors import ConfigurationError
@@ -143,7 +144,7 @@ class Topology:
         target = source.derive(
             topics=["-".join(source.topics)],
             prefix=prefix,
-            suffix=f"-{name}-repartition",
+            suffix=f"-{name}{REPARTITION_SUFFIX}",
             partitions=partitions or self._app.conf.topic_partitions,
             internal=True,
             **_uncompacted(source),

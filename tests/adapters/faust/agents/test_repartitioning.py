@@ -4,6 +4,8 @@ import pytest
 from confluent_kafka.admin import ConfigResource
 
 from tests.adapters.faust.tables.rig import HEAD, changelog, repartition, stored, wait_through
+from tests.consumer.kafka_rig import wait_reasons
+from tests.e2e.apps import REPORT
 from tests.support.client import unique
 
 MOVABLE = (
@@ -257,3 +259,34 @@ async def show(stream):
     workers.start(app, topic=topic, settings={"topic_partitions": 4})
     workers.wait_committed(topic)
     assert stored(workers, "real") == {"account": 3}
+
+
+RENAMED = (
+    HEAD
+    + REPORT
+    + """
+@ext.agent(app.topic(TOPIC), name=os.environ["NAME"])
+async def work(stream):
+    async for value in stream.group_by(str, name="value", partitions=2):
+        note("started")
+        await until_flag("go")
+"""
+)
+
+
+def test_health_tells_of_records_that_a_renamed_agent_has_left_behind(kafka, workers):
+    topic = kafka.create_topic()
+    kafka.produce(topic, [(None, n) for n in range(3)])
+    options = {"topic": topic, "settings": {"ext_drain_timeout": 0, "stream_recovery_delay": 0}}
+    worker = workers.start(RENAMED, env={"NAME": "old"}, **options)
+    workers.wait_events("started", 3)
+    workers.wait_committed(topic)
+    assert worker.stop() == 0
+
+    workers.start(RENAMED, env={"NAME": "new"}, **options)
+    left = f"old-{topic}-value-repartition"
+    wait_reasons(workers, "3 records will never run", left)
+    workers.set_flag("go")
+    workers.start(RENAMED, env={"NAME": "old"}, **options)
+    workers.wait_committed(left)
+    workers.wait_until(lambda: not any(e["reasons"] for e in workers.events("report")[-20:]))
