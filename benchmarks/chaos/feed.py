@@ -71,7 +71,7 @@ class Feed:
             {
                 "bootstrap.servers": address,
                 "enable.idempotence": True,
-                "linger.ms": 50,
+                "linger.ms": 200,
                 "queue.buffering.max.messages": 0,
                 "reconnect.backoff.max.ms": 500,
                 "socket.timeout.ms": 5000,

@@ -44,7 +44,8 @@ def main():
 
     seeds = range(options.first, options.first + options.count)
     worlds, steps, failures = Counter(), Counter(), 0
-    with multiprocessing.Pool(options.processes, logging.disable) as pool:
+    # Staged writes hide from the garbage collector, so a group that ends with some is never freed.
+    with multiprocessing.Pool(options.processes, logging.disable, maxtasksperchild=50) as pool:
         for schedule, error in pool.imap(_play, seeds, chunksize=20):
             worlds[schedule.name] += 1
             steps.update(name for name, *_ in schedule.steps)
