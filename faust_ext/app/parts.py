@@ -20,7 +20,8 @@ from faust_ext.app.lifespans import Lifespans
 from faust_ext.app.operations import Operations
 from faust_ext.common.faults import Fault
 from faust_ext.consumer.gates import StartGates
-from faust_ext.engine.causal_topic import CausalTopic, causal_topic_name
+from faust_ext.core.scheduling.chain_records import causal_topic_name
+from faust_ext.engine.causal_topic import CausalTopic
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.exactly_once.causal_topic import StagedCausalTopic
 from faust_ext.monitoring.publisher import StatusPublisher

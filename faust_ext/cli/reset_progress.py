@@ -9,7 +9,7 @@ from faust_ext.adapters.aiokafka.admin import Outgoing
 from faust_ext.adapters.faust.topic_uses import is_causal
 from faust_ext.cli.interventions import latest_values
 from faust_ext.cli.target import CommandError, Target, refuse_hidden
-from faust_ext.engine.causal_topic import causal_topic_name, decode_chain_state
+from faust_ext.core.scheduling.chain_records import causal_topic_name, decode_chain_state
 
 
 class ResetReport(TypedDict):

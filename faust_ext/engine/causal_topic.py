@@ -1,64 +1,23 @@
-"""The topic through which workers share causal progress. See docs/internals/formats.md."""
+"""The topic through which workers share causal progress."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Callable, Hashable
 from functools import partial
 
 from faust_ext.common.faults import Fault
+from faust_ext.core.scheduling.chain_records import decode_chain_state, encode_chain_state
 from faust_ext.core.scheduling.chains import ChainState
 from faust_ext.core.scheduling.job import Job
 from faust_ext.engine.causality import Causality
-from faust_ext.engine.key_extractor import as_chain
 from faust_ext.engine.ports import CompactedTopic, OnRecord
 from faust_ext.worker.fault_handler import FaultHandler
 from faust_ext.worker.kafka import TP
 
 log = logging.getLogger("faust_ext.agents.progress")
 
-VERSION = 1
-_FIELDS = {
-    "number": (int, type(None)),
-    "topic": (str,),
-    "partition": (int,),
-    "offset": (int,),
-    "failed": (list,),
-}
-_encode = json.JSONEncoder(separators=(",", ":")).encode
-
 #: An agent's name and one of its chains.
 _Name = tuple[str, Hashable]
-
-
-def causal_topic_name(app_id: str) -> str:
-    return f"{app_id}-ext-progress"
-
-
-def encode_chain_state(agent: str, chain: Hashable, state: ChainState) -> tuple[bytes, bytes]:
-    value = {"version": VERSION, **state._asdict()}
-    return _encode([agent, chain]).encode(), _encode(value).encode()
-
-
-def decode_chain_state(key: bytes, value: bytes | None) -> tuple[str, Hashable, ChainState | None]:
-    """The state is None for a tombstone. Raises ``ValueError`` for any other program's record."""
-    try:
-        name = json.loads(key)
-        agent, chain = name if isinstance(name, list) and len(name) == 2 else (None, None)
-        if not isinstance(agent, str) or (chain := as_chain(chain)) is None:
-            raise ValueError("its key names no chain")
-        if value is None:
-            return agent, chain, None
-        fields = json.loads(value)
-        if fields["version"] != VERSION:
-            raise ValueError("it has another version")
-        typed = all(type(fields[field]) in kinds for field, kinds in _FIELDS.items())
-        if not typed or any(type(number) is not int for number in fields["failed"]):
-            raise ValueError("a field has the wrong type")
-        fields["failed"] = tuple(sorted(fields["failed"]))
-        return agent, chain, ChainState(*(fields[field] for field in _FIELDS))
-    except (TypeError, KeyError, RecursionError) as error:
-        raise ValueError("it has another shape") from error
 
 
 class CausalTopic:

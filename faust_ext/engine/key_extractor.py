@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from faust_ext.core.record import Record, record_sizes
 from faust_ext.core.scheduling.causal import Position
+from faust_ext.core.scheduling.chain_records import MAX_CHAIN_CHARACTERS, as_chain
 from faust_ext.core.scheduling.graph import GraphJob
 from faust_ext.core.scheduling.job import UNDECODED, FailureState, Job, Origin
 from faust_ext.errors import CausalError
@@ -14,7 +15,6 @@ from faust_ext.options import AgentOptions, Causal
 
 #: Keys, or positions in ``after``, that one record may name.
 MAX_NAMES = 1000
-_MAX_CHAIN_CHARACTERS = 1000
 _CHAIN_LANE = object()
 #: Not a number or text, which an operator could name as a key to pause.
 _WHOLE_PARTITION = object()
@@ -185,17 +185,5 @@ def _position(option: str, pair: object) -> Position:
             return chain, pair[1]
     raise CausalError(
         f"{option} gave {pair!r:.200}. A position is (chain, whole number), where the chain is "
-        f"text of up to {_MAX_CHAIN_CHARACTERS} characters, a whole number or a tuple of those."
+        f"text of up to {MAX_CHAIN_CHARACTERS} characters, a whole number or a tuple of those."
     )
-
-
-def as_chain(name: object) -> Hashable | None:
-    """Only what JSON carries unchanged can name a chain, since other workers must agree."""
-    if type(name) is str and len(name) <= _MAX_CHAIN_CHARACTERS:
-        return name
-    if type(name) is int and abs(name) < 2**128:
-        return name
-    if isinstance(name, tuple | list) and len(name) <= 16:
-        parts = tuple(None if isinstance(part, tuple | list) else as_chain(part) for part in name)
-        return None if None in parts else parts
-    return None

@@ -91,9 +91,9 @@ class SpillPolicy:
             if job in stuck and self._may_shelve(job)
         ]
         if isinstance(graph := dispatcher.lanes, Graph):
-            before = graph.shelved
+            before = graph.spilled
             graph.spill_heads(job for _, job in waiting)
-            return graph.shelved > before
+            return graph.spilled > before
         taken = dispatcher.shelf.put(waiting[:_MOST_AT_ONCE])
         return bool(failures.recall(taken.__contains__))
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from faust_ext.common.text import counted
-from faust_ext.core.scheduling.graph import MAX_SHELVED, Graph
+from faust_ext.core.scheduling.graph import MAX_SPILLED, Graph
 from faust_ext.engine.failure_policy import NOT_THE_HOST
 from faust_ext.engine.stage import Stage
 from faust_ext.supervision.stall import Busy
@@ -77,8 +77,8 @@ def _stage_reasons(stage: Stage, slow: float) -> Iterator[str]:
             f"thread or process that is still running in an executor; {oldest.jobs[0].place} has "
             f"waited {time.monotonic() - oldest.since:.0f} s"
         )
-    if isinstance(stage.lanes, Graph) and stage.lanes.shelved >= MAX_SHELVED:
-        yield f"fetching may pause: {agent} has {stage.lanes.shelved} records waiting"
+    if isinstance(stage.lanes, Graph) and stage.lanes.spilled >= MAX_SPILLED:
+        yield f"fetching may pause: {agent} has {stage.lanes.spilled} records waiting"
     if causality is None or stage.options.causal is None:
         return
     if causality.broken:

@@ -199,7 +199,7 @@ class StallCheck:
             self._plain_clocks[run] = moved_at, taken
         if not quiet:
             return []
-        holders = {stream for streams in ack_tracker.in_hand.values() for stream in streams}
+        holders = ack_tracker.holders()
         found: dict[str, Busy] = {}
         for run in sorted(quiet, key=quiet.__getitem__):
             if run.agent in found:

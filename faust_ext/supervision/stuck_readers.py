@@ -104,7 +104,7 @@ class _PlainView:
     @cached_property
     def _in_hand(self) -> dict[object, str]:
         ack_tracker, states = self._ack_tracker, {}
-        holders = {stream for streams in ack_tracker.in_hand.values() for stream in streams}
+        holders = ack_tracker.holders()
         for run in ack_tracker.runs.values():
             if run.stream in holders and run.output_waits:
                 states[run.stream] = "output"

@@ -13,7 +13,8 @@ from faust.cli.base import find_app
 from faust.cli.faust import cli
 from faust.types import TopicT
 
-from faust_ext.adapters.faust.app_parts import repoint, sinks_of
+from faust_ext.adapters.faust.app_parts import sinks_of
+from faust_ext.adapters.faust.repointing import repoint
 from faust_ext.adapters.faust.spinner import without_spinner
 from faust_ext.app.extension import extension_of, sink_host_of
 from faust_ext.testing.sandbox import WorkerConfig, local_aws_env

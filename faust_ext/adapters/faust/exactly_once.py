@@ -18,8 +18,8 @@ from faust_ext.adapters.faust.output.record_writer import RecordWriter
 from faust_ext.adapters.faust.topic_sinks import channel_behind
 from faust_ext.common.faults import Fault
 from faust_ext.consumer.ports import TopicUnavailable, Transactions
+from faust_ext.core.scheduling.chain_records import causal_topic_name
 from faust_ext.core.transactions.writes import Write
-from faust_ext.engine.causal_topic import causal_topic_name
 from faust_ext.engine.engine import Engine
 from faust_ext.engine.exactly_once.trials import Trials
 from faust_ext.engine.ports import WriteFailed, WritesRefused
@@ -32,6 +32,11 @@ _ALL_REPLICAS = -1
 #: A transaction's records are all ready at once, and each request waits for the one before.
 _BATCH_BYTES = 256 * 1024
 _NEEDS = 'processing_guarantee="exactly_once" needs'
+
+
+def transaction_prefix(app_id: str) -> str:
+    """Each run of a worker has a transactional id of its own, which begins with this."""
+    return f"{app_id}-ext-"
 
 
 class ExactlyOnce:
@@ -53,7 +58,7 @@ class ExactlyOnce:
         self._group = group
         self._checkpoint_topic = checkpoint_topic
         self.name = checkpoint_topic.name
-        self._id = f"{app.conf.id}-ext-{uuid.uuid4().hex}"
+        self._id = transaction_prefix(app.conf.id) + uuid.uuid4().hex
         self._producers: list[KafkaTransactions] = []
         self.transactions: Transactions
         if app.producer.has_transactions:
@@ -129,7 +134,8 @@ class ExactlyOnce:
         except errors.TransactionalIdAuthorizationFailed:
             raise ConfigurationError(
                 f"{_NEEDS} the Write right on the transactional ids that begin with "
-                f"{self._app.conf.id}-ext-. Add that ACL, with the pattern type 'prefixed'."
+                f"{transaction_prefix(self._app.conf.id)}. Add that ACL, with the pattern type "
+                "'prefixed'."
             ) from None
         except errors.GroupAuthorizationFailedError:
             raise ConfigurationError(

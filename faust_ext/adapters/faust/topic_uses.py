@@ -25,7 +25,7 @@ from faust_ext.adapters.faust.tables.discovery import (
     tables_of,
     values_reached_from,
 )
-from faust_ext.engine.causal_topic import causal_topic_name
+from faust_ext.core.scheduling.chain_records import causal_topic_name
 from faust_ext.options import DeadLetter
 from faust_ext.settings import is_exactly_once
 

@@ -116,7 +116,7 @@ PATCHES = (
         "An ext_ setting is converted and checked by our own rules.",
     ),
     Patch(
-        "adapters.faust.app_parts",
+        "adapters.faust.repointing",
         Kind.WRITTEN,
         "faust:App",
         "loop _producer _consumer _producer_transport",
@@ -124,7 +124,7 @@ PATCHES = (
         "address.",
     ),
     Patch(
-        "adapters.faust.app_parts",
+        "adapters.faust.repointing",
         Kind.WRITTEN,
         "faust:Settings",
         "_broker_credentials _ssl_context",
@@ -137,21 +137,21 @@ PATCHES = (
         ),
     ),
     Patch(
-        "adapters.faust.app_parts",
+        "adapters.faust.repointing",
         Kind.WRITTEN,
         "faust.transport.drivers.aiokafka:Transport",
         "url",
         "Defining an agent has made the transport, with the address of the real broker.",
     ),
     Patch(
-        "adapters.faust.app_parts",
+        "adapters.faust.repointing",
         Kind.REPLACED,
         "faust.transport.drivers.aiokafka:Transport",
         "_create_topic",
         "The embedded broker has no CreateTopics request.",
     ),
     Patch(
-        "adapters.faust.app_parts",
+        "adapters.faust.repointing",
         Kind.REPLACED,
         "faust:App",
         "_new_producer",

@@ -10,6 +10,7 @@ from faust_ext.adapters.aiokafka.rights import Rights
 from faust_ext.adapters.aiokafka.survey import Partition, Survey
 from faust_ext.adapters.aiokafka.topics import CLUSTER_DEFAULT, NewTopic
 from faust_ext.adapters.faust.conf import settings_of
+from faust_ext.adapters.faust.exactly_once import transaction_prefix
 from faust_ext.adapters.faust.topic_uses import (
     Plans,
     Role,
@@ -87,7 +88,9 @@ def declared_facts(app: AppT, plans: Plans, existing: Iterable[str] = ()) -> Fac
         topics=list(topics.values()),
         repartition_rights=dict.fromkeys(unnamed_repartitions(app, plans)),
         creates_topics=creates,
-        transaction_prefix=f"{app.conf.id}-ext-" if is_exactly_once(settings_of(app)) else None,
+        transaction_prefix=transaction_prefix(app.conf.id)
+        if is_exactly_once(settings_of(app))
+        else None,
     )
 
 

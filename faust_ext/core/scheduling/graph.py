@@ -18,7 +18,7 @@ from faust_ext.core.scheduling.lanes import Lanes
 from faust_ext.core.scheduling.spill import SpillStore
 
 #: A spilled job keeps its links in memory, so their number has a limit of its own.
-MAX_SHELVED = 1_000_000
+MAX_SPILLED = 1_000_000
 
 
 @final
@@ -56,7 +56,7 @@ class Graph(Lanes):
         super().__init__(store)
         self.index = index
         #: Jobs that keep their place here while their value and headers are on disk.
-        self.shelved = 0
+        self.spilled = 0
         self._last_jobs: defaultdict[int, dict[Hashable, GraphJob]] = defaultdict(dict)
         self._will_not_run: Callable[[GraphJob], bool] = lambda job: False
         self._blocked_in_memory: dict[GraphJob, None] = {}
@@ -122,7 +122,7 @@ class Graph(Lanes):
     @property
     def has_blocked(self) -> bool:
         """False while no job here waits for another."""
-        return bool(self._blocked_in_memory or self.shelved)
+        return bool(self._blocked_in_memory or self.spilled)
 
     def holds_up(self, job: Job) -> bool:
         """Whether some job here waits for this one's lanes or chain."""
@@ -173,7 +173,7 @@ class Graph(Lanes):
             job.origin.tracker.spill(None, job.record.offset)
 
     def _write(self, jobs: Sequence[GraphJob]) -> bool:
-        if not jobs or self.shelved >= MAX_SHELVED:
+        if not jobs or self.spilled >= MAX_SPILLED:
             return False
         rows = self._store.write([(job.record.value, job.record.headers) for job in jobs])
         if rows is None:
@@ -189,5 +189,5 @@ class Graph(Lanes):
 
     def _count_on_disk(self, job: GraphJob, change: int) -> None:
         self.size -= change
-        self.shelved += change
+        self.spilled += change
         job.origin.add_size(-change * job.size)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
+from faust_ext.core.scheduling.chain_records import encode_chain_state
 from faust_ext.core.scheduling.chains import ChainState
 from faust_ext.core.scheduling.job import Job
 from faust_ext.core.transactions.writes import ABSENT, Change, Name
-from faust_ext.engine.causal_topic import CausalTopic, encode_chain_state
+from faust_ext.engine.causal_topic import CausalTopic
 from faust_ext.engine.exactly_once.referee import Referee
 from faust_ext.engine.ports import CompactedTopic, Host, OnRecord
 from faust_ext.worker.fault_handler import FaultHandler

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from faust_ext.core.scheduling.chain_records import decode_chain_state, encode_chain_state
 from faust_ext.core.scheduling.chains import MAX_FAILED, BrokenChain, ChainState
-from faust_ext.engine.causal_topic import decode_chain_state, encode_chain_state
 
 FROZEN_KEY = b'["ledger.post",["acct",7]]'
 FROZEN_VALUE = (

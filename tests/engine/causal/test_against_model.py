@@ -198,7 +198,7 @@ async def test_no_record_starts_before_its_parents_and_all_that_can_run_does(
             assert run.cluster.commits[number].offset == len(run.cluster.logs[number])
         for worker in run.workers if not stuck else ():
             stage = worker.stage
-            assert (stage.lanes.size, stage.lanes.shelved, worker.engine.spill.rows) == (0, 0, 0)
+            assert (stage.lanes.size, stage.lanes.spilled, worker.engine.spill.rows) == (0, 0, 0)
             assert not any(reader.size or reader.buffered for reader in stage.readers.values())
             assert not stage.causality.index.waiting
 

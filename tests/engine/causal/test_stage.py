@@ -11,8 +11,8 @@ import pytest
 import faust_ext
 from faust_ext import Causal
 from faust_ext.core.scheduling import graph
+from faust_ext.core.scheduling.chain_records import encode_chain_state
 from faust_ext.core.scheduling.chains import ChainState
-from faust_ext.engine.causal_topic import encode_chain_state
 from faust_ext.errors import ConfigurationError
 from faust_ext.options import AgentOptions
 from tests.engine.rig import TOPIC, Cluster, causal
@@ -307,13 +307,13 @@ async def test_a_spilled_record_keeps_only_its_links_in_memory(cluster):
         used = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert worker.stage.lanes.shelved == 3000
+    assert worker.stage.lanes.spilled == 3000
     assert used / 3000 < 800
 
 
 @in_loop
 async def test_spilling_stops_at_its_limit_so_that_fetching_does(cluster, monkeypatch):
-    monkeypatch.setattr(graph, "MAX_SHELVED", 400)
+    monkeypatch.setattr(graph, "MAX_SPILLED", 400)
     worker = await pile_up(cluster, 1000)
     (reader,) = worker.stage.readers.values()
     assert reader.buffered == 600

@@ -13,7 +13,7 @@ from faust.types.tuples import Message
 from faust_ext.adapters.faust.agents.kept_output import KeptOutput
 from faust_ext.adapters.faust.agents.staged_agent import StagedAgent
 from faust_ext.adapters.faust.agents.stream import KeyedStream
-from faust_ext.adapters.faust.app_parts import (
+from faust_ext.adapters.faust.repointing import (
     close_producer,
     follow_running_loop,
     has_started_producer,

@@ -134,6 +134,10 @@ class AckTracker(Sensor):
     def doubts(self, run: PlainRun) -> bool:
         return any(doubt.run is run for doubt in self._doubts)
 
+    def holders(self) -> set[object]:
+        """The streams that have a message in hand."""
+        return {stream for streams in self.in_hand.values() for stream in streams}
+
     def held_by(self, run: PlainRun) -> list[PlainMessage]:
         """The records that it has not finished cleanly, oldest first."""
         stream = run.stream

@@ -52,7 +52,7 @@ def watch_plain_agents(
 
 def cancel_busy_agents(ack_tracker: AckTracker) -> None:
     """Faust restarts a cancelled actor, unless its agent is stopping."""
-    holders = {stream for streams in ack_tracker.in_hand.values() for stream in streams}
+    holders = ack_tracker.holders()
     for run in ack_tracker.runs.values():
         if (run.stream in holders or ack_tracker.surrendered) and not run.asking:
             run.actor.cancelled_by_drain = True
