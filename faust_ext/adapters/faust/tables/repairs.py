@@ -1,9 +1,11 @@
 """Puts right, on each table of one app, what Faust's tables get wrong."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from faust.tables.base import Collection
 from mode import want_seconds
 
 from faust_ext.adapters.faust.tables.sets import mend_set_table
@@ -19,6 +21,8 @@ from faust_ext.adapters.faust.tables.windows import WindowParts, Windows
 
 #: In seconds. As milliseconds, it still fits the 64 bits of ``retention.ms``.
 _LONGEST_RETENTION = 1e15
+
+log = logging.getLogger("faust_ext.tables")
 
 
 class TableRepairs:
@@ -37,6 +41,7 @@ class TableRepairs:
         for table in app.tables.values():
             if hasattr(table, "_ext_windows"):
                 continue
+            _warn_of_ignored_store(table)
             if (referee := self._engine.referee) is not None:
                 refuse_inexact_table(table)
             expires = table.window is not None and table.window.expires
@@ -55,6 +60,17 @@ class TableRepairs:
             table._ext_windows = make(table, window_store(table, sets)) if expires else None
             if expires and table.changelog_topic.retention == table.window.expires:
                 _keep_held_back_windows(table.changelog_topic, app.conf.ext_max_record_age)
+
+
+def _warn_of_ignored_store(table: Collection) -> None:
+    """Faust takes a URL with only a scheme for none. Obeying it now would move stored state."""
+    named, used = table.info()["store"], table.app.conf.store
+    if named is not None and not named and named.scheme != used.scheme:
+        log.warning(
+            "Faust ignores store='%s://' on the table %r, and keeps it in the app's store, %s. "
+            "Write store='%s:%s'.",
+            *(named.scheme, table.name, used.scheme, named.scheme, table.name),
+        )
 
 
 def _keep_held_back_windows(changelog: Any, longest_delay: float) -> None:
