@@ -9,7 +9,8 @@ SLOW_SECONDS = 8.0
 
 #: Where `group_by` sends the payments, and where the keyed agent sends its output.
 BY_ACCOUNT, RECEIPTS, DEAD_LETTERS = "payments-by-account", "receipts", "dead-letters"
-TABLES = {"in-memory": "memory://", "on-disk": "rocksdb://"}
+#: Each one's store. Faust takes a URL with no path for none, and then uses the app's.
+TABLES = {"in-memory": "memory:in-memory", "on-disk": "rocksdb:on-disk"}
 #: The agents that read each topic.
 AGENTS = {
     "orders": ("keyed", "plain"),

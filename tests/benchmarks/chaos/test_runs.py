@@ -40,6 +40,7 @@ def test_every_promise_holds_under_every_kind_of_fault(guarantee, tmp_path):
     assert report.figures["workers that spilled"] > 0
     assert report.figures["dependencies across partitions"] > 10
     assert report.figures["table rows"] > 500
+    assert {path.name[:7] for path in tmp_path.glob("worker-*/data/*/tables/*.db")} == {"on-disk"}
     assert report.figures["dead letters"] == ("poison" in kinds)
 
 
