@@ -61,3 +61,45 @@ def test_children_end_alone_and_a_signal_to_all_lets_them_finish(kafka, workers,
     assert worker.wait() == 0
     assert len(workers.events("broken")) == 1
     assert workers.committed(topic) == {0: 3}
+
+
+BUSY_APP = (
+    HEAD
+    + """
+import hashlib, multiprocessing, psutil, time
+
+forking = multiprocessing.get_context("fork")
+
+def terminate_a_busy_child(who):
+    child = forking.Process(target=hashlib.pbkdf2_hmac, args=("sha256", b"", b"", 2**30))
+    child.start()
+    while psutil.Process(child.pid).cpu_times().user < 0.2:
+        time.sleep(0.02)
+    child.terminate()
+    child.join(10)
+    note("terminated", who=who, code=child.exitcode)
+    child.kill()
+
+def go_on_afterwards():
+    terminate_a_busy_child("grandchild")
+    time.sleep(0.5)  # in which the grandchild's signal would end this process too
+
+@ext.agent(topic)
+async def work(stream):
+    async for _ in stream:
+        await asyncio.to_thread(terminate_a_busy_child, "child")
+        child = forking.Process(target=go_on_afterwards)
+        child.start()
+        await asyncio.to_thread(child.join)
+        note("joined", code=child.exitcode)
+"""
+)
+
+
+def test_a_child_or_grandchild_that_is_busy_in_c_can_be_terminated(kafka, workers):
+    topic = kafka.create_topic()
+    kafka.produce(topic, [("key", 0)])
+    workers.start(BUSY_APP, topic=topic)
+    assert workers.wait_events("joined")[0]["code"] == 0
+    ends = {event["who"]: event["code"] for event in workers.events("terminated")}
+    assert ends == {"child": -signal.SIGTERM, "grandchild": -signal.SIGTERM}
