@@ -218,7 +218,8 @@ class ReaderClocks:
         linger: float,
     ) -> Iterator[Standstill]:
         """``full`` are paused at the buffer limits. Output may take ``linger`` seconds longer."""
-        for (tp, name), clock in self._unmoved(views, assignments, now):
+        moved = self._note_progress(views, assignments, now)
+        for (tp, name), clock in self._unmoved(assignments, moved, now):
             since = clock.since
             if not _is_running(assignments, tp):
                 if now - since >= slow:
@@ -245,35 +246,45 @@ class ReaderClocks:
                     cause = f"fetching has stopped because the buffer is full, and {cause}"
                 yield Standstill(tp, since, cause)
 
-    def _unmoved(
+    def _note_progress(
         self, views: ReaderViews, assignments: AssignmentManager, now: float
+    ) -> set[Reader]:
+        """Return the readers that have finished a record since the last look."""
+        agents = {
+            reader: views.agent_of(tp, reader)
+            for tp, partition in assignments.partitions.items()
+            for reader in partition.readers.values()
+        }
+        moved = {each for each in agents if each.finished != self._finished.get(each, 0)}
+        self._finished = {each: each.finished for each in agents}
+        # Plain agents' queues can come and go with their partitions.
+        present = set(agents.values())
+        self._moved_at = {agent: at for agent, at in self._moved_at.items() if agent in present}
+        self._moved_at.update((agents[reader], now) for reader in moved)
+        return moved
+
+    def _unmoved(
+        self, assignments: AssignmentManager, moved: Set[Reader], now: float
     ) -> list[tuple[tuple[TP, bytes], _Clock]]:
-        """The readers that have records to do, and have finished none since the last look."""
-        before, finished_before, self._finished = self._clocks, self._finished, {}
+        """Set the clocks, and return those that have run since the last look."""
+        before = self._clocks
         # A partition that a rebalance has closed cannot show what it has to do.
-        unmoved = {
+        running = {
             (tp, name): clock
             for (tp, name), clock in before.items()
             if tp in assignments.assigned and not _is_running(assignments, tp)
         }
-        moved, agents = {}, set()
+        restarted = {}
         for tp, partition in assignments.partitions.items():
             for name, reader in partition.readers.items():
-                self._finished[reader] = reader.finished
-                agents.add(agent := views.agent_of(tp, reader))
-                if has_moved := reader.finished != finished_before.get(reader, 0):
-                    self._moved_at[agent] = now
-                    unmoved.pop((tp, name), None)
-                if not reader.tracker.unfinished:
-                    continue
-                if has_moved or (tp, name) not in before:
-                    moved[tp, name] = _Clock(reader, now)
-                else:
-                    unmoved[tp, name] = _Clock(reader, before[tp, name].since)
-        self._clocks = unmoved | moved
-        # Plain agents' queues can come and go with their partitions.
-        self._moved_at = {agent: at for agent, at in self._moved_at.items() if agent in agents}
-        return list(unmoved.items())
+                if reader in moved or (tp, name) not in before:
+                    running.pop((tp, name), None)
+                    if reader.tracker.unfinished:
+                        restarted[tp, name] = _Clock(reader, now)
+                elif reader.tracker.unfinished:
+                    running[tp, name] = _Clock(reader, before[tp, name].since)
+        self._clocks = running | restarted
+        return list(running.items())
 
 
 def _is_running(assignments: AssignmentManager, tp: TP) -> bool:

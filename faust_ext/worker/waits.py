@@ -1,5 +1,6 @@
 """What the worker is waiting for, so that health can name a wait that goes on too long."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,15 @@ from dataclasses import dataclass, field
 
 #: Standing reasons for degraded health, by their source. Never a record's key or value.
 Notices = dict[str, str]
+
+
+def set_notice(notices: Notices, source: str, reason: str | None, log: logging.Logger) -> None:
+    """Log a reason once, however often it is found. None clears it."""
+    if reason is None:
+        notices.pop(source, None)
+    elif notices.get(source) != reason:
+        notices[source] = reason
+        log.warning("%s", reason)
 
 
 @dataclass(eq=False)

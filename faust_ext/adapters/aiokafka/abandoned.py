@@ -10,16 +10,15 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 
-from aiokafka.coordinator.protocol import ConsumerProtocol
 from aiokafka.protocol.commit import OffsetFetchRequest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.admin import Admin
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
 from faust_ext.adapters.aiokafka.group import GroupClient
-from faust_ext.adapters.aiokafka.peers import describe_group
+from faust_ext.adapters.aiokafka.peers import owned_in_group
 from faust_ext.common.text import counted
-from faust_ext.worker.waits import Notices
+from faust_ext.worker.waits import Notices, set_notice
 
 log = logging.getLogger("faust_ext.transport.subscription")
 
@@ -48,18 +47,20 @@ class AbandonedTopicWatch:
                     commits = await self._group.call(self._unread_commits())
                 except UNSUPPORTED:
                     return  # the embedded broker cannot say
-                if commits is not None and not self._report(await self._lags(commits)):
+                if commits is None:
+                    continue
+                lags = await self._lags(commits)
+                set_notice(self._notices, _SOURCE, _describe(lags) if lags else None, log)
+                if not lags:
                     cleared = membership
 
     async def _unread_commits(self) -> dict[TP, int] | None:
         """Those on repartition topics that no member has, or None if Kafka cannot say just now."""
         coordinator = self._group.coordinator
-        group = await describe_group(coordinator)
-        if group is None or not group.stable or (node := coordinator.coordinator_id) is None:
+        owned = await owned_in_group(coordinator)
+        if owned is None or (node := coordinator.coordinator_id) is None:
             return None
-        encoded = filter(None, (member.assignment for member in group.members))
-        shares = map(ConsumerProtocol.ASSIGNMENT.decode, encoded)
-        read = {tp.topic for share in shares for tp in share.partitions()}
+        read = {tp.topic for tp in owned}
         reply = await self._group.client.send(node, OffsetFetchRequest(coordinator.group_id, None))
         if reply.error_code:
             return None
@@ -81,16 +82,10 @@ class AbandonedTopicWatch:
                 lags[tp.topic] += span.end - max(span.start, commits.get(tp, 0))
         return +lags
 
-    def _report(self, lags: Counter[str]) -> bool:
-        if not lags:
-            self._notices.pop(_SOURCE, None)
-            return False
-        reason = (
-            f"up to {counted(lags.total(), 'record')} will never run, since no agent reads "
-            f"{', '.join(sorted(lags))} any more. Deploy the agent under its earlier name until "
-            "that is empty, or delete the topic to give them up"
-        )
-        if self._notices.get(_SOURCE) != reason:
-            self._notices[_SOURCE] = reason
-            log.error("%s", reason)
-        return True
+
+def _describe(lags: Counter[str]) -> str:
+    return (
+        f"up to {counted(lags.total(), 'record')} will never run, since no agent reads "
+        f"{', '.join(sorted(lags))} any more. Deploy the agent under its earlier name until "
+        "that is empty, or delete the topic to give them up"
+    )

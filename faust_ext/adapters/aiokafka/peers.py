@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 from aiokafka import errors
 from aiokafka.client import ConnectionGroup
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
+from aiokafka.coordinator.protocol import ConsumerProtocol, ConsumerProtocolMemberMetadata
 from aiokafka.protocol.admin import DescribeGroupsRequest_v0, DescribeGroupsRequest_v2
 from faust.serializers import codecs
+from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
 from faust_ext.adapters.aiokafka.requests import PinnedRequest
@@ -85,6 +86,16 @@ async def describe_group(coordinator: Any) -> Description | None:
     client, group = coordinator._client, coordinator.group_id
     code, description = await _describe(client, node, group, ConnectionGroup.COORDINATION)
     return None if code else description
+
+
+async def owned_in_group(coordinator: Any) -> set[TP] | None:
+    """The partitions of all members together. None during a rebalance, or if Kafka does not say."""
+    group = await describe_group(coordinator)
+    if group is None or not group.stable:
+        return None
+    encoded = filter(None, (member.assignment for member in group.members))
+    shares = map(ConsumerProtocol.ASSIGNMENT.decode, encoded)
+    return {TP(*tp) for share in shares for tp in share.partitions()}
 
 
 class Peers:

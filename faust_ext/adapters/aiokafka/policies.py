@@ -10,7 +10,7 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from faust.types import TopicT
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED, Client
-from faust_ext.worker.waits import Notices
+from faust_ext.worker.waits import Notices, set_notice
 
 log = logging.getLogger("faust_ext.transport.policies")
 
@@ -93,11 +93,6 @@ class PolicyCheck:
         return settled
 
     def _judge(self, topic: str, policy: str) -> bool:
-        notices, source = self._notices, f"policy of {topic}"
-        if (reason := policy_problem(topic, policy, self._wanted[topic])) is None:
-            notices.pop(source, None)
-            return True
-        if notices.get(source) != reason:
-            log.warning("%s", reason)
-        notices[source] = reason
-        return False
+        reason = policy_problem(topic, policy, self._wanted[topic])
+        set_notice(self._notices, f"policy of {topic}", reason, log)
+        return reason is None

@@ -11,17 +11,16 @@ import time
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.coordinator.protocol import ConsumerProtocol
 from aiokafka.protocol.metadata import MetadataRequest
 from faust.types import TP
 
 from faust_ext.adapters.aiokafka.connections import UNANSWERED, UNSUPPORTED
 from faust_ext.adapters.aiokafka.group import GroupClient
-from faust_ext.adapters.aiokafka.peers import describe_group
+from faust_ext.adapters.aiokafka.peers import owned_in_group
 from faust_ext.adapters.aiokafka.session import Session
 from faust_ext.common.backoff import backoff_delay
 from faust_ext.consumer.ports import Membership
-from faust_ext.worker.waits import Notices
+from faust_ext.worker.waits import Notices, set_notice
 
 log = logging.getLogger("faust_ext.transport.subscription")
 
@@ -92,14 +91,12 @@ class SubscriptionWatch:
             return listed
         if self._owned is None or self._owned[0] != membership:
             try:
-                group = await describe_group(coordinator)
+                owned = await owned_in_group(coordinator)
             except UNSUPPORTED:
                 return listed  # the embedded broker cannot say
-            if group is None or not group.stable:
+            if owned is None:
                 return None
-            encoded = filter(None, (member.assignment for member in group.members))
-            shares = list(map(ConsumerProtocol.ASSIGNMENT.decode, encoded))
-            self._owned = membership, {TP(*tp) for share in shares for tp in share.partitions()}
+            self._owned = membership, owned
         return self._owned[1]
 
     def _report_missing(self, missing: dict[str, int]) -> None:
@@ -109,12 +106,14 @@ class SubscriptionWatch:
             for topic in lasting
         ]
         remedy = "Check the name, create it, or let this app describe and read it"
-        self._note("missing topics", f"nobody reads {_some(names)}. {remedy}", bool(names))
+        reason = f"nobody reads {_some(names)}. {remedy}" if names else None
+        set_notice(self._notices, "missing topics", reason, log)
 
     def _report_unowned(self, unowned: set[TP]) -> None:
         lasting, self._unowned = sorted(unowned & self._unowned), unowned
         names = [f"{topic}[{partition}]" for topic, partition in lasting]
-        self._note("unowned partitions", f"no worker owns {_some(names)}", bool(names))
+        reason = f"no worker owns {_some(names)}" if names else None
+        set_notice(self._notices, "unowned partitions", reason, log)
         if not unowned:
             self._rebalances, self._next_rebalance = 0, 0.0
         elif lasting and (now := time.monotonic()) >= self._next_rebalance:
@@ -122,13 +121,6 @@ class SubscriptionWatch:
             pause = backoff_delay(self._rebalances, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE)
             self._next_rebalance = now + pause
             self._group.call_soon(self._session.force_rebalance)
-
-    def _note(self, source: str, reason: str, stands: bool) -> None:
-        if not stands:
-            self._notices.pop(source, None)
-        elif self._notices.get(source) != reason:
-            self._notices[source] = reason
-            log.warning("%s", reason)
 
 
 def _some(names: list[str]) -> str:

@@ -67,9 +67,9 @@ def _warn_of_ignored_store(table: Collection) -> None:
     named, used = table.info()["store"], table.app.conf.store
     if named is not None and not named and named.scheme != used.scheme:
         log.warning(
-            "Faust ignores store='%s://' on the table %r, and keeps it in the app's store, %s. "
-            "Write store='%s:%s'.",
-            *(named.scheme, table.name, used.scheme, named.scheme, table.name),
+            "Faust ignores store='%(named)s://' on the table %(table)r, and keeps it in the app's "
+            "store, %(used)s. Write store='%(named)s:%(table)s'.",
+            {"named": named.scheme, "table": table.name, "used": used.scheme},
         )
 
 
