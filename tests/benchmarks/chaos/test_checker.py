@@ -296,6 +296,15 @@ def test_a_soak_catches_a_leak_of_any_kind(sound, leaking):
     assert sound.broken(soak=True) == (set() if leaking is None else {"growth"})
 
 
+@pytest.mark.parametrize(("leaked", "broken"), [(0, set()), (4, {"growth"})])
+def test_a_soak_tells_leaked_handles_from_those_that_are_given_back(sound, leaked, broken):
+    for second in range(30):
+        handles = 60 if second < 10 else 60 + leaked + 14 * (second % 4 > 0)
+        for journal in sound.journals.values():
+            journal.append(f"gauges {second} 100 100 100 {handles} 100")
+    assert sound.broken(soak=True) == broken
+
+
 def test_the_checker_imports_nothing_of_what_it_judges():
     code = "import sys, benchmarks.chaos.checker; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
