@@ -19,7 +19,7 @@ def check_health(evidence, report):
     """Of each partition, for as long as one worker holds it."""
     reported = 0
     for place in evidence.ends:
-        for worker, start, end in _standstills(evidence, place, _UNREPORTED_SECONDS):
+        for worker, task, start, end in _standstills(evidence, place, _UNREPORTED_SECONDS):
             if worker.released:
                 continue
             # A frozen process sees no time pass.
@@ -27,19 +27,33 @@ def check_health(evidence, report):
             due = max([start, *(fault["time"] for fault in frozen)]) + _UNREPORTED_SECONDS
             said = [(time, status) for time, status in worker.health if due <= time < end - 1]
             reported += bool(said)
-            if ok := [time for time, status in said if status == "ok"]:
+            ok = [time for time, status in said if status == "ok"]
+            if ok := [time for time in ok if not _is_queued(evidence, worker, task, time)]:
                 span = f"from {evidence.when(start)} to {evidence.when(end)}"
                 what = f'{worker} said "ok" at {evidence.when(ok[0])}'
                 report.broken("false health", f"{what}; nothing moved on {place} {span}")
     report.figures["standstills that health had to report"] = reported
 
 
+def _is_queued(evidence, worker, task, time):
+    """Just after a rebalance, an agent may be busy with the backlog of another partition."""
+    terms = (term for term in evidence.terms[task.place] if term.pid == worker.pid)
+    assigned = max(term.began for term in terms if term.began <= time)
+    if time - assigned >= _UNREPORTED_SECONDS:
+        return False
+    runs = [run for run in worker.runs if assigned <= run.start <= time]
+    busy = any(run.done and run.task.agent == task.agent for run in runs)
+    return busy and all(run.task is not task for run in runs)
+
+
 def check_idleness(evidence, report):
     """Of a whole worker: it may run nothing only while a fault stands in its way."""
     waits = defaultdict(list)
     for place in evidence.ends:
-        for worker, start, end in _standstills(evidence, place, _IDLE_SECONDS):
-            waits[worker.pid].append((start, end))
+        for worker, task, start, end in _standstills(evidence, place, _IDLE_SECONDS):
+            # A record that waits for its parent gives its worker nothing to run.
+            ready = -inf if task.needs is None else evidence.by_id[task.agent][task.needs].done_at
+            waits[worker.pid].append((max(start, ready), end))
     for pid, spans in waits.items():
         worker = evidence.workers[pid]
         for start, end in _gaps(spans, [run.start for run in worker.runs], _IDLE_SECONDS):
@@ -52,7 +66,7 @@ def check_idleness(evidence, report):
 
 
 def _standstills(evidence, place, seconds):
-    """(worker, start, end), where a record waited, none was finished and no table was recovered."""
+    """(worker, task, start, end), where it waited, and no record or table made progress."""
     logs = [log for (_, each), log in evidence.logs.items() if each == place]
     log = sorted(chain(*logs), key=attrgetter("offset"))
     finishes = sorted(run.end for task in log for run in task.runs if run.done)
@@ -67,7 +81,7 @@ def _standstills(evidence, place, seconds):
             if (first := bisect_left(all_done_by, end)) < len(log):
                 start = max(start, log[first].fed)
                 if end - start > seconds:
-                    yield evidence.workers[pid], start, end
+                    yield evidence.workers[pid], log[first], start, end
 
 
 def _holdings(evidence, place):

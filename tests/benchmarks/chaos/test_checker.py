@@ -167,6 +167,36 @@ def test_a_worker_that_idles_while_a_record_waits_is_a_zombie(history, outage, b
     assert history.broken(seconds=60) == broken
 
 
+@pytest.mark.parametrize(("child_runs", "broken"), [(55, set()), (95, {"zombie"})])
+def test_a_worker_does_not_idle_while_its_record_waits_for_a_parent(history, child_runs, broken):
+    history.fault("outage", 0, 50, pid=1)
+    history.run(50, 1, 0, 1)
+    history.run(child_runs, 2, 2)
+    assert history.broken(seconds=100) == broken
+
+
+@pytest.mark.parametrize(
+    ("assigned", "busy", "tried", "broken"),
+    [
+        (12, True, False, set()),
+        (12, False, False, {"false health"}),
+        (12, True, True, {"false health"}),
+        (2, True, False, {"false health"}),
+    ],
+)
+def test_just_after_a_rebalance_a_record_may_queue_behind_another_partitions(
+    history, assigned, busy, tried, broken
+):
+    history.assign(assigned, 2, 2, 0, 1)
+    history.assign(assigned, 1, 2)
+    history.run(14 if busy else 21, 2, 0, 1)
+    if tried:
+        history.run(16, 2, 2, ends="failed", arrives=())
+    history.run(25, 2, 2)
+    history.observe(20, "health", pid=2, asked=20, status="ok")
+    assert history.broken() == broken
+
+
 @pytest.mark.parametrize(
     ("fed", "status", "excuse", "broken"),
     [
