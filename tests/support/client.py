@@ -139,7 +139,10 @@ class KafkaClient:
         partitions = len(on) if on else partitions
         placement = {"replica_assignment": on} if on else {}
         topic = NewTopic(name, partitions, config=config, **placement)
-        self.admin.create_topics([topic])[name].result()
+        failure = self.admin.create_topics([topic])[name].exception()
+        # On a busy machine the request may be sent twice, and then finds its own topic.
+        if failure and failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise failure
         wait_until(lambda: len(self.partitions(name)) == partitions, TIMEOUT, name, interval=0.02)
         return name
 
