@@ -112,15 +112,7 @@ def test_a_topic_made_after_the_start_is_read_from_its_start_under_latest(needs_
 
 def remake(kafka, topic):
     kafka.admin.delete_topics([topic])[topic].result(TIMEOUT)
-
-    def made():
-        try:
-            return kafka.create_topic(name=topic)
-        except Exception as error:  # a client's request for metadata may have made it already
-            assert "TOPIC_ALREADY_EXISTS" in str(error)
-            return kafka.partitions(topic)
-
-    wait_until(made)
+    kafka.create_topic(name=topic)  # or a client's request for metadata has made it already
 
 
 def test_a_topic_that_is_made_again_or_grows_is_read_from_its_start(kafka, workers):
