@@ -14,6 +14,8 @@ from benchmarks.chaos.facts import BY_ACCOUNT, DEAD_LETTERS, GROUP, RECEIPTS, TA
 _OFFSETS_TOPIC = "__consumer_offsets"
 _SAMPLE_SECONDS = 0.05
 _HEALTH_SECONDS = 1.0
+#: More exits than this since the last fault are a crash loop, whose few commits are no progress.
+_MOST_EXITS = 24
 
 
 class Observer:
@@ -23,6 +25,7 @@ class Observer:
         self._firehose = directory / "firehose" / "chaos.jsonl"
         self._lock = threading.Lock()
         self._moved_at = time.monotonic()
+        self._exits = 0
         #: The newest commit of each (topic, partition).
         self.committed = {}
 
@@ -33,9 +36,10 @@ class Observer:
         with self._lock:
             line = json.dumps({"event": event, "time": time.monotonic(), **fields})
             self._file.write(line + "\n")
+            self._exits = 0 if event == "fault" else self._exits + (event == "exited")
 
     def still_for(self):
-        """Seconds since a committed offset last changed."""
+        """Seconds since a committed offset last changed, or since a crash loop set in."""
         return time.monotonic() - self._moved_at
 
     def _sample_firehose(self):
@@ -86,7 +90,9 @@ class Observer:
         self._sample_firehose()
         for topic, partition, offset in offsets:
             if self.committed.get((topic, partition)) != offset:
-                self.committed[topic, partition], self._moved_at = offset, time.monotonic()
+                self.committed[topic, partition] = offset
+                if self._exits <= _MOST_EXITS:
+                    self._moved_at = time.monotonic()
 
     def save_topics(self, kafka):
         """What the workers wrote to Kafka, as a `read_committed` reader sees it."""
