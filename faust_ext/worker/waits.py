@@ -10,13 +10,19 @@ from dataclasses import dataclass, field
 Notices = dict[str, str]
 
 
-def set_notice(notices: Notices, source: str, reason: str | None, log: logging.Logger) -> None:
+def set_notice(
+    notices: Notices,
+    source: str,
+    reason: str | None,
+    log: logging.Logger,
+    level: int = logging.WARNING,
+) -> None:
     """Log a reason once, however often it is found. None clears it."""
     if reason is None:
         notices.pop(source, None)
     elif notices.get(source) != reason:
         notices[source] = reason
-        log.warning("%s", reason)
+        log.log(level, "%s", reason)
 
 
 @dataclass(eq=False)

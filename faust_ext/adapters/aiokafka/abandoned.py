@@ -50,7 +50,8 @@ class AbandonedTopicWatch:
                 if commits is None:
                     continue
                 lags = await self._lags(commits)
-                set_notice(self._notices, _SOURCE, _describe(lags) if lags else None, log)
+                reason = _describe(lags) if lags else None
+                set_notice(self._notices, _SOURCE, reason, log, logging.ERROR)
                 if not lags:
                     cleared = membership
 

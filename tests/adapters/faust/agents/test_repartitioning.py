@@ -283,9 +283,10 @@ def test_health_tells_of_records_that_a_renamed_agent_has_left_behind(kafka, wor
     workers.wait_committed(topic)
     assert worker.stop() == 0
 
-    workers.start(RENAMED, env={"NAME": "new"}, **options)
+    renamed = workers.start(RENAMED, env={"NAME": "new"}, **options)
     left = f"old-{topic}-value-repartition"
     wait_reasons(workers, "3 records will never run", left)
+    renamed.wait_log("[ERROR] up to 3 records will never run")
     workers.set_flag("go")
     workers.start(RENAMED, env={"NAME": "old"}, **options)
     workers.wait_committed(left)
