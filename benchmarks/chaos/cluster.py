@@ -41,7 +41,7 @@ class Cluster:
                 admin = AdminClient({"bootstrap.servers": broker.address, "log_level": 0})
                 topics = admin.list_topics(timeout=5).topics.values()
             if not topics or any(
-                len(partition.isrs) < len(self.brokers)
+                len(partition.isrs) < len(partition.replicas)
                 for topic in topics
                 for partition in topic.partitions.values()
             ):

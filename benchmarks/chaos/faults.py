@@ -7,7 +7,7 @@ import threading
 import time
 
 from benchmarks.chaos.facts import SESSION_SECONDS
-from benchmarks.chaos.fleet import client_id, is_ready
+from benchmarks.chaos.fleet import Stuck, client_id, is_ready
 from benchmarks.chaos.plan import HOT_KEYS
 from tests.support.proxy import FETCH, HEARTBEAT, PRODUCE
 
@@ -50,7 +50,11 @@ class Dealer:
             "slow thread": self._slow_a_thread,
             "outage": self._stop_a_dependency,
         }
-        actions.get(fault.kind, self._upset_firehose)(fault)
+        try:
+            self._fleet.raise_if_stuck()
+            actions.get(fault.kind, self._upset_firehose)(fault)
+        except Stuck:
+            self._observer.note("undealt", kind=fault.kind)
 
     @contextlib.contextmanager
     def _noted(self, kind, **details):
@@ -58,8 +62,11 @@ class Dealer:
         yield
         self._observer.note("fault", kind=kind, began=began, **details)
 
+    @contextlib.contextmanager
     def _turn_at(self, subject):
-        return self._locks.setdefault(subject, threading.Lock())
+        with self._locks.setdefault(subject, threading.Lock()):
+            self._fleet.raise_if_stuck()
+            yield
 
     @contextlib.contextmanager
     def _afflicted(self, subject, affliction):

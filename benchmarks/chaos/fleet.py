@@ -16,10 +16,15 @@ class Stopped(Exception):
     """The run is being torn down."""
 
 
+class Stuck(Exception):
+    """The workers have stood still for so long that the run has failed. No more faults begin."""
+
+
 class Fleet:
     def __init__(self, workers, plan, cluster, env, observer, stopping):
         self._workers = workers
         self._app = plan.app
+        self._patience = plan.patience
         self._env = env
         self._observer = observer
         self._stopping = stopping
@@ -90,12 +95,17 @@ class Fleet:
             self.pause(interval)
         return True
 
+    def raise_if_stuck(self):
+        if self._observer.still_for() > self._patience:
+            raise Stuck
+
     @contextlib.contextmanager
     def victim(self, fault):
         """A worker that has started up and that no other fault has."""
         if fault.at_spill:
             self.wait(lambda: any(map(_bytes_on_disk, list(self.running))), _AIM_SECONDS)
         while (worker := self._lend(fault)) is None:
+            self.raise_if_stuck()
             self.pause(0.2)
         try:
             yield worker

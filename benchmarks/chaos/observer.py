@@ -32,6 +32,11 @@ class Observer:
     def close(self):
         self._file.close()
 
+    def begin(self, **fields):
+        """The time that the workers took to start is no standstill."""
+        self._moved_at = time.monotonic()
+        self.note("began", **fields)
+
     def note(self, event, **fields):
         with self._lock:
             line = json.dumps({"event": event, "time": time.monotonic(), **fields})

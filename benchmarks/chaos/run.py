@@ -67,7 +67,7 @@ def run(plan, directory):
             threads.submit(observer.watch_commits, kafka, stopping),
         ]
 
-        observer.note("began", soak=plan.soak, guarantee=plan.guarantee)
+        observer.begin(soak=plan.soak, guarantee=plan.guarantee)
         feed = Feed(cluster.address, plan, observer, stopping)
         feeding, dealt = threads.submit(feed.run, directory / "input.jsonl"), []
         for fault in plan.faults:

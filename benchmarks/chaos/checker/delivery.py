@@ -11,6 +11,9 @@ def check_nothing_lost(evidence, report):
     for place, end in ends.items():
         if (committed := evidence.committed(place)) < end:
             report.broken("unfinished", f"{place} stopped at offset {committed} of {end}")
+    for fault in evidence.observed["undealt"]:
+        when = evidence.when(fault["time"])
+        report.broken("unfinished", f"commits stood still at {when}, before a {fault['kind']}")
     with_receipt = {run.task for run in evidence.receipts}
     for agent, tasks in evidence.by_id.items():
         for number, task in tasks.items():
