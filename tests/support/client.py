@@ -144,6 +144,11 @@ class KafkaClient:
         if failure and failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise failure
         wait_until(lambda: len(self.partitions(name)) == partitions, TIMEOUT, name, interval=0.02)
+        if failure:
+            resource = ConfigResource("topic", name)
+            found = self.admin.describe_configs([resource])[resource].result(TIMEOUT)
+            assert {setting: found[setting].value for setting in config} == config, failure
+            assert not on or self.replicas(name) == list(on[0]), failure
         return name
 
     def partitions(self, topic):
