@@ -39,6 +39,11 @@ def test_everything_must_be_committed_in_the_end(sound):
     assert sound.broken(last_commit=1) == {"unfinished"}
 
 
+def test_a_run_that_gave_up_on_a_fault_fails_even_if_its_workers_caught_up(sound):
+    sound.observe(3, "undealt", kind="kill")
+    assert sound.broken() == {"unfinished"}
+
+
 @pytest.mark.parametrize("time", [1.05, 1.15])
 def test_an_early_commit_is_caught_even_if_the_record_finishes_later(sound, time):
     sound.commit(time, 0, 1)
