@@ -49,6 +49,13 @@ def test_commits_keep_their_metadata(kind, request):
     assert broker.commits(group, topic) == {0: Commit(5, ""), 2: Commit(7, "note")}
 
 
+def test_a_topic_may_be_asked_for_twice_but_not_with_other_settings(kafka):
+    topic = kafka.create_topic(config={"cleanup.policy": "compact"})
+    assert kafka.create_topic(name=topic, config={"cleanup.policy": "compact"}) == topic
+    with pytest.raises(AssertionError, match="TOPIC_ALREADY_EXISTS"):
+        kafka.create_topic(name=topic, config={"cleanup.policy": "delete"})
+
+
 def test_reading_leaves_out_aborted_transactions(kafka):
     topic = kafka.create_topic()
     kafka.produce(topic, [("a", 1)], transaction="abort")
