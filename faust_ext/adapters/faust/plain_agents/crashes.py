@@ -54,7 +54,10 @@ def cancel_busy_agents(ack_tracker: AckTracker) -> None:
     """Faust restarts a cancelled actor, unless its agent is stopping."""
     holders = ack_tracker.holders()
     for run in ack_tracker.runs.values():
-        if (run.stream in holders or ack_tracker.surrendered) and not run.asking:
+        if run.stream not in holders and not ack_tracker.surrendered:
+            continue
+        # What a take() has gathered is read again, here or by its next owner.
+        if not (run.asking and run.empty_unfilled_batch()):
             run.actor.cancelled_by_drain = True
             run.task.cancel()
 

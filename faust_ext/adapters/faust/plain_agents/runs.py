@@ -1,13 +1,18 @@
 """One run of a plain ``@app.agent``'s body, from its start until it ends or Faust restarts it."""
 
 import asyncio
+import gc
 import inspect
 import time
 from collections.abc import Callable
+from itertools import compress
+from types import AsyncGeneratorType
 from typing import Any
 
 import faust.streams
+from faust.exceptions import Skip
 
+from faust_ext.adapters.faust.plain_agents.reader import PlainMessage
 from faust_ext.common.frames import waits_of
 from faust_ext.worker.scope import Completion, TrackedOutput
 
@@ -20,6 +25,20 @@ def has_taker(stream: Any) -> bool:
     return any(getattr(each, "__name__", "") == "add_to_buffer" for each in stream._processors)
 
 
+def _open_takes(stream: object) -> "list[AsyncGeneratorType[object, None]]":
+    """The stream's suspended ``take()``s. Faust keeps no list of them, so this walks the heap."""
+    return [
+        each
+        for each in gc.get_objects()
+        if type(each) is AsyncGeneratorType
+        and (frame := each.ag_frame) is not None
+        and frame.f_globals is vars(faust.streams)
+        and "add_to_buffer" in frame.f_locals
+        and frame.f_locals["self"] is stream
+        and not each.ag_running
+    ]
+
+
 class _Gate:
     """A stream's processor that holds a record back until some ``take()`` is there to have it."""
 
@@ -29,6 +48,9 @@ class _Gate:
     async def __call__(self, value: Any) -> Any:
         while not (has_taker(self._stream) or self._stream.should_stop):
             await asyncio.sleep(_GATE_POLL_SECONDS)
+        event = self._stream.current_event
+        if event and isinstance(event.message, PlainMessage) and event.message.reader.closed:
+            raise Skip  # it is being read again, here or by its next owner
         return value
 
 
@@ -141,12 +163,37 @@ class PlainRun:
             return
         if not any(isinstance(processor, _Gate) for processor in stream._processors):
             stream._processors.append(_Gate(stream))
+        in_hand = stream.current_event
         for _ in range(_CLOSING_TURNS):
             if self.discarding:
-                # Or the next record would be acked on its way into a batch.
-                stream.enable_acks = False
-                return
+                break
             await asyncio.sleep(0)
+        else:
+            # Something still refers to it. Closed later, it would upset the next run's take().
+            for take in _open_takes(stream):
+                await take.aclose()
+        if self.discarding:
+            # Or the next record would be acked on its way into a batch.
+            stream.enable_acks = False
+        # Until the reading task has let go of its record, it would hand that to the next take().
+        for _ in range(_CLOSING_TURNS):
+            if in_hand is None or stream.current_event is not in_hand:
+                break
+            await asyncio.sleep(0)
+
+    def empty_unfilled_batch(self) -> bool:
+        """Drop Kafka's records from the batch that it waits for. False if that is about to run."""
+        for wait in waits_of(self.task):
+            if wait.for_value and wait.frame.f_globals is vars(faust.streams):
+                take = wait.frame.f_locals
+                if "max_" in take:
+                    values, events = take["buffer"], take["events"]
+                    if len(values) >= take["max_"]:
+                        return False
+                    others = [not isinstance(event.message, PlainMessage) for event in events]
+                    values[:] = compress(values, others)
+                    events[:] = compress(events, others)
+        return True
 
     @property
     def asking(self) -> bool:
