@@ -217,6 +217,10 @@ class CrashGuard:
                 if not saved:
                     book.stop_watching()  # with no commits there is nothing to be learnt
         wave, self._wave = self._wave, []
+        # Jobs that came during the commit need none of their own, unless each must be listed.
+        if all(map(self.is_cleared, self.waiting)) and not any(b.watched for b in self._in_force):
+            wave += self.waiting
+            self.waiting.clear()
         self._release(wave)
 
     def gate_changed(self) -> None:

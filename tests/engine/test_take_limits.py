@@ -29,6 +29,14 @@ def test_a_batch_that_has_no_room_to_fill_runs(kafka, workers, limit):
     assert all(20 <= batch["size"] < 100 for batch in workers.wait_events("batch", 3, timeout=30))
 
 
+def test_a_partitions_first_batch_has_what_came_in_a_second_fetch(kafka, workers):
+    topic = kafka.create_topic(partitions=2)
+    records = [(f"key{n}", "x" * 20_000, 0) for n in range(200)]
+    kafka.produce(topic, records[:30], batch=30), kafka.produce(topic, records[30:])
+    workers.start(HEAD + "\n@ext.agent(topic)" + TAKING, topic=topic, settings=LIMITS["bytes"])
+    assert workers.wait_events("batch")[0]["size"] > 30
+
+
 def test_batches_stay_whole_while_other_copies_will_make_room(kafka, workers):
     app = HEAD + "\n@ext.agent(topic)" + TAKING + "        await asyncio.sleep(0.5)\n"
     topic = produce(kafka, 300)
