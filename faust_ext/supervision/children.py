@@ -36,13 +36,23 @@ def end_children(seconds: float) -> None:
 
 
 def end_children_with_process() -> None:
-    """Have the present children killed once this process has gone, however it goes."""
-    if pids := _children():
-        command = ["/bin/sh", "-c", 'read _; kill -9 "$@"', "sh", *map(str, pids)]
-        with contextlib.suppress(OSError):
-            _reapers.append(
-                subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
-            )
+    """Have the children killed once this process has gone, however it goes."""
+    if not (pids := _children()):
+        return
+    command = ["/bin/sh", "-c", 'while read -r pid; do set -- "$@" "$pid"; done; kill -9 "$@"']
+    with contextlib.suppress(OSError):
+        reaper = subprocess.Popen(
+            [*command, "sh", *map(str, pids)], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        _reapers.append(reaper)
+        os.register_at_fork(after_in_child=lambda: _report_to(reaper))
+
+
+def _report_to(reaper: "subprocess.Popen[bytes]") -> None:
+    """A later fork adds itself to the list, and closes the input that it would hold open."""
+    assert reaper.stdin is not None
+    with contextlib.suppress(OSError, ValueError), reaper.stdin as pipe:
+        pipe.write(b"%d\n" % os.getpid())
 
 
 def _children() -> list[int]:
@@ -51,9 +61,11 @@ def _children() -> list[int]:
         return [child.pid for child in multiprocessing.active_children() if child.pid]
     by_parent = defaultdict(list)
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError):
-            state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
-            if state != b"Z":
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            state, parent, threads = fields[0], fields[1], int(fields[17])
+            # It is a zombie once its first thread ends, but keeps its files until the last does.
+            if state != b"Z" or threads > 1:
                 by_parent[int(parent)].append(int(pid))
     found = [os.getpid()]
     for ancestor in found:

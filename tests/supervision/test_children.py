@@ -17,15 +17,20 @@ APP = (
 import multiprocessing, signal, subprocess
 from concurrent.futures import ProcessPoolExecutor
 
-def fork():
+def fork(then=lambda: time.sleep(200)):
     if not (pid := os.fork()):
         os.setsid()
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        time.sleep(200)
+        then()
         os._exit(0)
     return pid
 
+def end_the_first_thread():
+    threading.Thread(target=time.sleep, args=[200]).start()
+    ctypes.CDLL(None).pthread_exit(None)
+
 def hold_the_gil():
+    note("late", pid=fork())
     ctypes.PyDLL(None).sleep(200)
 
 kept = []
@@ -37,7 +42,7 @@ async def work(stream):
         kept.extend([ProcessPoolExecutor(2, forking), forking.Pool(1)])
         kept[0].submit(time.sleep, 200)
         pids = [child.pid for child in multiprocessing.active_children()]
-        pids += [fork(), subprocess.Popen(["sleep", "200"]).pid]
+        pids += [fork(), fork(end_the_first_thread), subprocess.Popen(["sleep", "200"]).pid]
         detached = subprocess.Popen(["sleep", "200"], start_new_session=True).pid
         note("children", pids=pids, detached=detached)
         if ending == "surrender":
@@ -63,6 +68,7 @@ def test_children_end_with_the_worker(kafka, workers, ending, sensor, code):
     (children,) = workers.wait_events("children")
     try:
         assert (worker.stop() if ending == "stop" else worker.wait()) == code
+        children["pids"] += [late["pid"] for late in workers.events("late")]
         wait_until(lambda: all(map(has_ended, children["pids"])), 5, "the children to end")
         for each in (port, worker.web_port):
             socket.create_server(("127.0.0.1", each)).close()

@@ -4,7 +4,9 @@ import psutil
 
 
 def has_ended(pid):
+    """It shows as a zombie once its first thread ends, but keeps its files until the last does."""
     try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:
         return True
