@@ -49,6 +49,20 @@ def test_commits_keep_their_metadata(kind, request):
     assert broker.commits(group, topic) == {0: Commit(5, ""), 2: Commit(7, "note")}
 
 
+def test_waiting_for_commits_follows_a_topic_that_grows_meanwhile(kafka, workers, monkeypatch):
+    topic = kafka.create_topic()
+    kafka.produce(topic, [("key", 1)])
+    monkeypatch.setattr(workers, "committed", lambda topic: {0: 2})
+    with pytest.raises(AssertionError, match="in vain"):  # past the end is still wrong
+        workers.wait_committed(topic, timeout=0)
+
+    def committed_after_a_late_marker(topic):
+        return {0: kafka.produce(topic, [("key", 2)])[0].offset + 1}
+
+    monkeypatch.setattr(workers, "committed", committed_after_a_late_marker)
+    workers.wait_committed(topic, timeout=5)
+
+
 def test_a_topic_may_be_asked_for_twice_but_not_with_other_settings(kafka):
     topic = kafka.create_topic(config={"cleanup.policy": "compact"})
     assert kafka.create_topic(name=topic, config={"cleanup.policy": "compact"}) == topic

@@ -176,6 +176,9 @@ class Workers:
 
         def reached():
             committed = self.committed(topic)
+            if offsets is None and any(committed.get(n, 0) > end for n, end in wanted.items()):
+                # A transaction's markers reach its topics a moment after its commit shows.
+                wanted.update(self.broker.end_offsets(topic))
             return all(committed.get(number, 0) == offset for number, offset in wanted.items())
 
         self.wait_until(
