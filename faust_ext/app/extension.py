@@ -10,6 +10,7 @@ from faust.types.tables import WindowWrapperT
 from faust_ext.adapters.compat import check_libraries
 from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
 from faust_ext.adapters.faust.conf import add_settings
+from faust_ext.adapters.faust.plain_agents.stream import use_our_streams
 from faust_ext.adapters.faust.transport import check_untouched
 from faust_ext.app.lifespans import LifespanFunction
 from faust_ext.app.parts import Parts
@@ -189,5 +190,6 @@ def extend(app: faust.App, crash_sensor: CrashSensor | None) -> Extension:
     check_libraries()
     check_untouched(app)
     add_settings(app)
+    use_our_streams(app)
     extension = vars(app)["_faust_ext"] = Extension(app, crash_sensor or CrashSensor())
     return extension

@@ -159,18 +159,66 @@ PATCHES = (
         "Tells a cancellation by our drain from one that is a fault.",
     ),
     Patch(
-        "adapters.faust.plain_agents.runs",
+        "adapters.faust.plain_agents.crashes",
+        Kind.REPLACED,
+        "faust:Agent",
+        "_stop_supervisor",
+        "A stop must also end a body that has only just been restarted.",
+        relies_on=("faust:Agent.on_stop",),
+    ),
+    Patch(
+        "adapters.faust.plain_agents.stream",
+        Kind.REPLACED,
+        "faust:App",
+        "stream",
+        "Every stream of the app is to have our take().",
+    ),
+    Patch(
+        "adapters.faust.plain_agents.stream",
+        Kind.CLASS_SWAPPED,
+        "faust:Stream",
+        "__class__",
+        "The Stream setting may name the user's class, and may be set after install().",
+    ),
+    Patch(
+        "adapters.faust.plain_agents.stream",
+        Kind.OVERRIDDEN,
+        "faust:Stream",
+        "take take_events take_with_timestamp noack_take noack group_by through __aiter__ "
+        "maybe_start on_stop",
+        "When a body leaves Faust's take(), records are dropped, or acked before they have run. "
+        "One that starts again after group_by() is given the wrong stream.",
+    ),
+    Patch(
+        "adapters.faust.plain_agents.foreign_take",
         Kind.WRITTEN,
         "faust:Stream",
         "_processors enable_acks",
-        "When a body leaves take(), its task goes on acking records that nobody sees. These hold "
-        "it until the restart. We know a take() by its add_to_buffer and max_.",
-        relies_on=(
-            "faust:Stream.take",
-            "faust:Stream.take_events",
-            "faust:Stream.take_with_timestamp",
-            "faust:Stream.noack_take",
-        ),
+        "These hold the task of Faust's own take() until the restart. We know that take() by its "
+        "add_to_buffer.",
+        relies_on=("faust:Stream.take",),
+    ),
+    Patch(
+        "adapters.faust.plain_agents.stream",
+        Kind.WRITTEN,
+        "faust:Stream",
+        "_passive enable_acks",
+        "As Faust's take() does: a task reads the stream, and acks wait for the batch.",
+    ),
+    Patch(
+        "adapters.faust.plain_agents.runs",
+        Kind.WRITTEN,
+        "faust:Stream",
+        "current_event",
+        "Faust leaves a record there, unacked, when a processor raises for it.",
+        relies_on=("faust:Stream._c_aiter", "faust:Stream._py_aiter"),
+    ),
+    Patch(
+        "adapters.faust.plain_agents.batcher",
+        Kind.WRITTEN,
+        "faust:Stream",
+        "current_event",
+        "The same, for a body that catches the error and calls take() again.",
     ),
     Patch(
         "adapters.faust.agent_base",

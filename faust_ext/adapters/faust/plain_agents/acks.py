@@ -50,7 +50,7 @@ class _Doubt(NamedTuple):
     message: PlainMessage
     #: None if the stream is not an agent's own. Then only time can tell.
     run: PlainRun | None
-    taken: int
+    steps: int
     since: float
 
 
@@ -145,6 +145,15 @@ class AckTracker(Sensor):
         held = [message for message, streams in self.in_hand.items() if stream in streams]
         return list(dict.fromkeys(doubted + held))
 
+    def left_behind_by(self, run: PlainRun) -> list[PlainMessage]:
+        """What a crashed ``take()`` has not acked, and will not give out again."""
+        gathered = {entry.message for entry in run.batcher.gathered} if run.batcher else set()
+        return [
+            message
+            for message, streams in self.in_hand.items()
+            if run.stream in streams and message not in gathered and not message.reader.closed
+        ]
+
     def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
         if isinstance(event.message, PlainMessage):
             self.in_hand.setdefault(event.message, []).append(stream)
@@ -178,7 +187,7 @@ class AckTracker(Sensor):
                 self._records_went_missing = True
             return
         if isinstance(run, PlainRun) and run.stream in self.in_hand.get(message, ()):
-            self._doubts.append(_Doubt(message, run, run.taken, 0.0))
+            self._doubts.append(_Doubt(message, run, run.steps, 0.0))
         else:
             self._doubts.append(_Doubt(message, None, 0, time.monotonic()))
         message.add_doubt()
@@ -246,7 +255,7 @@ class AckTracker(Sensor):
             if run is None:
                 harmless = doubt.since < long_ago and not self._worker.ending
             else:
-                went_on = (run in asking or run.taken > doubt.taken) and not run.discarding
+                went_on = (run in asking or run.steps > doubt.steps) and not run.discarding
                 harmless = run.excused or went_on
             if not harmless:
                 self._doubts.append(doubt)

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable
 from typing import Any
 
 from aiokafka.errors import TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 from faust.exceptions import ProducerSendError
+from faust.types import TP
 
 from faust_ext.adapters.faust.agent_base import AgentBase, refuse_inexact_agent
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
@@ -41,7 +42,9 @@ def watch_plain_agents(
                 if isinstance(sink, BufferedSink):
                     sinks.adopt(sink)
             if "_execute_actor" not in vars(agent):
-                agent._execute_actor = _CrashWatch(worker, faults, ack_tracker, agent).execute_actor
+                crashes = _CrashWatch(worker, faults, ack_tracker, agent)
+                agent._execute_actor = crashes.execute_actor
+                agent._stop_supervisor = crashes.stop_supervisor
                 teach_keyed(agent)
 
     agents = app.agents
@@ -57,7 +60,9 @@ def cancel_busy_agents(ack_tracker: AckTracker) -> None:
         if run.stream not in holders and not ack_tracker.surrendered:
             continue
         # What a take() has gathered is read again, here or by its next owner.
-        if not (run.asking and run.empty_unfilled_batch()):
+        if run.batcher is not None:
+            run.batcher.drop_kafka_records()
+        if not run.asking or run.has_foreign_take:
             run.actor.cancelled_by_drain = True
             run.task.cancel()
 
@@ -82,10 +87,13 @@ class _CrashWatch:
         self._ack_tracker = ack_tracker
         self._agent = agent
         self._stock = agent._execute_actor
+        self._stock_stop = agent._stop_supervisor
         self._crashes = 0
         self._has_run = False
         #: What each live run had finished at the agent's last crash.
         self._finished: dict[PlainRun, int] = {}
+        #: The records in hand at the latest crashes that had records read again.
+        self._may_return: deque[set[tuple[TP, int]]] = deque(maxlen=CRASH_LOOP)
 
     async def execute_actor(self, body: Awaitable[None], actor: Any) -> None:
         if not self._has_run:
@@ -119,6 +127,12 @@ class _CrashWatch:
             if not (actor.crashed or run.discarding) and self._ack_tracker.runs.get(slot) is run:
                 self._ack_tracker.forget_run(slot)
 
+    async def stop_supervisor(self) -> None:
+        """Faust does not cancel a body that it has only just restarted, and then waits for it."""
+        await self._stock_stop()
+        for run in self._finished:
+            run.task.cancel()
+
     async def _run(self, body: Awaitable[None], run: PlainRun) -> None:
         try:
             await body
@@ -130,13 +144,22 @@ class _CrashWatch:
             if isinstance(error, Exception) and self._is_crash_loop(run):
                 self._fail(f"an agent crashed {CRASH_LOOP} times in a row", error, run)
                 return
-            await run.prepare_for_restart()
-            if run.leaves_records_behind:
-                self._ack_tracker.note_missing_records()
+            await run.prepare_for_restart(error)
+            if run.batching and not run.cancelled:  # a drain reads everything again anyway
+                self._redeliver_what_is_left(run)
             self._hasten_restart()
             raise
         if not self._stopping(run.actor):
             self._fail("an agent returned", None, run)
+
+    def _redeliver_what_is_left(self, run: PlainRun) -> None:
+        """That is a batch of ``noack_take()``, or whatever a foreign ``take()`` has dropped."""
+        if self._ack_tracker.left_behind_by(run) or run.has_foreign_take:
+            self._ack_tracker.note_missing_records()
+            self._may_return.append(self._places(run))
+
+    def _places(self, run: PlainRun) -> set[tuple[TP, int]]:
+        return {(message.tp, message.offset) for message in self._ack_tracker.held_by(run)}
 
     def _hasten_restart(self) -> None:
         """Faust replaces an actor and starts it in two passes, which it makes 5 s apart."""
@@ -167,10 +190,12 @@ class _CrashWatch:
         )
         held[crashed.stream] = len(self._ack_tracker.held_by(crashed))
         before = self._finished
-        self._finished = {run: max(0, run.taken - max(1, held[run.stream])) for run in before}
+        self._finished = {run: run.finished(held[run.stream]) for run in before}
         succeeded = any(count > before[run] for run, count in self._finished.items())
         settled = not crashed.taken and time.monotonic() - crashed.began > _SETTLED_SECONDS
-        self._crashes = 1 if succeeded or settled else self._crashes + 1
+        # The good records before a bad one are read again with it, and prove nothing.
+        returned = any(map(self._places(crashed).intersection, self._may_return))
+        self._crashes = 1 if (succeeded and not returned) or settled else self._crashes + 1
         return self._crashes >= CRASH_LOOP
 
     def _stopping(self, actor: Any) -> bool:

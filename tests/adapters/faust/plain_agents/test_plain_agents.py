@@ -9,7 +9,7 @@ from tests.support.wait import wait_until
 
 CYTHON = pytest.mark.parametrize("no_cython", ["", "1"], ids=["cython", "no cython"])
 
-#: Six ways to read a topic, each on its own one. The first agent to get past `finally` ends it.
+#: Seven ways to read a topic, each on its own one. The first agent to get past `finally` ends it.
 STYLES = (
     HEAD
     + """
@@ -23,6 +23,11 @@ async def loop(stream):
 
 async def take(stream):
     async for values in stream.take(3, within=0.5):
+        for value in values:
+            handle(value)
+
+async def fausts_take(stream):
+    async for values in faust.Stream.take(stream, 3, within=0.5):
         for value in values:
             handle(value)
 
@@ -71,7 +76,7 @@ for name in os.environ["STYLES"].split():
     define(globals()[name])
 """
 )
-NAMES = ["loop", "take", "noack", "with_event", "noack_take", "shared"]
+NAMES = ["loop", "take", "fausts_take", "noack", "with_event", "noack_take", "shared"]
 
 
 def start_styles(kafka, workers, names, error, no_cython, drain):
@@ -88,7 +93,9 @@ def start_styles(kafka, workers, names, error, no_cython, drain):
 
 
 @CYTHON
-@pytest.mark.parametrize("names", ["loop noack with_event shared", "take", "noack_take"])
+@pytest.mark.parametrize(
+    "names", ["loop noack with_event shared", "take noack_take", "fausts_take"]
+)
 def test_no_commit_passes_a_fatal_record_however_long_the_clean_up(
     kafka, workers, names, no_cython
 ):
@@ -97,13 +104,13 @@ def test_no_commit_passes_a_fatal_record_however_long_the_clean_up(
     for name in names:
         kafka.produce(f"{stem}-{name}", [("key", value, 0) for value in ("bad", "good", "good")])
     workers.wait_events("unwinding", len(names))
-    # An abandoned take() goes on reading, and acks what no agent has seen.
+    # Faust's take(), once abandoned, goes on reading, and acks what no agent has seen.
     for name in names:
         kafka.produce(f"{stem}-{name}", [("key", "good", 1)] * 10)
     for count in range(1, 4):  # time for several commits
         kafka.produce(f"{stem}-witness", [("key", "good", 0)])
         workers.wait_events("witnessed", count)
-        if not names[0].endswith("take"):  # which holds back every plain ack
+        if names != ["fausts_take"]:  # which holds back every plain ack
             workers.wait_committed(f"{stem}-witness")
     began = workers.events("unwinding")[-1]["time"]
     wait_until(lambda: time.time() > began + 2)
@@ -204,13 +211,14 @@ async def batches(stream):
 
 
 @CYTHON
-def test_no_record_is_dropped_unseen_while_a_take_agent_restarts(kafka, workers, no_cython):
+@pytest.mark.parametrize("owner", ["type(stream)", "faust.Stream"], ids=["ours", "Faust's"])
+def test_no_record_is_dropped_unseen_while_a_take_agent_restarts(kafka, workers, no_cython, owner):
     app = (
         HEAD
-        + """
+        + f"""
 @app.agent(topic)
 async def work(stream):
-    async for values in stream.take(2, within=999):
+    async for values in {owner}.take(stream, 2, within=999):
         note("batch", values=values)
         if values[0] in (2, 4):  # Faust is seconds late with the second restart
             raise ValueError
@@ -221,3 +229,59 @@ async def work(stream):
     workers.start(app, topic=topic, env={"NO_CYTHON": no_cython})
     workers.wait_committed(topic)
     assert {n for batch in workers.events("batch") for n in batch["values"]} == set(range(20))
+
+
+@CYTHON
+@pytest.mark.parametrize("step", ["group_by(str, name='n')", "through(TOPIC + '-next')"])
+def test_an_agent_that_starts_again_reads_on_behind_its_repartition(
+    kafka, workers, no_cython, step
+):
+    app = f"""
+@app.agent(topic)
+async def work(stream):
+    async for event in stream.{step}.events():
+        note("ran", value=event.value, topic=event.message.topic)
+        if event.value == 2:
+            raise ValueError
+"""
+    topic = kafka.create_topic()
+    kafka.create_topic(name=f"{topic}-next")
+    kafka.produce(topic, [("key", n) for n in range(5)])
+    settings, env = {"topic_partitions": 1}, {"NO_CYTHON": no_cython}
+    workers.start(HEAD + app, topic=topic, settings=settings, env=env)
+    workers.wait_events("ran", 5)
+    kafka.produce(topic, [("key", n) for n in range(5, 10)])
+    ran = workers.wait_events("ran", 10)
+    assert [each["value"] for each in ran] == list(range(10))
+    assert topic not in {each["topic"] for each in ran}
+    workers.wait_committed(topic), workers.wait_committed(ran[0]["topic"])
+
+
+@CYTHON
+def test_agents_go_on_past_records_that_cannot_be_decoded_or_filtered(kafka, workers, no_cython):
+    app = """
+def define(name, read):
+    @app.agent(app.topic(f"{TOPIC}-{name}"), name=name)
+    async def work(stream):
+        async for found in read(stream.filter(lambda value: value > 0)):
+            for value in found if isinstance(found, list) else [found]:
+                note("ran", agent=name, value=value)
+
+define("loop", lambda stream: stream)
+define("take", lambda stream: stream.take(2, within=0.1))
+define("group", lambda stream: stream.group_by(str, name="n"))
+define("both", lambda stream: stream.group_by(str, name="n").take(2, within=0.1))
+"""
+    stem, names = kafka.create_topic(), ["loop", "take", "group", "both"]
+    topics = [kafka.create_topic(name=f"{stem}-{name}") for name in names]
+    settings, env = {"topic_partitions": 1, "ext_drain_timeout": 1}, {"NO_CYTHON": no_cython}
+    workers.start(HEAD + app, topic=stem, settings=settings, env=env)
+    for number, bad in enumerate(["no number", b"{", "no number", 0]):
+        for topic in topics:
+            kafka.produce(topic, [("key", bad), ("key", number + 1)])
+        workers.wait_events("ran", len(names), value=number + 1)
+    for name, topic in zip(names, topics, strict=True):
+        workers.wait_committed(topic)
+        if name in ("group", "both"):
+            workers.wait_committed(f"{name}-{topic}-n-repartition")
+        assert [each["value"] for each in workers.events("ran", agent=name)] == [1, 2, 3, 4]

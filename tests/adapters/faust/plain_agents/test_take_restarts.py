@@ -25,7 +25,7 @@ async def work(stream):
     runs.append(None)
     if len(runs) > 1:
         await until_flag("restart")
-    async for values in stream.take(2, within=999):
+    async for values in eval(os.environ.get("TAKE", "stream.take(2, within=999)")):
         note("batch", values=values)
         await until_flag("go")
 
@@ -66,9 +66,16 @@ def test_a_take_that_outlives_its_body_is_closed(kafka, workers, no_cython):
 
 
 @CYTHON
+@pytest.mark.parametrize(
+    "take",
+    # Ours reads ahead only of a batch that is not full.
+    ["stream.take(3, within=1)", "faust.Stream.take(stream, 2, within=999)"],
+    ids=["ours", "Faust's"],
+)
 def test_a_record_that_waited_through_a_rebalance_is_left_to_its_next_owner(
-    kafka, workers, no_cython
+    kafka, workers, no_cython, take, monkeypatch
 ):
+    monkeypatch.setenv("TAKE", take)
     topic, worker = start(kafka, workers, HELD_BACK, no_cython)
     rebalance(workers, HELD_BACK, topic)
     workers.wait_events("taken", 3, pid=worker.pid)
