@@ -167,6 +167,28 @@ PATCHES = (
         relies_on=("faust:Agent.on_stop",),
     ),
     Patch(
+        "adapters.faust.plain_agents.crashes",
+        Kind.REPLACED,
+        "faust:Topic",
+        "on_stop_iteration",
+        "It makes each crash of an isolated partition's actor a rebalance, after which the record "
+        "may come again.",
+    ),
+    Patch(
+        "adapters.faust.plain_agents.crashes",
+        Kind.REPLACED,
+        "faust.agents.actor:Actor",
+        "on_isolated_partition_revoked",
+        "The channel is dropped here instead.",
+    ),
+    Patch(
+        "adapters.faust.plain_agents.crashes",
+        Kind.WRITTEN,
+        "faust:App",
+        "topics",
+        "That takes it out of the conductor, as Faust's on_stop_iteration would have.",
+    ),
+    Patch(
         "adapters.faust.plain_agents.stream",
         Kind.REPLACED,
         "faust:App",
@@ -185,7 +207,7 @@ PATCHES = (
         Kind.OVERRIDDEN,
         "faust:Stream",
         "take take_events take_with_timestamp noack_take noack group_by through __aiter__ "
-        "maybe_start on_stop",
+        "add_processor maybe_start on_stop",
         "When a body leaves Faust's take(), records are dropped, or acked before they have run. "
         "One that starts again after group_by() is given the wrong stream.",
     ),
@@ -206,19 +228,13 @@ PATCHES = (
         "As Faust's take() does: a task reads the stream, and acks wait for the batch.",
     ),
     Patch(
-        "adapters.faust.plain_agents.runs",
+        "adapters.faust.plain_agents.stream",
         Kind.WRITTEN,
         "faust:Stream",
-        "current_event",
-        "Faust leaves a record there, unacked, when a processor raises for it.",
+        "current_event _processors",
+        "Faust leaves a record unacked when a processor raises for it, and keeps the processors "
+        "of a body that has crashed.",
         relies_on=("faust:Stream._c_aiter", "faust:Stream._py_aiter"),
-    ),
-    Patch(
-        "adapters.faust.plain_agents.batcher",
-        Kind.WRITTEN,
-        "faust:Stream",
-        "current_event",
-        "The same, for a body that catches the error and calls take() again.",
     ),
     Patch(
         "adapters.faust.agent_base",

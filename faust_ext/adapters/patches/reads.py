@@ -11,7 +11,7 @@ CALLED = {
         "_reply_consumer"
     ),
     "faust:Agent": "_reply",
-    "faust:Stream": "_enable_passive",
+    "faust:Stream": "_iter_ll_forwards",
     "faust:Table": "_maybe_set_key_ttl _to_key",
     "faust:Topic": "_compile_decode",
     "faust:Worker": "_schedule_shutdown",
@@ -46,7 +46,7 @@ FIELDS = {
     ),
     "faust:Agent": "_sinks",
     "faust:Settings": "_env_prefix",
-    "faust:Stream": "_finalized _next _passive _prev",
+    "faust:Stream": "_active_agens _finalized _next _passive _prev",
     "faust:Table": "_on_window_close _sensor_on_set _verified_source_topics_for_partitions",
     "faust:Worker": "_signal_stop_future _starting_fut",
     "faust.stores.rocksdb:Store": "_dbs",

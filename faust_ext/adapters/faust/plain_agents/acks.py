@@ -148,6 +148,8 @@ class AckTracker(Sensor):
     def left_behind_by(self, run: PlainRun) -> list[PlainMessage]:
         """What a crashed ``take()`` has not acked, and will not give out again."""
         gathered = {entry.message for entry in run.batcher.gathered} if run.batcher else set()
+        if (event := run.stream.current_event) is not None:
+            gathered.add(event.message)  # a processor has it, or has raised for it
         return [
             message
             for message, streams in self.in_hand.items()

@@ -5,12 +5,21 @@ Faust's own buffer goes with its ``take()``. When a body leaves that by a crash,
 """
 
 import asyncio
+import contextlib
+import logging
+import time
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from faust.agents import current_agent
 from faust.types import EventT, StreamT
 
+from faust_ext.adapters.faust.conf import settings_of
 from faust_ext.adapters.faust.plain_agents.reader import PlainMessage
+
+log = logging.getLogger("faust_ext.transport.plain")
+
+_POLL_SECONDS = 0.1
 
 
 class Entry(NamedTuple):
@@ -31,6 +40,11 @@ class Entry(NamedTuple):
         return (message := self.message) is not None and message.reader.closed
 
 
+def _has_other_readers(app: Any, message: PlainMessage) -> bool:
+    by_agent = any(message.topic in agent.get_topic_names() for agent in app.agents.values())
+    return by_agent or len(app.topics._tp_index.get(message.tp, ())) > 1
+
+
 class Batcher:
     """One stream's. A task reads the stream, so that a time-out never interrupts a read."""
 
@@ -48,6 +62,9 @@ class Batcher:
         self.wanted = 0
         #: How often the body has asked for a batch.
         self.requests = 0
+        self._left_at = time.monotonic()
+        self._outside_agents = current_agent() is None
+        self._warned = False
 
     def read_from(self, values: AsyncIterator[object]) -> None:
         self._reading = asyncio.create_task(self._read(values), name="faust_ext take()")
@@ -63,11 +80,36 @@ class Batcher:
 
     async def _read(self, values: AsyncIterator[object]) -> None:
         async for value in values:
-            self.gathered.append(Entry(value, self._stream.current_event))
+            self.gathered.append(entry := Entry(value, self._stream.current_event))
             while len(self.gathered) >= self.wanted:
                 self._wake()
                 self._room.clear()
-                await self._room.wait()
+                if self.wanted or self.given or not self._outside_agents:
+                    await self._room.wait()
+                elif self._is_abandoned(entry.message):
+                    await self._discard()
+                    break
+                else:
+                    with contextlib.suppress(asyncio.TimeoutError):
+                        await asyncio.wait_for(self._room.wait(), _POLL_SECONDS)
+
+    def _is_abandoned(self, message: PlainMessage | None) -> bool:
+        """Nothing says whether a task will call ``take()`` again, and others cannot wait long."""
+        app = self._stream.app
+        if time.monotonic() - self._left_at < settings_of(app).ext_drain_timeout:
+            return False
+        return message is None or _has_other_readers(app, message)
+
+    async def _discard(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "A task has left take() of %s for longer than ext_drain_timeout. So that other "
+                "readers can go on, that stream passes over its records until the next take().",
+                self._stream.channel,
+            )
+        entries, self.gathered = self.gathered, []
+        await self._ack(entries)
 
     def _wake(self) -> None:
         if self._ready is not None and not self._ready.done():
@@ -88,7 +130,8 @@ class Batcher:
             if self._reading is None or self._stream.should_stop:
                 return []
             if self._reading.done():
-                await self._end_reading(self._reading)
+                reading, self._reading = self._reading, None
+                reading.result()
 
     async def _fill(self, size: int, seconds: float | None) -> None:
         if len(self.gathered) < size and self._reading is not None and not self._reading.done():
@@ -98,23 +141,20 @@ class Batcher:
                 await asyncio.wait([self._ready], timeout=seconds)
             finally:
                 self.wanted = 0
-
-    async def _end_reading(self, reading: "asyncio.Task[None]") -> None:
-        self._reading = None
-        try:
-            reading.result()
-        except Exception:
-            # A filter or processor raised for it, which is as if the body had.
-            event, self._stream.current_event = self._stream.current_event, None
-            await self._ack([Entry(None, event)])
-            raise
+                self._note_left()
 
     async def finish(self, batch: list[Entry]) -> None:
         """The body is done with it. A ``take()`` that is closed late may say so a second time."""
         if batch is self.given:
             self.given = []
+            self._note_left()
             if not self._acked_by_body:
                 await self._ack(batch)
+
+    def _note_left(self) -> None:
+        self._left_at = time.monotonic()
+        if self._outside_agents:
+            self._room.set()
 
     async def _drop_stale(self) -> None:
         if stale := [entry for entry in self.gathered if entry.is_stale]:

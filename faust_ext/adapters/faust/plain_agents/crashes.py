@@ -14,6 +14,7 @@ from faust_ext.adapters.faust.agent_base import AgentBase, refuse_inexact_agent
 from faust_ext.adapters.faust.plain_agents.acks import AckTracker
 from faust_ext.adapters.faust.plain_agents.output import teach_keyed
 from faust_ext.adapters.faust.plain_agents.runs import PlainRun
+from faust_ext.adapters.faust.plain_agents.stream import batcher_of
 from faust_ext.common.faults import Fault
 from faust_ext.settings import is_exactly_once
 from faust_ext.sinks.base import BufferedSink, SinkHost
@@ -76,6 +77,22 @@ def fault_of(
     return Fault(cause, error, run.agent)
 
 
+def _keep_channel_until_revoked(actor: Any) -> None:
+    """Faust drops an isolated partition's channel when its loop ends, even by a crash."""
+    channel, stock = actor.stream.channel, actor.on_isolated_partition_revoked
+
+    async def revoked(tp: TP) -> None:
+        try:
+            await stock(tp)
+        finally:
+            actor.agent.app.topics.discard(channel)
+            if (batcher := batcher_of(actor.stream.get_active_stream())) is not None:
+                batcher.stop()
+
+    channel.on_stop_iteration = lambda: None
+    actor.on_isolated_partition_revoked = revoked
+
+
 class _CrashWatch:
     """Wraps each run of one plain agent's body, and surrenders if it ends in a fatal way."""
 
@@ -106,6 +123,8 @@ class _CrashWatch:
         by_partition.update(
             {tp: actor for tp in actor.active_partitions or () if tp in by_partition}
         )
+        if actor.active_partitions is not None:
+            _keep_channel_until_revoked(actor)
         slot = (self._agent.name, actor.index, frozenset(actor.active_partitions or ()))
         run = self._ack_tracker.begin_run(slot, actor)
         current_scope.set(run)
@@ -144,7 +163,7 @@ class _CrashWatch:
             if isinstance(error, Exception) and self._is_crash_loop(run):
                 self._fail(f"an agent crashed {CRASH_LOOP} times in a row", error, run)
                 return
-            await run.prepare_for_restart(error)
+            await run.prepare_for_restart()
             if run.batching and not run.cancelled:  # a drain reads everything again anyway
                 self._redeliver_what_is_left(run)
             self._hasten_restart()

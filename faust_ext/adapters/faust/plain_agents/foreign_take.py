@@ -9,9 +9,8 @@ from typing import Any
 from faust.exceptions import Skip
 
 from faust_ext.adapters.faust.plain_agents.batcher import Entry
+from faust_ext.adapters.faust.plain_agents.stream import CLOSING_TURNS
 
-#: Turns of the loop within which asyncio closes an abandoned chain of generators.
-_CLOSING_TURNS = 20
 _GATE_POLL_SECONDS = 0.01
 
 
@@ -36,7 +35,7 @@ class _Gate:
 async def hold_until_restart(stream: Any) -> None:
     if not any(isinstance(processor, _Gate) for processor in stream._processors):
         stream._processors.append(_Gate(stream))
-    for _ in range(_CLOSING_TURNS):
+    for _ in range(CLOSING_TURNS):
         if not is_open(stream):
             stream.enable_acks = False  # or the next record would be acked on its way into a batch
             return

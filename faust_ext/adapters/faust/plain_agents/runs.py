@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ import faust.streams
 
 from faust_ext.adapters.faust.plain_agents import foreign_take
 from faust_ext.adapters.faust.plain_agents.batcher import Batcher
-from faust_ext.adapters.faust.plain_agents.stream import batcher_of
+from faust_ext.adapters.faust.plain_agents.stream import Stream, batcher_of
 from faust_ext.common.frames import waits_of
 from faust_ext.worker.scope import Completion, TrackedOutput
 
@@ -21,16 +20,6 @@ def has_taker(stream: Any) -> bool:
     if (batcher := batcher_of(stream)) is not None:
         return bool(batcher.wanted or batcher.given)
     return foreign_take.is_open(stream)
-
-
-async def _ack_if_a_processor_raised(error: BaseException) -> None:
-    """Faust acks a record for which the body raises, but not one for which a filter does."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals is vars(faust.streams) and frame.f_code.co_name.endswith("_aiter"):
-            stream = frame.f_locals["self"]
-            event, stream.current_event = stream.current_event, None
-            if event is not None:
-                await stream.ack(event)
 
 
 class PlainRun:
@@ -145,9 +134,10 @@ class PlainRun:
         """The size of the ``take()`` that the body waits in with nothing queued, or else 0."""
         return self.batcher.wanted if self.batcher and not self.has_backlog else 0
 
-    async def prepare_for_restart(self, error: BaseException) -> None:
+    async def prepare_for_restart(self) -> None:
         """Let go of what the body had, which the traceback would otherwise keep in its hands."""
-        await _ack_if_a_processor_raised(error)
+        if isinstance(self.actor.stream, Stream):
+            self.actor.stream.expect_restart()
         if inspect.isasyncgen(body := self.actor.it):
             await body.aclose()
         if (batcher := self.batcher) is not None:

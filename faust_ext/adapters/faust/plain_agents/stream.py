@@ -1,16 +1,23 @@
 """Faust's stream, made so that a body can leave it and start again without loss."""
 
+import asyncio
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import faust
+from faust.exceptions import DecodeError
 from faust.types import ChannelT, StreamT
+from faust.types.streams import Processor
 from mode import Seconds, want_seconds
 
 from faust_ext.adapters.faust.plain_agents.batcher import Batcher, Entry
 from faust_ext.errors import ConfigurationError
 
+#: Turns of the loop within which asyncio closes an abandoned chain of generators.
+CLOSING_TURNS = 20
+
+T = TypeVar("T")
 _Batches = AsyncGenerator[Sequence[object], None]
 
 
@@ -19,6 +26,8 @@ class Stream(faust.Stream[object]):
 
     #: Made by the first ``take()``.
     batcher: Batcher | None = None
+    #: The processors of this chain of streams that a restarted body may add again.
+    _earlier: list[Processor[object]] | None = None
 
     def take(self, max_: int, within: Seconds) -> _Batches:
         return self._batches(max_, within, lambda entry: entry.value)
@@ -45,6 +54,7 @@ class Stream(faust.Stream[object]):
         seconds = want_seconds(within) if within else None
         batcher = self.batcher = self.batcher or Batcher(self)
         if not batcher.has_reader:
+            await self._finish_last_loop()
             await self.maybe_start()
             self.enable_acks, self._passive = False, True
             batcher.read_from(super().__aiter__())
@@ -60,7 +70,57 @@ class Stream(faust.Stream[object]):
                 "A stream that take() has read cannot be looped over as well, since take() may "
                 "hold some of its records. Use take(1, within=...) for single records."
             )
-        return super().__aiter__()
+        if self._passive and self._next is not None:
+            return self._forward(self._next)
+        return super().__aiter__() if self.current_event is None else self._loop_again()
+
+    async def _loop_again(self) -> AsyncIterator[object]:
+        await self._finish_last_loop()
+        async for value in super().__aiter__():
+            yield value
+
+    async def _finish_last_loop(self) -> None:
+        """A loop that was left is closed a little later, and acks whatever is current by then."""
+        for _ in range(CLOSING_TURNS):
+            if self.current_event is None and not self.should_stop:
+                return
+            await asyncio.sleep(0)
+        if not any(getattr(loop, "ag_frame", None) for loop in self._active_agens):
+            # A processor raised for it, which is as if the body had.
+            event, self.current_event = self.current_event, None
+            if event is not None:
+                await self.ack(event)
+
+    async def _forward(self, to: StreamT[object]) -> AsyncIterator[object]:
+        """The loop of ``group_by()`` and ``through()``, which Faust would end at any error."""
+        while True:
+            try:
+                async for value in super().__aiter__():
+                    yield value
+                return
+            except DecodeError as error:
+                await cast(ChannelT[object], to.channel).throw(error)
+            except Exception as error:
+                await self.app.crash(error)  # the record has not been forwarded
+                raise
+
+    def expect_restart(self) -> None:
+        chain: list[Any] = list(self._iter_ll_forwards())
+        earlier = list({id(p): p for stream in chain for p in stream._processors}.values())
+        for stream in chain:
+            stream._earlier = earlier
+
+    def add_processor(self, processor: Processor[T]) -> None:
+        """A restarted body's takes the place of its last, or each record would meet it twice."""
+        chain: list[Any] = list(self._iter_ll_forwards())
+        for number, old in enumerate(earlier := self._earlier or []):
+            lists = [stream._processors for stream in chain if old in stream._processors]
+            if lists and _code_of(old) is _code_of(processor):
+                del earlier[number]
+                for processors in lists:
+                    processors[processors.index(old)] = processor
+                return
+        super().add_processor(processor)
 
     # A body that starts again makes these calls again, and must get the streams that have its
     # records. Faust would give it a new one, or the one that comes before the repartition.
@@ -77,11 +137,8 @@ class Stream(faust.Stream[object]):
 
     def _forwarded_to(self) -> StreamT[object] | None:
         made = self._next
-        if made is None or made.channel is self.channel or not self._finalized:
-            return None
-        # The task that forwards records ends at an error.
-        self._enable_passive(cast(ChannelT[object], made.channel), declare=True)
-        return made
+        forwards = made is not None and made.channel is not self.channel and self._finalized
+        return made if forwards else None
 
     async def maybe_start(self) -> bool:
         """A loop that has started a stream stops it as it ends, and with it all that is chained."""
@@ -92,6 +149,10 @@ class Stream(faust.Stream[object]):
         if self.batcher is not None:
             self.batcher.stop()
         await super().on_stop()
+
+
+def _code_of(processor: object) -> object:
+    return getattr(processor, "__code__", type(processor))
 
 
 def batcher_of(stream: object) -> Batcher | None:
