@@ -329,10 +329,15 @@ class AssignmentManager:
         """Have a stage take a partition up afresh from what it has done, as after a restart."""
         self.partitions[tp].reread(reader_id(stage))
 
-    def redeliver_to_plain_agents(self) -> None:
-        """Give them all that they have not finished again, because Faust has dropped some."""
-        if self._worker.running:
-            self._plain_agents.settle()
-            self._plain_agents.discard_queued(keep=self._recovery.changelog_topics)
-            for tp, partition in self.partitions.items():
+    def redeliver_to_plain_agents(self, topics: Collection[str] | None = None) -> None:
+        """Faust has dropped records of these topics, or of any. Give what is unfinished again."""
+        if not self._worker.running:
+            return
+        spared: set[str] = set()
+        if topics is not None:
+            spared = {tp.topic for tp in self.assigned} - self._plain_agents.sharing_queues(topics)
+        self._plain_agents.settle()
+        self._plain_agents.discard_queued(keep=spared.union(self._recovery.changelog_topics))
+        for tp, partition in self.partitions.items():
+            if tp.topic not in spared:
                 partition.reread(self._plain_agents.reader_name(tp))

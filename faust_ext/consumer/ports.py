@@ -231,6 +231,9 @@ class PlainAgents(Protocol):
     def discard_queued(self, keep: Collection[str] = ()) -> None:
         """Drop the records that no stream has started, except those of the topics to keep."""
 
+    def sharing_queues(self, topics: Collection[str]) -> set[str]:
+        """These topics, and those whose queued records cannot be dropped apart from theirs."""
+
     def unfilled_batches(self, tps: Collection[TP]) -> Iterator[tuple[list[TP], int]]:
         """For each ``take()`` with nothing left to take: which of these feed it, and its size."""
 

@@ -333,8 +333,8 @@ class Consumer(driver.Consumer):
 
     def _between_fetches(self) -> None:
         self.ack_tracker.settle()
-        if self.ack_tracker.must_redeliver():
-            self.assignments.redeliver_to_plain_agents()
+        if topics := self.ack_tracker.take_topics_to_redeliver():
+            self.assignments.redeliver_to_plain_agents(topics)
         self.committer.count_records()
         if self.assignments.missing_changelogs:
             self.group.refresh_metadata()

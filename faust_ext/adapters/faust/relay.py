@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -83,6 +83,17 @@ class Relay:
                 await deliver(make_message(*fields, tp=tp, generation_id=generation))
             self.waiting[tp] -= len(records)
             await asyncio.sleep(0)
+
+    def sharing_queues(self, topics: Collection[str]) -> set[str]:
+        """These topics, and all that are linked to them by agents that read several."""
+        by_queue: defaultdict[object, set[str]] = defaultdict(set)
+        for tp, channels in self._app.topics._tp_index.items():
+            for channel in channels:
+                by_queue[channel.queue].add(tp.topic)
+        found = set(topics)
+        while linked := [each for each in by_queue.values() if each & found and each - found]:
+            found.update(*linked)
+        return found
 
     def discard_all(self, keep: Collection[str] = ()) -> None:
         """Drop every record that no stream has started, except of the topics to keep."""

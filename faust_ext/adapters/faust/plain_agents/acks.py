@@ -82,8 +82,8 @@ class AckTracker(Sensor):
         self.acks = 0
         #: While set, no ack counts: Faust acks a record whose agent was cancelled or has died.
         self.ignore_acks = False
-        #: A ``take()`` that ended early has left records that Faust will not give out again.
-        self._records_went_missing = False
+        #: Where a ``take()`` that ended early has left records that Faust will not give out again.
+        self._topics_to_redeliver: set[str] = set()
 
     @property
     def completion(self) -> Completion | None:
@@ -147,13 +147,11 @@ class AckTracker(Sensor):
 
     def left_behind_by(self, run: PlainRun) -> list[PlainMessage]:
         """What a crashed ``take()`` has not acked, and will not give out again."""
-        gathered = {entry.message for entry in run.batcher.gathered} if run.batcher else set()
-        if (event := run.stream.current_event) is not None:
-            gathered.add(event.message)  # a processor has it, or has raised for it
+        to_come = run.batcher.not_yet_given if run.batcher else set()
         return [
             message
             for message, streams in self.in_hand.items()
-            if run.stream in streams and message not in gathered and not message.reader.closed
+            if run.stream in streams and message not in to_come and not message.reader.closed
         ]
 
     def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
@@ -186,7 +184,7 @@ class AckTracker(Sensor):
         if not unwinding:
             if isinstance(run, PlainRun) and run.discarding:
                 message.add_doubt()  # for good, since no agent has seen it
-                self._records_went_missing = True
+                self._topics_to_redeliver.add(message.topic)
             return
         if isinstance(run, PlainRun) and run.stream in self.in_hand.get(message, ()):
             self._doubts.append(_Doubt(message, run, run.steps, 0.0))
@@ -213,12 +211,12 @@ class AckTracker(Sensor):
             for reader, offset in rounds.popleft().acks:
                 reader.done(offset)
 
-    def must_redeliver(self) -> bool:
-        """True once, when there are such records and an agent is there to have them."""
-        if not self._records_went_missing or self._doubts or self._discarding():
-            return False
-        self._records_went_missing = False
-        return True
+    def take_topics_to_redeliver(self) -> set[str]:
+        """Empty until an agent is there to have their records."""
+        if not self._topics_to_redeliver or self._doubts or self._discarding():
+            return set()
+        topics, self._topics_to_redeliver = self._topics_to_redeliver, set()
+        return topics
 
     @property
     def counting(self) -> bool:
@@ -232,8 +230,8 @@ class AckTracker(Sensor):
     def start_counting_acks(self) -> None:
         self.ignore_acks = False
 
-    def note_missing_records(self) -> None:
-        self._records_went_missing = True
+    def note_missing_records(self, topics: Collection[str]) -> None:
+        self._topics_to_redeliver.update(topics)
 
     def forget_records_in_hand(self) -> None:
         self.in_hand.clear()
@@ -243,7 +241,7 @@ class AckTracker(Sensor):
         """Count no more acks in this generation, nor those that are still in doubt."""
         self.settle()
         self.ignore_acks = True
-        self._records_went_missing = False
+        self._topics_to_redeliver.clear()
         self._doubts.clear()
         self._batch_readers.clear()
         self._round.acks.clear()

@@ -55,6 +55,7 @@ class Batcher:
         self._ready: asyncio.Future[None] | None = None
         #: Read, and not yet given to the body.
         self.gathered: list[Entry] = []
+        self._last_read: EventT[object] | None = None
         #: The batch that the body has, and whether it acks that itself.
         self.given: list[Entry] = []
         self._acked_by_body = False
@@ -74,13 +75,23 @@ class Batcher:
     def has_reader(self) -> bool:
         return self._reading is not None
 
+    @property
+    def not_yet_given(self) -> set[object]:
+        """The messages that it has gathered, and one that a processor has or has raised for."""
+        messages: set[object] = {entry.message for entry in self.gathered}
+        # The stream's current event stays the last one read until the next is asked for.
+        if (event := self._stream.current_event) is not None and event is not self._last_read:
+            messages.add(event.message)
+        return messages
+
     def stop(self) -> None:
         if self._reading is not None and self._reading is not asyncio.current_task():
             self._reading.cancel()
 
     async def _read(self, values: AsyncIterator[object]) -> None:
         async for value in values:
-            self.gathered.append(entry := Entry(value, self._stream.current_event))
+            self._last_read = self._stream.current_event
+            self.gathered.append(entry := Entry(value, self._last_read))
             while len(self.gathered) >= self.wanted:
                 self._wake()
                 self._room.clear()

@@ -173,8 +173,11 @@ class _CrashWatch:
 
     def _redeliver_what_is_left(self, run: PlainRun) -> None:
         """That is a batch of ``noack_take()``, or whatever a foreign ``take()`` has dropped."""
-        if self._ack_tracker.left_behind_by(run) or run.has_foreign_take:
-            self._ack_tracker.note_missing_records()
+        topics = {message.topic for message in self._ack_tracker.left_behind_by(run)}
+        if run.has_foreign_take:
+            topics.update(getattr(run.stream.channel, "topics", ()))
+        if topics:
+            self._ack_tracker.note_missing_records(topics)
             self._may_return.append(self._places(run))
 
     def _places(self, run: PlainRun) -> set[tuple[TP, int]]:

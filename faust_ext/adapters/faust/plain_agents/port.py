@@ -61,6 +61,9 @@ class FaustPlainAgents:
     def discard_queued(self, keep: Collection[str] = ()) -> None:
         self._relay.discard_all(keep)
 
+    def sharing_queues(self, topics: Collection[str]) -> set[str]:
+        return self._relay.sharing_queues(topics)
+
     def unfilled_batches(self, tps: Collection[TP]) -> Iterator[tuple[list[TP], int]]:
         relay = self._relay
         for queue, size in self._acks.awaited_batches().items():

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.adapters.faust.plain_agents.helpers import seen, send
 from tests.supervision.apps import EXIT_CODE, HEAD
 
 CYTHON = pytest.mark.parametrize("no_cython", ["", "1"], ids=["cython", "no cython"])
@@ -16,14 +17,6 @@ async def handle(values):
     if "slow" in values:
         await until_flag("go")
 """
-
-
-def seen(workers, event="batch"):
-    return [value for each in workers.events(event) for value in each["values"]]
-
-
-def send(kafka, topic, values):
-    kafka.produce(topic, [("key", value) for value in values])
 
 
 @CYTHON

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.adapters.faust.plain_agents.helpers import send
 from tests.supervision.apps import EXIT_CODE, HEAD
 
 CYTHON = pytest.mark.parametrize("no_cython", ["", "1"], ids=["cython", "no cython"])
@@ -10,10 +11,6 @@ SETTINGS = {"topic_partitions": 1, "ext_drain_timeout": 1}
 
 def ran(workers, **fields):
     return [each["value"] for each in workers.events("ran", **fields)]
-
-
-def send(kafka, topic, values):
-    kafka.produce(topic, [("key", value) for value in values])
 
 
 @CYTHON
