@@ -103,7 +103,7 @@ class _PlainView:
 
     @cached_property
     def _in_hand(self) -> dict[object, str]:
-        ack_tracker, states = self._ack_tracker, {}
+        ack_tracker, states, gathered = self._ack_tracker, {}, {}
         holders = ack_tracker.holders()
         for run in ack_tracker.runs.values():
             if run.stream in holders and run.output_waits:
@@ -112,11 +112,15 @@ class _PlainView:
                 states[run.stream] = "running"
             elif run.batching:
                 states[run.stream] = "filling"
+                if run.batcher is not None:
+                    gathered[run.stream] = run.not_yet_given
         found: dict[object, str] = {}
         for message, streams in ack_tracker.in_hand.items():
             for stream in streams:
                 if found.get(message.reader, "filling") == "filling":
-                    found[message.reader] = states.get(stream, "unacknowledged")
+                    given = stream in gathered and message not in gathered[stream]
+                    state = None if given else states.get(stream)
+                    found[message.reader] = state or "unacknowledged"
         return found
 
     def holds_up(self, reader: Reader, offset: int) -> bool:

@@ -145,14 +145,21 @@ class AckTracker(Sensor):
         held = [message for message, streams in self.in_hand.items() if stream in streams]
         return list(dict.fromkeys(doubted + held))
 
-    def left_behind_by(self, run: PlainRun) -> list[PlainMessage]:
-        """What a crashed ``take()`` has not acked, and will not give out again."""
-        to_come = run.batcher.not_yet_given if run.batcher else set()
-        return [
-            message
-            for message, streams in self.in_hand.items()
-            if run.stream in streams and message not in to_come and not message.reader.closed
-        ]
+    def let_go(self, run: PlainRun) -> list[PlainMessage]:
+        """Take off its hands what a crashed ``take()`` has not acked, and will not give again."""
+        stream, to_come = run.stream, run.not_yet_given
+        left = [m for m, streams in self.in_hand.items() if stream in streams and m not in to_come]
+        for message in left:
+            self._remove_holder(message, stream)
+        return left
+
+    def _remove_holder(self, message: PlainMessage, stream: object) -> None:
+        streams = self.in_hand[message]
+        streams.remove(stream)
+        if self._batch_readers:
+            self._batch_readers.pop(stream, None)
+        if not streams:
+            del self.in_hand[message]
 
     def on_stream_event_in(self, tp: TP, offset: int, stream: Any, event: Any) -> None:
         if isinstance(event.message, PlainMessage):
@@ -169,11 +176,7 @@ class AckTracker(Sensor):
         streams = self.in_hand.get(event.message)
         if streams and stream in streams:
             self.check_ack(event.message)
-            streams.remove(stream)
-            if self._batch_readers:
-                self._batch_readers.pop(stream, None)
-            if not streams:
-                del self.in_hand[event.message]
+            self._remove_holder(event.message, stream)
 
     def check_ack(self, message: PlainMessage) -> None:
         unwinding = sys.exc_info()[1] is not None

@@ -173,12 +173,13 @@ class _CrashWatch:
 
     def _redeliver_what_is_left(self, run: PlainRun) -> None:
         """That is a batch of ``noack_take()``, or whatever a foreign ``take()`` has dropped."""
-        topics = {message.topic for message in self._ack_tracker.left_behind_by(run)}
+        places, left = self._places(run), self._ack_tracker.let_go(run)
+        topics = {message.topic for message in left if not message.reader.closed}
         if run.has_foreign_take:
             topics.update(getattr(run.stream.channel, "topics", ()))
         if topics:
             self._ack_tracker.note_missing_records(topics)
-            self._may_return.append(self._places(run))
+            self._may_return.append(places)
 
     def _places(self, run: PlainRun) -> set[tuple[TP, int]]:
         return {(message.tp, message.offset) for message in self._ack_tracker.held_by(run)}

@@ -35,8 +35,8 @@ class _Gate:
 async def hold_until_restart(stream: Any) -> None:
     if not any(isinstance(processor, _Gate) for processor in stream._processors):
         stream._processors.append(_Gate(stream))
+    # All the turns pass, so that a record on its way into the old buffer has arrived there.
     for _ in range(CLOSING_TURNS):
         if not is_open(stream):
             stream.enable_acks = False  # or the next record would be acked on its way into a batch
-            return
         await asyncio.sleep(0)

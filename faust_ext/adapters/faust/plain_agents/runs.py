@@ -111,6 +111,14 @@ class PlainRun:
         return batcher_of(self.stream)
 
     @property
+    def not_yet_given(self) -> set[object]:
+        """The messages that its ``take()`` has read and is still to give to the body."""
+        if (batcher := self.batcher) is not None:
+            return batcher.not_yet_given
+        event = self.stream.current_event
+        return set() if event is None else {event.message}
+
+    @property
     def batching(self) -> bool:
         """Whether ``take()`` or one of its kind reads the stream, in a task of its own."""
         return bool(self.stream._passive)

@@ -5,6 +5,7 @@ import pytest
 from tests.adapters.faust.plain_agents.helpers import seen, send
 from tests.supervision.apps import HEAD
 
+CYTHON = pytest.mark.parametrize("no_cython", ["", "1"], ids=["cython", "no cython"])
 READ_AGAIN = pytest.mark.parametrize("take", ["noack_take", "fausts_take"])
 CRASHES_ONCE = """
 crashes = [ValueError]
@@ -69,3 +70,81 @@ def test_reading_again_loses_nothing_of_topics_that_share_its_queues(kafka, work
     a, b = ({f"{name}{number}" for number in range(5)} for name in "ab")
     assert set(seen(workers, "one")) == a | {"bad", "next", "last"}
     assert set(seen(workers, "two")) == a | b
+
+
+def test_a_batch_that_was_read_again_leaves_no_trace(kafka, workers):
+    app = """
+async def write(values):
+    note("stored", values=list(values))
+
+failed = set()
+
+@app.agent(topic, sink=[faust_ext.BatchSink(write, linger=0)])
+async def work(stream):
+    async for (event,) in stream.noack_take(1, within=999):
+        if event.value not in failed:
+            failed.add(event.value)
+            raise ValueError
+        await stream.ack(event)
+        yield event.value
+"""
+    topic, values = kafka.create_topic(), list(range(12))  # more crashes than make a loop
+    worker = workers.start(HEAD + app, topic=topic, settings={"ext_drain_timeout": 600})
+    for value in values:
+        send(kafka, topic, [value])
+        workers.wait_committed(topic)
+    assert seen(workers, "stored") == values
+    assert worker.stop() == 0
+
+
+@CYTHON
+def test_a_stop_does_not_wait_for_what_fausts_take_dropped(kafka, workers, no_cython):
+    app = """
+@app.agent(topic)
+async def work(stream):
+    async for values in faust.Stream.take(stream, 10, within=0.1):
+        note("batch", values=values)
+        if "bad" in values:
+            await until_flag("crash")
+            raise ValueError
+
+class Seen(faust.Sensor):
+    def on_stream_event_in(self, tp, offset, stream, event):
+        note("taken")
+
+app.sensors.add(Seen())
+"""
+    topic = kafka.create_topic()
+    send(kafka, topic, ["bad"])
+    settings, env = {"ext_drain_timeout": 600}, {"NO_CYTHON": no_cython}
+    worker = workers.start(HEAD + app, topic=topic, settings=settings, env=env)
+    workers.wait_events("batch")
+    send(kafka, topic, [1, 2])
+    workers.wait_events("taken", 2)
+    workers.set_flag("crash")
+    workers.wait_committed(topic)
+    assert set(seen(workers)) == {"bad", 1, 2}
+    assert worker.stop() == 0
+
+
+def test_health_names_a_batch_that_the_body_went_past_without_an_ack(kafka, workers):
+    app = """
+@app.agent(topic)
+async def work(stream):
+    async for events in stream.noack_take(1, within=999):
+        pass
+
+@app.timer(0.2)
+async def report():
+    health = ext.health()
+    note("health", status=health.status, reasons=" ".join(health.reasons))
+"""
+    topic = kafka.create_topic()
+    send(kafka, topic, [0])
+    workers.start(HEAD + app, topic=topic, settings={"ext_slow_record_timeout": 1})
+
+    def named():
+        degraded = workers.events("health", status="degraded")
+        return any("has not acknowledged its records" in each["reasons"] for each in degraded)
+
+    workers.wait_until(named)
