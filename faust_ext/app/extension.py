@@ -10,7 +10,7 @@ from faust.types.tables import WindowWrapperT
 from faust_ext.adapters.compat import check_libraries
 from faust_ext.adapters.faust.agents.agent import KeyParallelAgent
 from faust_ext.adapters.faust.conf import add_settings
-from faust_ext.adapters.faust.plain_agents.stream_factory import use_our_streams
+from faust_ext.adapters.faust.plain_agents.stream import use_our_streams
 from faust_ext.adapters.faust.transport import check_untouched
 from faust_ext.app.lifespans import LifespanFunction
 from faust_ext.app.parts import Parts

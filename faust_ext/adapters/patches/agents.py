@@ -189,14 +189,14 @@ PATCHES = (
         "That takes it out of the conductor, as Faust's on_stop_iteration would have.",
     ),
     Patch(
-        "adapters.faust.plain_agents.stream_factory",
+        "adapters.faust.plain_agents.stream",
         Kind.REPLACED,
         "faust:App",
         "stream",
-        "Every stream of the app is to have our take(), and a retry the stream that it left.",
+        "Every stream of the app is to have our take().",
     ),
     Patch(
-        "adapters.faust.plain_agents.stream_factory",
+        "adapters.faust.plain_agents.stream",
         Kind.CLASS_SWAPPED,
         "faust:Stream",
         "__class__",
@@ -207,7 +207,7 @@ PATCHES = (
         Kind.OVERRIDDEN,
         "faust:Stream",
         "take take_events take_with_timestamp noack_take noack group_by through __aiter__ "
-        "add_processor maybe_start on_stop _enable_passive",
+        "add_processor maybe_start on_stop",
         "When a body leaves Faust's take(), records are dropped, or acked before they have run. "
         "One that starts again after group_by() is given the wrong stream.",
     ),

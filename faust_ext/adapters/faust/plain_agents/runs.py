@@ -4,13 +4,13 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import faust.streams
 
 from faust_ext.adapters.faust.plain_agents import foreign_take
 from faust_ext.adapters.faust.plain_agents.batcher import Batcher
-from faust_ext.adapters.faust.plain_agents.stream import Stream, batcher_of, reader_of
+from faust_ext.adapters.faust.plain_agents.stream import Stream, batcher_of
 from faust_ext.common.frames import waits_of
 from faust_ext.worker.scope import Completion, TrackedOutput
 
@@ -20,17 +20,6 @@ def has_taker(stream: Any) -> bool:
     if (batcher := batcher_of(stream)) is not None:
         return bool(batcher.wanted or batcher.given)
     return foreign_take.is_open(stream)
-
-
-class _Counts(NamedTuple):
-    """The records that a stream has given out, and the batches that it has been asked for."""
-
-    taken: int = 0
-    requests: int = 0
-
-
-def _counts_of(stream: Any) -> _Counts:
-    return _Counts(stream.events_total, batcher.requests if (batcher := batcher_of(stream)) else 0)
 
 
 class PlainRun:
@@ -51,11 +40,9 @@ class PlainRun:
         self._track_output = track_output
         self._completion = completion
         self._output_failed = output_failed
-        self._stream = actor.stream.get_active_stream()
-        #: What each stream had counted when this run got it.
-        self._before = {self._stream: _counts_of(self._stream)}
-        #: The streams that the body has made for itself with ``topic.stream()``.
-        self._own_streams: list[Stream] = []
+        self._stream = self._first_stream = actor.stream.get_active_stream()
+        self._taken_before: int = self._stream.events_total
+        self._requests_before = batcher.requests if (batcher := batcher_of(self._stream)) else 0
         self._stream_known = False
         self.actor = actor
         self.agent: str = actor.agent.name
@@ -90,21 +77,12 @@ class PlainRun:
     def note_ended(self) -> None:
         self.excused = not self.cancelled
 
-    def note_own_stream(self, stream: Stream) -> None:
-        if stream not in self._own_streams:
-            self._own_streams.append(stream)
-            active = stream.get_active_stream()
-            self._before[active] = _counts_of(active)
-
     @property
     def stream(self) -> Any:
         """What the body iterates over, after any ``noack()`` or ``group_by()``."""
         if not self._stream_known:
             self._stream = self.actor.stream.get_active_stream()
             self._stream_known = self._taken_from(self._stream) > 0
-            if reader_of(self._stream) is None:
-                own = (stream.get_active_stream() for stream in self._own_streams)
-                return next((each for each in own if reader_of(each) is self.task), self._stream)
         return self._stream
 
     @property
@@ -114,14 +92,15 @@ class PlainRun:
 
     def _taken_from(self, stream: Any) -> int:
         total: int = stream.events_total
-        return total - self._before.get(stream, _Counts()).taken
+        return total - (self._taken_before if stream is self._first_stream else 0)
 
     @property
     def steps(self) -> int:
         """A count that rises only when the body goes on. ``take()`` reads ahead of the body."""
         if (batcher := self.batcher) is None:
             return self.taken
-        return batcher.requests - self._before.get(self.stream, _Counts()).requests
+        before = self._requests_before if self.stream is self._first_stream else 0
+        return batcher.requests - before
 
     def finished(self, held: int) -> int:
         """The records or batches that it has got past, given how many records it holds."""

@@ -1,6 +1,7 @@
 """Faust's stream, made so that a body can leave it and start again without loss."""
 
 import asyncio
+import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -25,10 +26,6 @@ class Stream(faust.Stream[object]):
 
     #: Made by the first ``take()``.
     batcher: Batcher | None = None
-    #: The task that last began to read it.
-    read_by: "asyncio.Task[object] | None" = None
-    #: Whether it is given out again once its reader has left it.
-    kept = False
     #: The processors of this chain of streams that a restarted body may add again.
     _earlier: list[Processor[object]] | None = None
 
@@ -55,7 +52,6 @@ class Stream(faust.Stream[object]):
         self, size: int, within: Seconds, pick: Callable[[Entry], object], *, acks: bool = True
     ) -> _Batches:
         seconds = want_seconds(within) if within else None
-        self.read_by = asyncio.current_task()
         batcher = self.batcher = self.batcher or Batcher(self)
         if not batcher.has_reader:
             await self._finish_last_loop()
@@ -76,13 +72,7 @@ class Stream(faust.Stream[object]):
             )
         if self._passive and self._next is not None:
             return self._forward(self._next)
-        if not self._passive:
-            self.read_by = asyncio.current_task(self.loop)
         return super().__aiter__() if self.current_event is None else self._loop_again()
-
-    def _enable_passive(self, channel: ChannelT[object], *, declare: bool = False) -> None:
-        self.read_by = asyncio.current_task(self.loop)  # Faust's own take() begins here
-        super()._enable_passive(channel, declare=declare)
 
     async def _loop_again(self) -> AsyncIterator[object]:
         await self._finish_last_loop()
@@ -153,8 +143,7 @@ class Stream(faust.Stream[object]):
     async def maybe_start(self) -> bool:
         """A loop that has started a stream stops it as it ends, and with it all that is chained."""
         started = await super().maybe_start()
-        alone = self.batcher is None and self._prev is None and self._next is None
-        return started and alone and not self.kept
+        return started and self.batcher is None and self._prev is None and self._next is None
 
     async def on_stop(self) -> None:
         if self.batcher is not None:
@@ -166,9 +155,26 @@ def _code_of(processor: object) -> object:
     return getattr(processor, "__code__", type(processor))
 
 
-def reader_of(stream: object) -> "asyncio.Task[object] | None":
-    return stream.read_by if isinstance(stream, Stream) else None
-
-
 def batcher_of(stream: object) -> Batcher | None:
     return stream.batcher if isinstance(stream, Stream) else None
+
+
+@functools.cache
+def _with_our_take(base: type) -> type:
+    """The methods of a class in the ``Stream`` setting come before ours."""
+    if issubclass(Stream, base):
+        return Stream
+    return type(base.__name__, (base, Stream), {"__module__": base.__module__})
+
+
+def use_our_streams(app: Any) -> None:
+    stock = app.stream
+
+    @functools.wraps(stock)
+    def stream(*args: object, **options: object) -> object:
+        made = stock(*args, **options)
+        if isinstance(made, faust.Stream):
+            made.__class__ = _with_our_take(cast(type, type(made)))
+        return made
+
+    app.stream = stream
