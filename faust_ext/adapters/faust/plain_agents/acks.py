@@ -166,8 +166,11 @@ class AckTracker(Sensor):
             self.in_hand.setdefault(event.message, []).append(stream)
             if self._batch_readers:
                 self._batch_readers.pop(stream, None)
-            if stream._passive and isinstance(current_scope.get(), OutsideAgents):
-                self.outside_batchers.add(stream)
+            if stream._passive:
+                if isinstance(scope := current_scope.get(), OutsideAgents):
+                    self.outside_batchers.add(stream)
+                elif isinstance(scope, PlainRun) and scope.has_abandoned(stream):
+                    event.message.add_doubt()  # for good, since no agent will see it
 
     def on_stream_event_out(
         self, tp: TP, offset: int, stream: Any, event: Any, state: Any = None

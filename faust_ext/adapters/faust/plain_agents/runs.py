@@ -53,6 +53,9 @@ class PlainRun:
         #: It ended in a way that Faust's restart deals with, so its last acks count.
         self.excused = False
         self.cancelled = False
+        #: What the body raised, from then until Faust has reported it.
+        self.error: BaseException | None = None
+        self.has_raised = False
 
     @property
     def completion(self) -> Completion | None:
@@ -74,8 +77,21 @@ class PlainRun:
         """A drain or stop has cancelled it, so the record in its hands is not done."""
         self.cancelled = True
 
+    def note_raised(self, error: BaseException) -> None:
+        self.error, self.has_raised = error, True
+
     def note_ended(self) -> None:
         self.excused = not self.cancelled
+        # A traceback keeps the body's variables, and a loop that one holds acks only once freed.
+        error, self.error = self.error, None
+        while error is not None and error.__traceback__ is not None:
+            error = error.with_traceback(None).__context__
+
+    def has_abandoned(self, stream: Any) -> bool:
+        """Whether that is a stream that the body made, whose foreign ``take()`` goes on unseen."""
+        if not self.has_raised or stream is self.stream:
+            return False
+        return batcher_of(stream) is None and stream._next is None and not has_taker(stream)
 
     @property
     def stream(self) -> Any:

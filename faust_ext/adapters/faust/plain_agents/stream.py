@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import faust
 from faust.exceptions import DecodeError
-from faust.types import ChannelT, StreamT
+from faust.types import AgentT, ChannelT, StreamT
 from faust.types.streams import Processor
 from mode import Seconds, want_seconds
 
@@ -72,12 +72,19 @@ class Stream(faust.Stream[object]):
             )
         if self._passive and self._next is not None:
             return self._forward(self._next)
-        return super().__aiter__() if self.current_event is None else self._loop_again()
+        # Hot path: a loop with none of the user's processors needs no generator around it.
+        bare = self._passive or all(map(_is_the_agents, self._processors))
+        return super().__aiter__() if bare and self.current_event is None else self._guarded_loop()
 
-    async def _loop_again(self) -> AsyncIterator[object]:
+    async def _guarded_loop(self) -> AsyncIterator[object]:
         await self._finish_last_loop()
-        async for value in super().__aiter__():
-            yield value
+        try:
+            async for value in super().__aiter__():
+                yield value
+        except asyncio.CancelledError:
+            # A record that a processor still had is not done, so the next loop must not ack it.
+            self.current_event = None
+            raise
 
     async def _finish_last_loop(self) -> None:
         """A loop that was left is closed a little later, and acks whatever is current by then."""
@@ -149,6 +156,11 @@ class Stream(faust.Stream[object]):
         if self.batcher is not None:
             self.batcher.stop()
         await super().on_stop()
+
+
+def _is_the_agents(processor: object) -> bool:
+    """Faust adds one to each agent's stream, which unwraps requests and never waits."""
+    return isinstance(getattr(processor, "__self__", None), AgentT)
 
 
 def _code_of(processor: object) -> object:

@@ -168,3 +168,85 @@ async def work(stream):
     workers.set_flag("go")
     send_to_both(2)
     workers.wait_committed(topic)
+
+
+@CYTHON
+@pytest.mark.parametrize("raised", ["raise", "raise KeyError"])
+def test_a_loop_that_a_variable_holds_acks_the_record_it_raised_for(
+    kafka, workers, no_cython, raised
+):
+    app = f"""
+async def read(stream):
+    events = stream.events()
+    async for event in events:
+        note("ran", value=event.value)
+        if event.value == 1:
+            raise ValueError("for the log")
+
+@app.agent(topic)
+async def work(stream):
+    try:
+        await read(stream)
+    except ValueError:
+        {raised}
+"""
+    topic = kafka.create_topic()
+    send(kafka, topic, range(4))
+    worker = workers.start(HEAD + app, topic=topic, env={"NO_CYTHON": no_cython})
+    workers.wait_committed(topic)
+    assert ran(workers) == [0, 1, 2, 3]
+    assert 'raise ValueError("for the log")' in worker.log()
+
+
+@CYTHON
+def test_a_read_that_is_cancelled_in_a_filter_does_not_ack_its_record(kafka, workers, no_cython):
+    app = """
+@app.agent(topic)
+async def work(stream):
+    async def check(value):
+        if value == 1:
+            reading.cancel()
+            await forever()
+        return True
+
+    async def read():
+        async for value in checked:
+            note("ran", value=value)
+
+    checked = stream.filter(check)
+    while True:
+        await asyncio.wait([reading := asyncio.create_task(read())])
+"""
+    topic = kafka.create_topic()
+    send(kafka, topic, range(4))
+    worker = workers.start(HEAD + app, topic=topic, settings=SETTINGS, env={"NO_CYTHON": no_cython})
+    workers.wait_events("ran", value=3)
+    assert worker.stop() == 0
+    assert (ran(workers), workers.committed(topic)) == ([0, 2, 3], {0: 1})
+
+
+@CYTHON
+def test_no_commit_passes_what_fausts_take_reads_for_a_body_that_has_gone(
+    kafka, workers, no_cython
+):
+    app = """
+@app.agent(app.channel())
+async def work(unused):
+    async for (value,) in faust.Stream.take(topic.stream(), 1, within=999):
+        note("ran", value=value)
+        if value == 1:
+            raise ValueError
+
+class Seen(faust.Sensor):
+    def on_stream_event_in(self, tp, offset, stream, event):
+        note("taken", value=event.value)
+
+app.sensors.add(Seen())
+"""
+    topic = kafka.create_topic()
+    send(kafka, topic, range(6))
+    worker = workers.start(HEAD + app, topic=topic, settings=SETTINGS, env={"NO_CYTHON": no_cython})
+    workers.wait_events("taken", value=5)
+    workers.wait_until(lambda: workers.committed(topic).get(0, 0) >= 2)
+    assert worker.stop() == 0
+    assert (ran(workers), workers.committed(topic)) == ([0, 1], {0: 2})
