@@ -90,11 +90,13 @@ class Feed:
         due = time.monotonic()
         with path.open("w") as listing:
             for topic, partition, key, value, needs in generate(self._plan):
+                # Nobody else writes here, and a retried record's report may lack its offset.
+                offset = self._given[topic, partition]
 
-                def stored(error, message, entry=(topic, partition, key, value, needs)):
-                    if error:
-                        errors.append(error)
-                    line = json.dumps([*entry, message.offset(), round(time.monotonic(), 2)])
+                def stored(error, message, entry=(topic, partition, key, value, needs, offset)):
+                    if error or message.offset() not in (None, entry[-1]):
+                        errors.append(error or f"{entry} is at offset {message.offset()}")
+                    line = json.dumps([*entry, round(time.monotonic(), 2)])
                     listing.write(f"{line}\n")
 
                 self._producer.produce(topic, json.dumps(value), key, partition, on_delivery=stored)
