@@ -218,10 +218,11 @@ class AckTracker(Sensor):
                 reader.done(offset)
 
     def take_topics_to_redeliver(self) -> set[str]:
-        """Empty until an agent is there to have their records."""
-        if not self._topics_to_redeliver or self._doubts or self._discarding():
+        """Each once its last acks have counted, and an agent is there to have its records."""
+        if not self._topics_to_redeliver or self._discarding():
             return set()
-        topics, self._topics_to_redeliver = self._topics_to_redeliver, set()
+        topics = self._topics_to_redeliver - {doubt.message.topic for doubt in self._doubts}
+        self._topics_to_redeliver -= topics
         return topics
 
     @property

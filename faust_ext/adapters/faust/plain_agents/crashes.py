@@ -163,7 +163,6 @@ class _CrashWatch:
             if isinstance(error, Exception) and self._is_crash_loop(run):
                 self._fail(f"an agent crashed {CRASH_LOOP} times in a row", error, run)
                 return
-            run.note_raised(error)
             await run.prepare_for_restart()
             if run.batching and not run.cancelled:  # a drain reads everything again anyway
                 self._redeliver_what_is_left(run)

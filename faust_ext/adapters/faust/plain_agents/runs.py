@@ -53,8 +53,6 @@ class PlainRun:
         #: It ended in a way that Faust's restart deals with, so its last acks count.
         self.excused = False
         self.cancelled = False
-        #: What the body raised, from then until Faust has reported it.
-        self.error: BaseException | None = None
         self.has_raised = False
 
     @property
@@ -77,15 +75,8 @@ class PlainRun:
         """A drain or stop has cancelled it, so the record in its hands is not done."""
         self.cancelled = True
 
-    def note_raised(self, error: BaseException) -> None:
-        self.error, self.has_raised = error, True
-
     def note_ended(self) -> None:
         self.excused = not self.cancelled
-        # A traceback keeps the body's variables, and a loop that one holds acks only once freed.
-        error, self.error = self.error, None
-        while error is not None and error.__traceback__ is not None:
-            error = error.with_traceback(None).__context__
 
     def has_abandoned(self, stream: Any) -> bool:
         """Whether that is a stream that the body made, whose foreign ``take()`` goes on unseen."""
@@ -160,6 +151,7 @@ class PlainRun:
 
     async def prepare_for_restart(self) -> None:
         """Let go of what the body had, which the traceback would otherwise keep in its hands."""
+        self.has_raised = True
         if isinstance(self.actor.stream, Stream):
             self.actor.stream.expect_restart()
         if inspect.isasyncgen(body := self.actor.it):
@@ -168,6 +160,8 @@ class PlainRun:
             await batcher.finish(batcher.given)
         elif self.batching:
             await foreign_take.hold_until_restart(self.stream)
+        elif isinstance(self.stream, Stream):
+            await self.stream.close_loops_of(self.task)
 
     @property
     def asking(self) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import faust
 from faust.exceptions import DecodeError
@@ -18,6 +19,7 @@ from faust_ext.errors import ConfigurationError
 CLOSING_TURNS = 20
 
 T = TypeVar("T")
+_Values = AsyncGenerator[object, None]
 _Batches = AsyncGenerator[Sequence[object], None]
 
 
@@ -74,7 +76,20 @@ class Stream(faust.Stream[object]):
             return self._forward(self._next)
         # Hot path: a loop with none of the user's processors needs no generator around it.
         bare = self._passive or all(map(_is_the_agents, self._processors))
-        return super().__aiter__() if bare and self.current_event is None else self._guarded_loop()
+        loop = super().__aiter__() if bare and self.current_event is None else self._guarded_loop()
+        self._loops[cast(_Values, loop)] = asyncio.current_task(self.loop)
+        return loop
+
+    @functools.cached_property
+    def _loops(self) -> WeakKeyDictionary[_Values, object]:
+        """Those that something still holds, with the task that began each."""
+        return WeakKeyDictionary()
+
+    async def close_loops_of(self, task: object) -> None:
+        """A loop acks its last record only when closed, and a variable can keep it open."""
+        for loop, began_by in list(self._loops.items()):
+            if began_by is task and not getattr(loop, "ag_running", False):
+                await loop.aclose()
 
     async def _guarded_loop(self) -> AsyncIterator[object]:
         await self._finish_last_loop()

@@ -72,6 +72,25 @@ def test_reading_again_loses_nothing_of_topics_that_share_its_queues(kafka, work
     assert set(seen(workers, "two")) == a | b
 
 
+def test_reading_again_does_not_wait_for_an_agent_that_has_left_another_topic(kafka, workers):
+    app = """
+@app.agent(app.topic(TOPIC + "-a"))
+async def rests(stream):
+    async for value in stream:
+        break
+    note("left")
+    await forever()
+"""
+    topic = kafka.create_topic()
+    send(kafka, kafka.create_topic(name=f"{topic}-a"), [0])
+    workers.set_flag("crash")
+    workers.start(HEAD + CRASHES_ONCE + app, topic=topic, env={"TAKE": "noack_take"})
+    workers.wait_events("left")
+    send(kafka, topic, ["bad"])
+    workers.wait_committed(topic)
+    assert seen(workers) == ["bad", "bad"]
+
+
 def test_a_batch_that_was_read_again_leaves_no_trace(kafka, workers):
     app = """
 async def write(values):

@@ -171,31 +171,24 @@ async def work(stream):
 
 
 @CYTHON
-@pytest.mark.parametrize("raised", ["raise", "raise KeyError"])
+@pytest.mark.parametrize("step", ["", ".filter(lambda value: True)"])
 def test_a_loop_that_a_variable_holds_acks_the_record_it_raised_for(
-    kafka, workers, no_cython, raised
+    kafka, workers, no_cython, step
 ):
     app = f"""
-async def read(stream):
-    events = stream.events()
+@app.agent(topic)
+async def work(stream):
+    events = stream{step}.events()
     async for event in events:
         note("ran", value=event.value)
         if event.value == 1:
-            raise ValueError("for the log")
-
-@app.agent(topic)
-async def work(stream):
-    try:
-        await read(stream)
-    except ValueError:
-        {raised}
+            raise ValueError
 """
     topic = kafka.create_topic()
     send(kafka, topic, range(4))
-    worker = workers.start(HEAD + app, topic=topic, env={"NO_CYTHON": no_cython})
+    workers.start(HEAD + app, topic=topic, env={"NO_CYTHON": no_cython})
     workers.wait_committed(topic)
     assert ran(workers) == [0, 1, 2, 3]
-    assert 'raise ValueError("for the log")' in worker.log()
 
 
 @CYTHON
