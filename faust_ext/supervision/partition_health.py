@@ -75,8 +75,15 @@ class PartitionCheck:
         views = ReaderViews(self._engine.stages, consumer.ack_tracker, consumer.relay)
         if not self._worker.ending:
             linger = max((sink.linger for sink in self._sinks.sinks), default=0)
+            unfetched = set(self._unfetched(partitions, consumer.replies))
             standstills += self._readers.standstills(
-                views, assignments, fetching.full, now=now, slow=slow, linger=linger
+                views,
+                assignments,
+                fetching.full,
+                unfetched=unfetched,
+                now=now,
+                slow=slow,
+                linger=linger,
             )
         if assignments.flowing:
             standstills += self._not_committed(
@@ -93,6 +100,14 @@ class PartitionCheck:
             *_deleted_but_held(partitions, consumer.replies),
             *self._near_retention(views, partitions, now, slow),
         ]
+
+    def _unfetched(self, partitions: Mapping[TP, Partition], replies: FetchReplies) -> Iterator[TP]:
+        """Those that have had no records since they were opened, and may have some to come."""
+        for tp, partition in partitions.items():
+            if partition.highwater is None:
+                log = replies.logs.get(tp)
+                if not log or log.answered_at < self._flowing_since or log.offset < log.highwater:
+                    yield tp
 
     def _not_fetched(
         self, opened: Set[TP], fetching: FetchLoop, replies: FetchReplies, now: float, slow: float

@@ -217,13 +217,14 @@ class ReaderClocks:
         assignments: AssignmentManager,
         full: Set[TP],
         *,
+        unfetched: Set[TP],
         now: float,
         slow: float,
         linger: float,
     ) -> Iterator[Standstill]:
         """``full`` are paused at the buffer limits. Output may take ``linger`` seconds longer."""
         moved = self._note_progress(views, assignments, now)
-        for (tp, name), clock in self._unmoved(assignments, moved, now):
+        for (tp, name), clock in self._unmoved(assignments, moved, unfetched, now):
             since = clock.since
             if not _is_running(assignments, tp):
                 if now - since >= slow:
@@ -268,7 +269,7 @@ class ReaderClocks:
         return moved
 
     def _unmoved(
-        self, assignments: AssignmentManager, moved: Set[Reader], now: float
+        self, assignments: AssignmentManager, moved: Set[Reader], unfetched: Set[TP], now: float
     ) -> list[tuple[tuple[TP, bytes], _Clock]]:
         """Set the clocks, and return those that have run since the last look."""
         before = self._clocks
@@ -285,7 +286,7 @@ class ReaderClocks:
                     running.pop((tp, name), None)
                     if reader.tracker.unfinished:
                         restarted[tp, name] = _Clock(reader, now)
-                elif reader.tracker.unfinished:
+                elif reader.tracker.unfinished or tp in unfetched:  # which cannot show it yet
                     running[tp, name] = _Clock(reader, before[tp, name].since)
         self._clocks = running | restarted
         return list(running.items())
